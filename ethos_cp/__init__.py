@@ -1,0 +1,1 @@
+"""Compile quantised TFLite models for Arm Ethos-U NPUs."""

@@ -1,0 +1,39 @@
+"""An NPU together with the memories around it."""
+
+from dataclasses import dataclass
+
+from ethos_cp.hw.npus import Npu
+
+
+@dataclass(frozen=True)
+class Memory:
+    kind: str  # Sram, Dram, OnChipFlash or OffChipFlash
+    port: int  # AXI 0 or 1; memories on one port share its bandwidth
+    clock_scale: float
+    burst_bytes: int
+    read_latency: int  # NPU cycles
+    write_latency: int
+
+
+@dataclass(frozen=True)
+class Target:
+    npu: Npu
+    system_config: str
+    memory_mode: str
+    core_clock: float  # Hz
+    constants: Memory  # region 0
+    arena: Memory  # region 1
+    cache: Memory  # region 2
+    arena_cache_size: int | None = None  # the memory mode's SRAM budget, in bytes
+
+    @property
+    def has_cache(self) -> bool:
+        """Whether region 2 is a memory of its own, as in Dedicated_Sram. The budget then bounds it, not the arena."""
+        return self.cache.port != self.arena.port
+
+    @property
+    def regions(self) -> tuple[Memory, Memory, Memory]:
+        return self.constants, self.arena, self.cache
+
+    def bytes_per_cycle(self, memory: Memory) -> float:
+        return self.npu.bus_bytes * memory.clock_scale

@@ -1,0 +1,239 @@
+"""The lowered model: NPU kernels with explicit arithmetic, and CPU operators. It has no addresses or costs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from ethos_cp.ir.graph import Array, Op, Tensor
+
+ELEMENT_BYTES = {"int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "int32": 4}
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Bytes that kernels reach through views.
+
+    Unless it is state, each byte is written at most once, before any read. The planner relies on that to reorder
+    kernels and cut them into stripes, and decides itself what runs in place.
+    """
+
+    name: str
+    size_bytes: int
+    data: bytes | None = field(default=None, repr=False)  # a constant, which stays in flash
+    is_state: bool = False  # a variable tensor: lives for ever, and may be rewritten
+
+
+@dataclass(frozen=True)
+class View:
+    """A feature map in a buffer: element (y, x, c) is at `offset + y * stride_y + x * stride_x + c * element_bytes`.
+
+    Strides are bytes, and positive but for an output's. A buffer can become a ring, or take another layout, only if
+    all its views agree on the length of a row.
+    """
+
+    buffer: Buffer
+    dtype: str
+    height: int
+    width: int
+    depth: int
+    stride_y: int
+    stride_x: int
+    offset: int = 0
+    zero_point: int = 0
+
+    @staticmethod
+    def dense(buffer: Buffer, dtype: str, shape: tuple[int, int, int], zero_point: int = 0, offset: int = 0) -> View:
+        height, width, depth = shape
+        pixel_bytes = depth * ELEMENT_BYTES[dtype]
+        return View(buffer, dtype, height, width, depth, width * pixel_bytes, pixel_bytes, offset, zero_point)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.depth
+
+    @property
+    def element_bytes(self) -> int:
+        return ELEMENT_BYTES[self.dtype]
+
+
+class Operation(Enum):
+    CONV = "conv"
+    DEPTHWISE = "depthwise"
+    MAX_POOL = "max_pool"
+    AVERAGE_POOL = "average_pool"
+    REDUCE_SUM = "reduce_sum"
+    MUL = "mul"
+    ADD = "add"
+    SUB = "sub"
+    MIN = "min"
+    MAX = "max"
+    LEAKY_RELU = "leaky_relu"
+    ABS = "abs"
+    CLZ = "clz"
+    SHR = "shr"
+    SHL = "shl"
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.value not in ("conv", "depthwise", "max_pool", "average_pool", "reduce_sum")
+
+    @property
+    def mixes_channels(self) -> bool:
+        return self.value in ("conv", "reduce_sum")
+
+
+class Rounding(Enum):
+    DOUBLE = 0  # TFLite's two-step rounding
+    TRUNCATE = 1
+    NATURAL = 2
+
+
+class Upscale(Enum):
+    NONE = 0
+    NEAREST = 1  # each element becomes 2x2
+    ZEROS = 2  # elements go to even positions, with zeros between
+
+
+class Scale(NamedTuple):
+    """Multiply by `multiplier / 2**shift`."""
+
+    multiplier: int = 1
+    shift: int = 0
+
+
+@dataclass(frozen=True)
+class Window:
+    """Bottom and right padding are whatever the output's size needs beyond the (upscaled) input."""
+
+    height: int = 1
+    width: int = 1
+    stride_y: int = 1
+    stride_x: int = 1
+    dilation_y: int = 1
+    dilation_x: int = 1
+    pad_top: int = 0
+    pad_left: int = 0
+    upscale: Upscale = Upscale.NONE
+
+    @property
+    def span_y(self) -> int:
+        return (self.height - 1) * self.dilation_y + 1
+
+    @property
+    def span_x(self) -> int:
+        return (self.width - 1) * self.dilation_x + 1
+
+    @property
+    def zoom(self) -> int:
+        return 1 if self.upscale is Upscale.NONE else 2
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Kernels that share one of these share its bytes in flash."""
+
+    values: Array  # int16, minus the zero point, as (output, y, x, input); a depthwise kernel has one input
+    biases: Array  # int64, one per output; so are the next two
+    multipliers: Array
+    shifts: Array
+
+
+@dataclass(frozen=True)
+class OperandScaling:
+    """How ADD and SUB scale A and B, the operands after any swap. docs/hardware.md gives the three modes."""
+
+    mode: int = 0
+    opa: Scale = field(default_factory=Scale)  # as the registers hold them
+    opb: int = 1
+    rounding: Rounding = Rounding.DOUBLE
+
+
+@dataclass(frozen=True)
+class Lut:
+    """A table of 256 bytes (8 to 8 bits), 1 KiB (8 to 32 bits) or 2 KiB (16 bits). Equal tables are one table."""
+
+    data: bytes = field(repr=False)
+
+
+class BuiltIn(Enum):
+    TANH = 3
+    SIGMOID = 4
+
+
+class Origin(NamedTuple):
+    """The source operator that a kernel serves."""
+
+    op_index: int | None
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One NPU operation over a whole feature map. The planner may cut it by rows, and by depth if it has weights."""
+
+    operation: Operation
+    ifm: View
+    ofm: View  # with a table, its zero point is that of the table's input
+    origin: Origin
+    ifm2: View | None = None  # an extent of 1 broadcasts
+    scalar: int | None = None  # in place of ifm2, with ifm's type
+    scalar_zero_point: int = 0
+    swapped: bool = False  # the second operand is A
+    window: Window = field(default_factory=Window)
+    weights: Weights | None = None
+    scale: Scale | None = None  # for all channels; None with weights, for max pool, and for a padded average pool
+    rounding: Rounding = Rounding.DOUBLE
+    operand_scaling: OperandScaling = field(default_factory=OperandScaling)
+    clamp: tuple[int, int] | None = None  # None is the whole range of the output type, or of the table's input
+    activation: Lut | BuiltIn | None = None
+    clip_type: str | None = None  # clamps to this type, not the output's; int8 for a 1 KiB table
+    wide_accumulators: bool = False  # 40 bits, not 32
+
+    @property
+    def inputs(self) -> tuple[View, ...]:
+        return (self.ifm,) if self.ifm2 is None else (self.ifm, self.ifm2)
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return (*self.inputs, self.ofm)
+
+    @property
+    def lut(self) -> Lut | None:
+        return self.activation if isinstance(self.activation, Lut) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """What becomes one `ethos-u` operator. Only its inputs and outputs are shared with the rest of the program."""
+
+    kernels: tuple[Kernel, ...]  # in an order that can run
+    inputs: tuple[Tensor, ...]  # variable tensors included
+    outputs: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class CpuOp:
+    op: Op
+    reason: str  # the limit that it broke, the value found, and what to change
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    steps: tuple[Segment | CpuOp, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    # Every tensor that the output file names and the arena plan places. Each fills a buffer of its own, densely.
+    # Constants, and tensors of unknown size that the runtime must place, are absent.
+    ports: Mapping[Tensor, Buffer]
+
+    @property
+    def kernels(self) -> Iterator[Kernel]:
+        return (kernel for step in self.steps if isinstance(step, Segment) for kernel in step.kernels)
+
+    @property
+    def cpu_ops(self) -> tuple[CpuOp, ...]:
+        return tuple(step for step in self.steps if isinstance(step, CpuOp))

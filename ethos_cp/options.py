@@ -1,0 +1,71 @@
+"""What a user can ask of one compile."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from ethos_cp.errors import InputError
+
+Goal = Literal["Performance", "Size"]
+Solver = Literal["cpsat", "greedy"]
+Allocator = Literal["CpSat", "Greedy", "LinearAlloc"]
+
+LEVERS = {
+    "nhwc": "NHWC for tensors that NHCWB16 would pad",
+    "nhcwb16": "the NHCWB16 layout",
+    "cascades": "runs of layers that pass rows through ring buffers",
+    "overlap": "outputs that overwrite the finished rows of an input",
+    "bottom-up": "stripes that run from the last row to the first",
+    "in-place": "elementwise kernels that write over an input",
+    "views": "concatenations and slices without a copy",
+    "order": "operator orders other than the file's",
+    "buffering": "weights copied to SRAM before they are used",
+    "prefetch": "weight transfers that start in an earlier layer",
+    "dead-channels": "removal of channels that are constant or never read",
+    "column-folding": "folding columns into the channels of shallow convolutions",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    optimise: Goal = "Performance"
+    arena_cache_size: int | None = None  # bytes of SRAM; overrides the memory mode's figure
+    max_cycles: int | None = None
+    max_flash: int | None = None  # bytes of the whole output file
+    solver: Solver = "cpsat"
+    time_limit: float = 10.0  # CP-SAT's deterministic seconds, so that a build repeats under any load
+    preserve_inputs: bool = False
+    ignore_ops: tuple[str, ...] = ()  # TFLite operator names to keep on the CPU
+    require_npu: bool = False
+    disable: tuple[str, ...] = ()  # keys of LEVERS
+    force_block_config: tuple[int, int, int] | None = None  # height, width, depth; used wherever it is legal
+    block_config_limit: int | None = None  # most block configs that the solver sees for one kernel
+    max_block_dependency: int = 3
+    allocation_alignment: int = 16
+    cpu_tensor_alignment: int = 16
+    tensor_allocator: Allocator = "CpSat"
+
+    def __post_init__(self) -> None:
+        _one_of("optimise", self.optimise, get_args(Goal))
+        _one_of("solver", self.solver, get_args(Solver))
+        _one_of("tensor_allocator", self.tensor_allocator, get_args(Allocator))
+        _one_of("max_block_dependency", self.max_block_dependency, (0, 1, 2, 3))
+        for lever in self.disable:
+            _one_of("disable", lever, tuple(LEVERS))
+        for name in ("arena_cache_size", "max_cycles", "max_flash", "time_limit"):
+            if not (getattr(self, name) or 0) >= 0:
+                raise InputError(f"{name} is {getattr(self, name)}: give 0 or more")
+        if self.block_config_limit is not None and self.block_config_limit < 1:
+            raise InputError(f"block_config_limit is {self.block_config_limit}: give 1 or more")
+        for name in ("allocation_alignment", "cpu_tensor_alignment"):
+            value = getattr(self, name)
+            if value < 16 or value & (value - 1):
+                raise InputError(f"{name} is {value}: give a power of two, 16 or more")
+
+    def allows(self, lever: str) -> bool:
+        assert lever in LEVERS
+        return lever not in self.disable
+
+
+def _one_of(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} cannot be {value!r}: choose from {', '.join(map(str, choices))}")

@@ -1,0 +1,3 @@
+"""The release number, which every output records."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,1 @@
+"""A simulator for compiled files, whichever compiler made them."""

@@ -1,0 +1,113 @@
+"""What a rule writes to.
+
+While rules run, every tensor has a dense buffer of its own, so a rule may view it in any shape and need not care what
+comes before or after. Later passes merge buffers (slices, concatenations, reshapes) and fuse kernels.
+
+Those passes fuse and chain whatever is written with `map_values`, so use it for every function of one value. Keep a
+tensor's natural shape where there is a choice: rows can pass through a ring only if all views agree on their length.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.program import ELEMENT_BYTES, Buffer, BuiltIn, Kernel, Lut, Operation, Origin, Scale, View
+from ethos_cp.lower.regions import Move, Region
+from ethos_cp.lower.rules import UnsupportedError
+from ethos_cp.lower.scaling import zero_point_of
+from ethos_cp.lower.views import Shape, natural_shape, raw
+
+Item = Kernel | Move
+
+_UNSCALED = Scale()
+
+
+class Storage:
+    """The buffers of one compile: one for each tensor, and one for each distinct constant."""
+
+    def __init__(self) -> None:
+        self._tensors: dict[Tensor, Buffer] = {}
+        self._constants: dict[bytes, Buffer] = {}
+
+    def of(self, tensor: Tensor) -> Buffer:
+        if tensor not in self._tensors:
+            if tensor.data is not None and not tensor.is_variable:
+                self._tensors[tensor] = self.constant(tensor.name, tensor.data.tobytes())
+            else:
+                self._tensors[tensor] = Buffer(tensor.name, tensor.size_bytes or 0, is_state=tensor.is_variable)
+        return self._tensors[tensor]
+
+    def constant(self, name: str, data: bytes) -> Buffer:
+        return self._constants.setdefault(data, Buffer(name, len(data), data))
+
+
+class Builder:
+    """Collects the kernels of one operator, in an order that can run."""
+
+    def __init__(self, op: Op, storage: Storage) -> None:
+        self.origin = Origin(op.index, op.kind, op.name)
+        self.storage = storage
+        self.items: list[Item] = []
+
+    def view(self, tensor: Tensor, shape: Shape | None = None) -> View:
+        """A whole tensor, computed or constant, with its zero point; by default in its natural shape."""
+        shape = shape or natural_shape(tensor.shape)
+        _check_size(tensor, shape)
+        return View.dense(self.storage.of(tensor), tensor.dtype, shape, zero_point_of(tensor))
+
+    def region(self, tensor: Tensor, shape: tuple[int, ...] | None = None) -> Region:
+        """A whole tensor in any rank, for `move`."""
+        shape = tensor.shape if shape is None else shape
+        _check_size(tensor, shape)
+        return Region.dense(self.storage.of(tensor), tensor.dtype, shape)
+
+    def scratch(self, name: str, dtype: str, shape: Shape, zero_point: int = 0) -> View:
+        """A new buffer. Write each of its bytes at most once."""
+        buffer = Buffer(f"{self.origin.name}/{name}", math.prod(shape) * ELEMENT_BYTES[dtype])
+        return View.dense(buffer, dtype, shape, zero_point)
+
+    def constant(self, values: Array | int, dtype: str, zero_point: int = 0) -> View:
+        """Values in flash, in their natural shape. Equal bytes are stored once."""
+        array = np.asarray(values).astype(dtype)
+        buffer = self.storage.constant(f"{self.origin.name}/constant", array.tobytes())
+        return View.dense(buffer, dtype, natural_shape(array.shape), zero_point)
+
+    def add(self, operation: Operation, ifm: View, ofm: View, **fields: Any) -> View:
+        """Adds a `Kernel` with these fields, and returns its output."""
+        self.items.append(Kernel(operation, ifm, ofm, self.origin, **fields))
+        return ofm
+
+    def map_values(
+        self,
+        ifm: View,
+        ofm: View,
+        scale: Scale = _UNSCALED,
+        clamp: tuple[int, int] | None = None,
+        activation: Lut | BuiltIn | None = None,
+    ) -> View:
+        """A 1x1 average pool: takes off the zero point, scales (double rounding), adds the other, clamps, looks up."""
+        return self.add(Operation.AVERAGE_POOL, ifm, ofm, scale=scale, clamp=clamp, activation=activation)
+
+    def look_up(self, ifm: View, ofm: View, lut: Lut) -> View:
+        """Passes stored values through a table, whose first entry is for the least value of the input's type."""
+        assert ifm.element_bytes == ofm.element_bytes
+        same_type = View(ofm.buffer, ifm.dtype, *ofm.shape, ofm.stride_y, ofm.stride_x, ofm.offset)
+        self.map_values(raw(ifm), same_type, activation=lut)
+        return ofm
+
+    def move(self, source: Region | View, target: Region | View) -> None:
+        """Copies stored values. It costs nothing if the two can be made the same bytes."""
+        source, target = (Region.of(end) if isinstance(end, View) else end for end in (source, target))
+        if source.shape != target.shape:
+            raise UnsupportedError(f"shapes must agree, found {source.shape} and {target.shape}: convert it again")
+        if source.size_bytes:
+            self.items.append(Move(source, target, self.origin))
+
+
+def _check_size(tensor: Tensor, shape: tuple[int, ...]) -> None:
+    if math.prod(shape) != tensor.size:
+        raise UnsupportedError(
+            f"{tensor.name!r} must have {math.prod(shape)} elements, found {tensor.size}: convert it again"
+        )

@@ -1,0 +1,32 @@
+"""What end-to-end tests share."""
+
+from pathlib import Path
+
+MODELS = Path(__file__).parent.parent / "models"
+NPUS = ("ethos-u55-32", "ethos-u55-64", "ethos-u55-128", "ethos-u55-256", "ethos-u65-256", "ethos-u65-512")
+
+
+def target_for(npu="ethos-u55-128", mode="Shared_Sram"):
+    from ethos_cp.hw.config import load_target
+
+    system = "Ethos_U55_High_End_Embedded" if "u55" in npu else "Ethos_U65_High_End"
+    return load_target(npu, system, mode)
+
+
+def compile_and_verify(model, npu="ethos-u55-128", mode="Shared_Sram", cpu_ops=(), **options):
+    """Compile a path or bytes, greedily unless told, and check the result bit for bit.
+
+    `cpu_ops` lists the kinds of operator that must stay on the CPU, in order; None accepts any.
+    """
+    import ethos_cp
+    from ethos_cp.options import Options
+    from ethos_cp.verify import verify
+
+    source = model if isinstance(model, bytes) else Path(model).read_bytes()
+    compilation = ethos_cp.compile(source, target_for(npu, mode), Options(**{"solver": "greedy"} | options))
+    left = compilation.program.cpu_ops
+    if cpu_ops is not None:
+        assert [step.op.kind for step in left] == list(cpu_ops), [step.reason for step in left]
+    verdict = verify(source, compilation.model)
+    assert verdict.ok, str(verdict)
+    return compilation

@@ -1,0 +1,1 @@
+"""Model files: into the IR and back."""

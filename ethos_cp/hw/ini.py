@@ -1,6 +1,6 @@
 """Reads the sections of a Vela `.ini` file, however an editor saved it. Every entry remembers its line."""
 
-import codecs
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,13 +9,6 @@ from ethos_cp.errors import InputError
 
 MAX_FILE_BYTES = 1 << 20
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKED_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _PADDING = "\ufeff\u200b\x1a"  # marks left by joining files, pasting from the web, and DOS editors
 
 
@@ -64,12 +57,7 @@ def parse_sections(text: str, origin: str) -> list[Section]:
 
 
 def _decoded(data: bytes) -> str:
-    for mark, encoding in _MARKED_ENCODINGS.items():
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    if b"\0" in data[:2]:  # UTF-16 without a mark: the first character is ASCII
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", errors="replace")
     try:
-        return data.decode()
+        return data.decode(json.detect_encoding(data))  # tells UTF-8, 16 and 32 apart, with or without a mark
     except UnicodeDecodeError:
         return data.decode("cp1252", errors="replace")

@@ -8,10 +8,13 @@ import numpy as np
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite.reader import Source, read
 from ethos_cp.formats.tflite.vocabulary import ARENA_PLAN_METADATA, NPU_CUSTOM_CODE, PROVENANCE_METADATA
+from ethos_cp.hw.registers import PAYLOAD_BIT, Code
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.image import Image, NpuCall
 
 _PLAN_HEADER_WORDS = 3
+_PAYLOAD_HEADER_WORDS = 8
+_CACHE_SELECTIONS = frozenset(2 << 16 | code for code in Code if code.name.endswith("_REGION"))
 _DRIVER_INPUTS = 4  # payload, constants, scratch and fast scratch
 
 
@@ -70,12 +73,21 @@ def _call(op: Op, planned: dict[Tensor, int], contents: dict[Tensor, bytes]) -> 
         payload=contents[payload],
         constants=contents.get(constants, b""),
         scratch_bytes=scratch.size,
-        cache_bytes=None if _is_alias(cache, scratch, planned) else cache.size,
+        cache_bytes=None if _is_alias(cache, scratch, contents[payload]) else cache.size,
         inputs=tuple(inputs),
         outputs=op.outputs,
         scratch_offset=planned.get(scratch, 0),
     )
 
 
-def _is_alias(cache: Tensor, scratch: Tensor, planned: dict[Tensor, int]) -> bool:
-    return cache is scratch or (cache.size == scratch.size and planned.get(cache) == planned.get(scratch))
+def _is_alias(cache: Tensor, scratch: Tensor, payload: bytes) -> bool:
+    """Where there is no cache, Vela's older core still lists one: a twin of the scratch tensor that nothing uses."""
+    if cache is scratch or cache.size != scratch.size:
+        return cache is scratch
+    words = iter(np.frombuffer(payload, "<u4", len(payload) // 4)[_PAYLOAD_HEADER_WORDS:].tolist())
+    for word in words:
+        if word in _CACHE_SELECTIONS:
+            return False
+        if word & PAYLOAD_BIT:
+            next(words, None)
+    return True

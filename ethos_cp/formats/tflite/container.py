@@ -1,5 +1,6 @@
 """Bytes to the schema's records and back."""
 
+import os
 import struct
 from typing import Any
 
@@ -8,18 +9,62 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ethos_cp.errors import InputError
-from ethos_cp.formats.tflite.vocabulary import Record
+from ethos_cp.formats.identify import describe_stranger
+from ethos_cp.formats.tflite.limits import MAX_FILE_BYTES
+from ethos_cp.formats.tflite.structure import check_structure, damaged
+from ethos_cp.formats.tflite.vocabulary import Record, listed
 from ethos_cp.hw.npus import ALIGNMENT_BYTES
 from ethos_cp.ir.graph import Array
 
 IDENTIFIER = b"TFL3"
 
 
-def unpack(data: bytes) -> Record:
+def read_file(path: str | os.PathLike[str]) -> bytes:
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a directory: give a .tflite file (convert a SavedModel with TFLiteConverter)")
     try:
-        return schema.ModelT.InitFromPackedBuf(data)
-    except (struct.error, TypeError, ValueError, IndexError) as error:
-        raise InputError("the file is truncated or damaged: copy or export it again") from error
+        with open(path, "rb") as file:
+            _require_small(os.fstat(file.fileno()).st_size)
+            return file.read(MAX_FILE_BYTES + 1)  # a pipe does not know its size
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist: check the path") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def unpack(data: bytes) -> Record:
+    _require_small(len(data))
+    if data[4:8] != IDENTIFIER:
+        raise InputError(describe_stranger(data))
+    check_structure(data)
+    try:
+        model = schema.ModelT.InitFromPackedBuf(data)
+    except (struct.error, TypeError, ValueError, IndexError):
+        raise damaged() from None
+    _adopt_trailing_data(model, data)
+    return model
+
+
+def _require_small(size_bytes: int) -> None:
+    if size_bytes > MAX_FILE_BYTES:
+        raise InputError(f"the file is too large: the limit is {MAX_FILE_BYTES >> 20} MiB; is it the right file?")
+
+
+def _adopt_trailing_data(model: Record, data: bytes) -> None:
+    """Converters can put data after the flatbuffer, and give its place in the file. Offsets 0 and 1 mean none."""
+
+    def part(offset: int, size_bytes: int) -> Array:
+        if offset + size_bytes > len(data):
+            raise damaged()
+        return np.frombuffer(data, np.uint8, size_bytes, offset)
+
+    for buffer in listed(model.buffers):
+        if buffer.offset > 1:
+            buffer.data = part(buffer.offset, buffer.size)
+    for operator in (operator for subgraph in listed(model.subgraphs) for operator in listed(subgraph.operators)):
+        if operator.largeCustomOptionsOffset > 1:
+            operator.customOptions = part(operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize)
+            operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
 
 
 def pack(model: Record) -> bytes:

@@ -1,4 +1,4 @@
-"""A file's first subgraph as a `Graph`."""
+"""A file's subgraphs as `Graph`s."""
 
 import math
 from collections.abc import Sequence
@@ -9,23 +9,33 @@ import numpy as np
 
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite.container import unpack
+from ethos_cp.formats.tflite.limits import MAX_CONSTANT_BYTES, MAX_RANK
 from ethos_cp.formats.tflite.vocabulary import DTYPES, KINDS, Record, listed, read_options, text
 from ethos_cp.ir.graph import Array, Graph, Op, Quantisation, Tensor
 
 Item = TypeVar("Item")
 
-_NUMPY_DTYPES = frozenset(
-    "bool complex64 complex128 float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
-)
+_MAX_ELEMENTS = 1 << 40  # keeps NumPy's own sums from overflowing
+_NUMPY_DTYPES = {"bool", "complex64", "complex128", "float16", "float32", "float64"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
     """A parsed file. The writer copies from `model` whatever the compiler leaves alone."""
 
-    graph: Graph
+    subgraphs: tuple[Graph, ...]
     tensors: tuple[Tensor, ...]  # of the first subgraph, by index
     model: Record = field(repr=False)
+
+    @property
+    def graph(self) -> Graph:
+        return self.subgraphs[0]
+
+    @property
+    def all_ops(self) -> list[Op]:
+        return [op for graph in self.subgraphs for op in graph.ops]
 
     def metadata(self, name: str) -> bytes | None:
         entries = (entry for entry in listed(self.model.metadata) if text(entry.name) == name)
@@ -34,14 +44,33 @@ class Source:
 
 def read(data: bytes) -> Source:
     model = unpack(data)
-    subgraph = _item(listed(model.subgraphs), 0, "subgraph")
+    subgraphs = listed(model.subgraphs)
+    _item(subgraphs, 0, "subgraph")
+    _check_references(model)
+    graphs, tensors = zip(*(_subgraph(model, subgraph) for subgraph in subgraphs), strict=True)
+    return Source(graphs, tensors[0], model)
+
+
+def _check_references(model: Record) -> None:
+    for signature in listed(model.signatureDefs):
+        subgraph = _item(model.subgraphs, signature.subgraphIndex, "subgraph")
+        for entry in (*listed(signature.inputs), *listed(signature.outputs)):
+            _item(subgraph.tensors or [], entry.tensorIndex, "tensor")
+    users = [*listed(model.metadata), *(tensor for subgraph in model.subgraphs for tensor in listed(subgraph.tensors))]
+    blobs = [operator.customOptions for subgraph in model.subgraphs for operator in listed(subgraph.operators)]
+    blobs += [_buffer(model, user.buffer) for user in users]
+    if sum(len(blob) for blob in blobs if blob is not None) > MAX_CONSTANT_BYTES:
+        raise InputError(f"the model's constants are too large: the limit is {MAX_CONSTANT_BYTES >> 20} MiB in all")
+
+
+def _subgraph(model: Record, subgraph: Record) -> tuple[Graph, tuple[Tensor, ...]]:
     records = listed(subgraph.operators)
     written = {*listed(subgraph.inputs), *(index for record in records for index in listed(record.outputs))}
     tensors = tuple(
         _tensor(model, record, index, index in written) for index, record in enumerate(listed(subgraph.tensors))
     )
     ops = tuple(_op(model, record, index, tensors) for index, record in enumerate(records))
-    return Source(Graph(ops, _picked(tensors, subgraph.inputs), _picked(tensors, subgraph.outputs)), tensors, model)
+    return Graph(ops, _picked(tensors, subgraph.inputs), _picked(tensors, subgraph.outputs)), tensors
 
 
 def buffer_bytes(model: Record, index: int) -> bytes:
@@ -75,6 +104,8 @@ def _tensor(model: Record, record: Record, index: int, is_written: bool) -> Tens
     name = text(record.name)
     if record.type not in DTYPES:
         raise InputError(f"tensor {name!r} has type {record.type}, which is not in the TFLite schema: export it again")
+    if record.externalBuffer:
+        raise InputError(f"tensor {name!r} keeps its data in another file: export the model as a single file")
     # A sparse tensor gets a type of its own, so that no stage mistakes its packed values for dense ones.
     dtype = DTYPES[record.type] if record.sparsity is None else f"sparse {DTYPES[record.type]}"
     shape = _shape(name, listed(record.shape))
@@ -85,10 +116,14 @@ def _tensor(model: Record, record: Record, index: int, is_written: bool) -> Tens
 
 
 def _shape(name: str, extents: list[int]) -> tuple[int, ...]:
+    if len(extents) > MAX_RANK:
+        raise InputError(f"tensor {name!r} has {len(extents)} dimensions, and the limit is {MAX_RANK}: export it again")
     if extents[:1] == [-1]:
         extents[0] = 1
     if min(extents, default=0) < 0:
         raise InputError(f"tensor {name!r} has the dynamic shape {extents}: export the model with fixed dimensions")
+    if math.prod(filter(None, extents)) > _MAX_ELEMENTS:
+        raise InputError(f"tensor {name!r} has the shape {extents}, too large for any memory: use a smaller input")
     return tuple(extents)
 
 

@@ -1,0 +1,29 @@
+"""Finds, without computing a value, every reason why hardware might not do what a compiled model says."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from ethos_cp.ir.image import Image, NpuCall
+from ethos_cp.sim.hazards import arena
+from ethos_cp.sim.hazards.kinds import Hazard, Kind
+from ethos_cp.sim.hazards.stream import Ledger, check_call
+from ethos_cp.sim.layout import Layout
+
+__all__ = ["MOST_HAZARDS", "Hazard", "Kind", "find_hazards"]
+
+MOST_HAZARDS = 1000
+
+
+def find_hazards(image: Image) -> tuple[Hazard, ...]:
+    """In the order of execution. The search stops at `MOST_HAZARDS`."""
+    return tuple(islice(_hazards(Layout(image)), MOST_HAZARDS))
+
+
+def _hazards(layout: Layout) -> Iterator[Hazard]:
+    ledger = Ledger(layout)
+    yield from (Hazard(*finding) for finding in arena.check_ends(layout))
+    for number, moment in enumerate(layout.moments()):
+        yield from (Hazard(*finding, number) for finding in arena.check_step(layout, moment))
+        if isinstance(moment.step, NpuCall):
+            for finding, position in check_call(ledger, moment.step, moment):
+                yield Hazard(*finding, number, position)

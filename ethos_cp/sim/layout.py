@@ -1,0 +1,102 @@
+"""Puts every memory of an image into one range of addresses, and says which tensors are alive when."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ethos_cp.errors import InputError
+from ethos_cp.hw.npus import ALIGNMENT_BYTES, BANK_BYTES, LUT_BANKS, Npu
+from ethos_cp.hw.registers import SHRAM_REGION
+from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.image import Image, NpuCall
+from ethos_cp.sim.footprint import Box
+
+MAX_REGIONS = 8
+_MAX_BYTES = 1 << 30
+_GAP_BYTES = 64  # after each memory, so that a partial brick at its end can be read whole
+
+
+class Region(NamedTuple):
+    """A stream may use addresses `first` to `end`. Address 0 is at `base` in the layout."""
+
+    base: int
+    end: int
+    writable: bool = True
+    first: int = 0
+
+
+class Moment(NamedTuple):
+    step: NpuCall | Op
+    before: tuple[Tensor, ...]  # those that this step or a later one still needs
+    after: tuple[Tensor, ...]
+
+
+def operands(step: NpuCall | Op) -> tuple[Tensor, ...]:
+    return step.inputs if isinstance(step, NpuCall) else step.operands
+
+
+class Layout:
+    """The arena comes first, then tensors that the runtime places, the cache, the table banks and the constants."""
+
+    def __init__(self, image: Image) -> None:
+        self.image = image
+        self.size_bytes = 0
+        self.arena = self._reserve(image.arena_bytes)
+        self.places = {
+            tensor: Box(offset, offset + tensor.size_bytes)
+            for tensor, offset in image.offsets.items()
+            if tensor.size_bytes and tensor.data is None
+        }
+        self.constants: list[tuple[Box, Array]] = []
+        for call in image.calls:
+            for tensor in (*call.inputs, *call.outputs):
+                if tensor not in self.places and tensor.size_bytes:
+                    self.places[tensor] = self._reserve(tensor.size_bytes)
+                    if tensor.data is not None:
+                        self.constants.append((self.places[tensor], tensor.data.reshape(-1).view(np.uint8)))
+        self.cache = self._reserve(image.cache_bytes)
+        self.tables = self._reserve(LUT_BANKS * BANK_BYTES)
+        self._flash = {data: self._reserve(len(data)) for data in dict.fromkeys(call.constants for call in image.calls)}
+        self.constants += [(place, np.frombuffer(data, np.uint8)) for data, place in self._flash.items()]
+        self.volatile = Box(0, self.arena.end), Box(self.cache.start, self.tables.end)
+        if self.size_bytes > _MAX_BYTES or any(place.start < 0 for place in self.places.values()):
+            raise InputError(
+                "the compiled model's memory plan has a negative offset or exceeds 1 GiB. Compile it again"
+            )
+        used = [tensor for step in image.steps for tensor in operands(step)]
+        self.variables = tuple(tensor for tensor in dict.fromkeys([*used, *image.outputs]) if tensor.is_variable)
+
+    def _reserve(self, size_bytes: int) -> Box:
+        place = Box(self.size_bytes, self.size_bytes + size_bytes)
+        self.size_bytes = place.end + -place.end % ALIGNMENT_BYTES + _GAP_BYTES
+        return place
+
+    def regions(self, call: NpuCall, npu: Npu) -> dict[int, Region]:
+        """Region n is the operator's input n + 1, continuing through its outputs."""
+        scratch = Region(call.scratch_offset, call.scratch_bytes)
+        regions = {
+            0: Region(self._flash[call.constants].start, len(call.constants), writable=False),
+            1: scratch,
+            2: scratch if call.cache_bytes is None else Region(self.cache.start, call.cache_bytes),
+            SHRAM_REGION: Region(self.tables.start - npu.lut_address, npu.banks * BANK_BYTES, first=npu.lut_address),
+        }
+        for number, tensor in zip(range(3, MAX_REGIONS), (*call.inputs, *call.outputs), strict=False):
+            if place := self.places.get(tensor):
+                regions[number] = Region(place.start, place.end - place.start, tensor.data is None)
+        return regions
+
+    def moments(self) -> Iterator[Moment]:
+        steps = self.image.steps
+        last_use = {tensor: number for number, step in enumerate(steps) for tensor in operands(step)}
+        last_use |= dict.fromkeys((*self.image.outputs, *self.variables), len(steps))
+        live = tuple(tensor for tensor in self.initial_tensors if tensor in last_use)
+        for number, step in enumerate(steps):
+            after = tuple(t for t in dict.fromkeys((*live, *step.outputs)) if last_use.get(t, 0) > number)
+            yield Moment(step, live, after)
+            live = after
+
+    @property
+    def initial_tensors(self) -> tuple[Tensor, ...]:
+        """Those that hold a value when an inference starts."""
+        return tuple(dict.fromkeys((*self.image.inputs, *self.variables)))

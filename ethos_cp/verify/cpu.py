@@ -1,0 +1,176 @@
+"""Runs operators one at a time: the source's where no runtime takes it whole, and a compiled file's CPU operators."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ethos_cp.errors import InputError
+from ethos_cp.formats.tflite import Source, write_graph
+from ethos_cp.formats.tflite.vocabulary import NPU_CUSTOM_CODE
+from ethos_cp.ir.graph import Array, Graph, Op, Tensor
+from ethos_cp.sim.machine import initial_state
+from ethos_cp.verify import micro_kernels, sandbox
+from ethos_cp.verify.sandbox import Refusal, Runtime
+
+Values = Mapping[Tensor, Any]
+_Kernel = Callable[[Sequence[Array]], list[Array]]  # from the computed inputs to the outputs, then the variables
+
+_MOST_ITERATIONS = 10_000
+
+
+class Cpu:
+    """Holds one model's state between inferences."""
+
+    def __init__(self, source: Source, use_micro: bool) -> None:
+        self._subgraphs = source.subgraphs
+        self._use_micro = use_micro
+        self._kernels: dict[tuple[Op, tuple[tuple[int, ...], ...]], _Kernel] = {}
+        self._variables: dict[Tensor, Array] = {}
+        self._resources: dict[object, Array] = {}
+        self._initialised: set[int] = set()
+        self._active: set[int] = set()
+        self.stand_ins: set[str] = set()  # custom operators that no runtime knows
+
+    def run_subgraph(self, number: int, inputs: Sequence[Any]) -> list[Any]:
+        graph = self._subgraphs[number]
+        if number in self._active or len(inputs) != len(graph.inputs):
+            raise InputError(f"subgraph {number} calls itself, or gets the wrong inputs: export the model again")
+        self._active.add(number)
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        for op in graph.ops:
+            given = {tensor: self._value(tensor, values) for tensor in op.operands}
+            for tensor, value in self.run_op(op, given).items():
+                (self._variables if tensor.is_variable else values)[tensor] = value
+        self._active.remove(number)
+        return [self._value(tensor, values) for tensor in graph.outputs]
+
+    def _value(self, tensor: Tensor, values: Values) -> Any:
+        if tensor in values or tensor.data is not None:
+            return values.get(tensor, tensor.data)
+        if not tensor.is_variable:
+            raise InputError(f"tensor '{tensor.name}' is read before anything writes it: export the model again")
+        return self._variables.get(tensor, initial_state(tensor))
+
+    def run_op(self, op: Op, values: Values) -> Values:
+        """The operator's outputs, and the variable tensors among its inputs."""
+        if op.custom_code == NPU_CUSTOM_CODE:
+            raise InputError("an ethos-u operator outside the first subgraph cannot be simulated")
+        if native := _NATIVE.get(op.kind):
+            results = native(self, op, [values.get(tensor, tensor.data) for tensor in op.operands])
+            return dict(zip(op.outputs, results, strict=True))
+        computed = _computed(op)
+        arrays = [values[tensor] for tensor in computed]
+        key = op, tuple(array.shape for array in arrays)
+        if key in self._kernels:
+            results = self._run(op, self._kernels[key], arrays)
+        else:
+            self._kernels[key], results = self._choose_kernel(op, arrays)
+        return dict(zip((*op.outputs, *(tensor for tensor in computed if tensor.is_variable)), results, strict=True))
+
+    def _run(self, op: Op, kernel: _Kernel, arrays: Sequence[Array]) -> list[Array]:
+        try:
+            return kernel(arrays)
+        except Refusal as refusal:
+            raise InputError(
+                f"the reference kernels cannot run {op.custom_code or op.kind} '{op.name}' ({refusal}): "
+                "check the model, or give inputs that suit it"
+            ) from None
+
+    def _choose_kernel(self, op: Op, arrays: Sequence[Array]) -> tuple[_Kernel, list[Array]]:
+        """TensorFlow Lite Micro's arithmetic wherever it has any, and otherwise LiteRT's."""
+        if not self._use_micro and (imitation := micro_kernels.imitate(op, self)):
+            return imitation, self._run(op, imitation, arrays)
+        # Micro cannot resize an output, which custom operators with no declared shapes rely on.
+        if self._use_micro and (op.kind != "CUSTOM" or all(tensor.shape for tensor in op.outputs)):
+            try:
+                kernel = _alone(op, arrays, Runtime.MICRO)
+                return kernel, kernel(arrays)
+            except Refusal:
+                pass
+        kernel = _alone(op, arrays, Runtime.LITERT)
+        if op.custom_code is not None:
+            try:
+                return kernel, kernel(arrays)
+            except Refusal:
+                self.stand_ins.add(op.custom_code)
+                kernel = _stand_in(op)
+        return kernel, self._run(op, kernel, arrays)
+
+    def _handle(self, op: Op, _: Sequence[Any]) -> list[Any]:
+        return [(op.options.get("container"), op.options.get("shared_name"))]
+
+    def _assign(self, _: Op, inputs: Sequence[Any]) -> list[Any]:
+        self._resources[inputs[0]] = inputs[1]
+        return []
+
+    def _read(self, op: Op, inputs: Sequence[Any]) -> list[Any]:
+        return [self._resources.get(inputs[0], initial_state(op.outputs[0]))]
+
+    def _call_once(self, op: Op, _: Sequence[Any]) -> list[Any]:
+        if (number := op.options["init_subgraph_index"]) not in self._initialised:
+            self._initialised.add(number)
+            self.run_subgraph(number, [])
+        return []
+
+    def _if(self, op: Op, inputs: Sequence[Any]) -> list[Any]:
+        branch = "then_subgraph_index" if inputs[0].all() else "else_subgraph_index"
+        return self.run_subgraph(op.options[branch], inputs[1:])
+
+    def _while(self, op: Op, inputs: Sequence[Any]) -> list[Any]:
+        for _ in range(_MOST_ITERATIONS):
+            if not self.run_subgraph(op.options["cond_subgraph_index"], inputs)[0].all():
+                return list(inputs)
+            inputs = self.run_subgraph(op.options["body_subgraph_index"], inputs)
+        raise InputError(f"WHILE '{op.name}' still runs after {_MOST_ITERATIONS} iterations: give inputs that end it")
+
+
+_NATIVE = {
+    "VAR_HANDLE": Cpu._handle,
+    "ASSIGN_VARIABLE": Cpu._assign,
+    "READ_VARIABLE": Cpu._read,
+    "CALL_ONCE": Cpu._call_once,
+    "IF": Cpu._if,
+    "WHILE": Cpu._while,
+}
+
+
+def _computed(op: Op) -> list[Tensor]:
+    return [tensor for tensor in dict.fromkeys(op.operands) if tensor.data is None]
+
+
+def _alone(op: Op, arrays: Sequence[Array], runtime: Runtime) -> _Kernel:
+    """The operator as a model of its own. Variables go in and come out, so that the model keeps no state."""
+    shapes = {tensor: array.shape for tensor, array in zip(_computed(op), arrays, strict=True)}
+    twins = {tensor: _twin(tensor, shapes.get(tensor, tensor.shape)) for tensor in op.operands}
+    inputs = tuple(twins[tensor] for tensor in shapes)
+    outputs = (*op.outputs, *(tensor for tensor in inputs if tensor.is_variable))
+    model = write_graph(Graph((replace(op, inputs=tuple(t and twins[t] for t in op.inputs)),), inputs, outputs))
+    tensors = (*twins.values(), *op.outputs)
+    return lambda values: sandbox.infer(runtime, model, tensors, len(outputs), [values], stateless=True)[0]
+
+
+def _twin(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Old converters name quantised dimension 3 on a bias, which LiteRT refuses."""
+    quantisation = tensor.quantisation
+    if quantisation and len(shape) == 1:
+        quantisation = replace(quantisation, axis=0)
+    return replace(tensor, shape=shape, quantisation=quantisation)
+
+
+def _stand_in(op: Op) -> _Kernel:
+    """Outputs that depend on every bit the operator is given, so two models agree only if they give it the same."""
+    constants = [tensor.data for tensor in op.operands if tensor.data is not None]
+    results = (*op.outputs, *(tensor for tensor in _computed(op) if tensor.is_variable))
+    if any(tensor.size_bytes is None for tensor in results):
+        raise InputError(f"custom operator {op.custom_code} is unknown and has an output of no fixed size")
+
+    def kernel(arrays: Sequence[Array]) -> list[Array]:
+        given = repr((op.custom_code, sorted(op.options.items()))).encode()
+        digest = hashlib.sha256(given + b"".join(array.tobytes() for array in (*constants, *arrays))).digest()
+        random = np.random.default_rng(list(digest))
+        return [np.asarray(random.integers(-128, 128, tensor.shape)).astype(tensor.dtype) for tensor in results]
+
+    return kernel

@@ -30,6 +30,7 @@ class Moment(NamedTuple):
     step: NpuCall | Op
     before: tuple[Tensor, ...]  # those that this step or a later one still needs
     after: tuple[Tensor, ...]
+    lost: tuple[Box, ...]  # where, outside the tensors of `before`, nothing from the NPU's last call is left
 
 
 def operands(step: NpuCall | Op) -> tuple[Tensor, ...]:
@@ -37,10 +38,14 @@ def operands(step: NpuCall | Op) -> tuple[Tensor, ...]:
 
 
 class Layout:
-    """The arena comes first, then tensors that the runtime places, the cache, the table banks and the constants."""
+    """The arena comes first, then tensors that the runtime places, the cache, the table banks and the constants.
 
-    def __init__(self, image: Image) -> None:
-        self.image = image
+    Vela leaves values in the scratch tensor for a later call without declaring them. That works in TensorFlow Lite
+    Micro, within one inference. A `strict` layout keeps only declared tensors, as other runtimes do.
+    """
+
+    def __init__(self, image: Image, strict: bool) -> None:
+        self.image, self._strict = image, strict
         self.size_bytes = 0
         self.arena = self._reserve(image.arena_bytes)
         self.places = {
@@ -59,7 +64,6 @@ class Layout:
         self.tables = self._reserve(LUT_BANKS * BANK_BYTES)
         self._flash = {data: self._reserve(len(data)) for data in dict.fromkeys(call.constants for call in image.calls)}
         self.constants += [(place, np.frombuffer(data, np.uint8)) for data, place in self._flash.items()]
-        self.volatile = Box(0, self.arena.end), Box(self.cache.start, self.tables.end)
         if self.size_bytes > _MAX_BYTES or any(place.start < 0 for place in self.places.values()):
             raise InputError(
                 "the compiled model's memory plan has a negative offset or exceeds 1 GiB. Compile it again"
@@ -91,10 +95,19 @@ class Layout:
         last_use = {tensor: number for number, step in enumerate(steps) for tensor in operands(step)}
         last_use |= dict.fromkeys((*self.image.outputs, *self.variables), len(steps))
         live = tuple(tensor for tensor in self.initial_tensors if tensor in last_use)
+        internal = Box(self.cache.start, self.tables.end)
+        lost = [self.arena, internal]
         for number, step in enumerate(steps):
             after = tuple(t for t in dict.fromkeys((*live, *step.outputs)) if last_use.get(t, 0) > number)
-            yield Moment(step, live, after)
+            yield Moment(step, live, after, tuple(lost) if isinstance(step, NpuCall) else ())
             live = after
+            if not isinstance(step, NpuCall):
+                lost += [self.places[tensor] for tensor in step.outputs if tensor in self.places]
+            elif self._strict:
+                lost = [self.arena, internal]
+            else:
+                end = step.scratch_offset + step.scratch_bytes
+                lost = [Box(0, step.scratch_offset), Box(end, self.arena.end), internal]
 
     @property
     def initial_tensors(self) -> tuple[Tensor, ...]:

@@ -35,8 +35,8 @@ def initial_state(tensor: Tensor) -> Array:
 class Machine:
     """Keeps variables from one inference to the next. Every byte that nothing vouches for holds junk."""
 
-    def __init__(self, image: Image, run_on_cpu: RunOnCpu) -> None:
-        self._layout = layout = Layout(image)
+    def __init__(self, image: Image, run_on_cpu: RunOnCpu, strict: bool = False) -> None:
+        self._layout = layout = Layout(image, strict)
         self._run_on_cpu = run_on_cpu
         self._random = np.random.default_rng(0)
         self._memory = np.zeros(layout.size_bytes, np.uint8)
@@ -52,9 +52,9 @@ class Machine:
         image = self._layout.image
         for tensor, value in zip(image.inputs, inputs, strict=True):
             self._store(tensor, value)
-        for step, live, _ in self._layout.moments():
+        for step, live, _, lost in self._layout.moments():
             if isinstance(step, NpuCall):
-                self._forget_all_but(live)
+                self._forget(lost, live)
                 self._call(step)
             else:
                 values = {tensor: self._load(tensor) for tensor in step.operands if tensor.data is None}
@@ -86,9 +86,9 @@ class Machine:
     def _spoil(self, place: Box) -> None:
         place.of(self._memory)[:] = np.frombuffer(self._random.bytes(place.end - place.start), np.uint8)
 
-    def _forget_all_but(self, live: Sequence[Tensor]) -> None:
+    def _forget(self, lost: Sequence[Box], live: Sequence[Tensor]) -> None:
         kept = [(place, place.of(self._memory).copy()) for place in map(self._layout.places.get, live) if place]
-        for place in self._layout.volatile:
+        for place in lost:
             self._spoil(place)
         for place, data in kept:
             place.of(self._memory)[:] = data

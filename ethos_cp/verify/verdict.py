@@ -1,12 +1,13 @@
 """Compares a compiled file, run in the simulator, with the reference."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read, read_image
+from ethos_cp.formats.tflite.vocabulary import PROVENANCE_METADATA
 from ethos_cp.ir.graph import Array, Graph, Tensor
 from ethos_cp.ir.image import Image
 from ethos_cp.sim.hazards import Hazard, find_hazards
@@ -53,23 +54,37 @@ def verify(
 
 def judge(reference: Reference, compiled: bytes) -> Verdict:
     image, model = read_image(compiled), read(compiled)
+    warnings = list(_warnings(reference))
+    ours = model.metadata(PROVENANCE_METADATA) is not None
+    if not ours and (outputs := _reordered(reference.graph.outputs, image.outputs)):
+        image = replace(image, outputs=outputs)
+        warnings.append("the compiled file lists its outputs in another order, so they were matched by shape")
     _require_same_interface(reference.graph, image)
-    hazards = (*check_container(compiled, model), *find_hazards(image))
+    hazards = (*check_container(compiled, model), *find_hazards(image, strict=ours))
     runs, difference = 0, next(_changed_quantisation(reference.graph, image), None)
     if difference is None and not any(hazard.kind.prevents_running for hazard in hazards):
-        runs, difference = _compare(reference, Machine(image, Cpu(model, reference.uses_micro).run_op))
-    return Verdict(runs, difference, hazards, tuple(_warnings(reference)), reference.method)
+        runs, difference = _compare(reference, Machine(image, Cpu(model, reference.uses_micro).run_op, strict=ours))
+    return Verdict(runs, difference, hazards, tuple(warnings), reference.method)
+
+
+def _described(*tensors: Tensor) -> str:
+    return ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors) or "none"
+
+
+def _reordered(wanted: Sequence[Tensor], found: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """`found` in the order of `wanted`, if that is another order and shapes leave no doubt about it."""
+    by_shape, order = {_described(tensor): tensor for tensor in found}, [_described(tensor) for tensor in wanted]
+    if len(by_shape) < len(found) or list(by_shape) == order or sorted(by_shape) != sorted(order):
+        return ()
+    return tuple(by_shape[shape] for shape in order)
 
 
 def _require_same_interface(graph: Graph, image: Image) -> None:
-    def described(tensors: Sequence[Tensor]) -> str:
-        return ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors) or "none"
-
     for role, ours, theirs in (("inputs", graph.inputs, image.inputs), ("outputs", graph.outputs, image.outputs)):
-        if described(ours) != described(theirs):
+        if _described(*ours) != _described(*theirs):
             raise InputError(
-                f"the files do not belong together: the source's {role} are {described(ours)}, but the compiled "
-                f"file's are {described(theirs)}. Give the model that the file was compiled from"
+                f"the files do not belong together: the source's {role} are {_described(*ours)}, but the compiled "
+                f"file's are {_described(*theirs)}. Give the model that the file was compiled from"
             )
 
 

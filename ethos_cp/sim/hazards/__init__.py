@@ -14,9 +14,12 @@ __all__ = ["MOST_HAZARDS", "Hazard", "Kind", "find_hazards"]
 MOST_HAZARDS = 1000
 
 
-def find_hazards(image: Image) -> tuple[Hazard, ...]:
-    """In the order of execution. The search stops at `MOST_HAZARDS`."""
-    return tuple(islice(_hazards(Layout(image)), MOST_HAZARDS))
+def find_hazards(image: Image, strict: bool = False) -> tuple[Hazard, ...]:
+    """In the order of execution. The search stops at `MOST_HAZARDS`.
+
+    With `strict`, only declared tensors survive from one `ethos-u` operator to the next. Our own files keep to that.
+    """
+    return tuple(islice(_hazards(Layout(image, strict)), MOST_HAZARDS))
 
 
 def _hazards(layout: Layout) -> Iterator[Hazard]:

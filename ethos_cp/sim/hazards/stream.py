@@ -44,7 +44,7 @@ def check_call(ledger: Ledger, call: NpuCall, moment: Moment) -> Iterator[tuple[
         return
     yield from ((finding, None) for finding in _check_header(call.payload, stream))
     places = ledger.layout.places
-    for place in ledger.layout.volatile:
+    for place in moment.lost:
         place.of(ledger.defined)[:] = False
     for tensor in filter(places.__contains__, moment.before):
         places[tensor].of(ledger.defined)[:] = True
@@ -214,7 +214,8 @@ class _Walk:
     def in_place(self, command: KernelCommand, source: FeatureMap) -> bool:
         """Whether each output replaces the one input that it is made from."""
         ofm, window = command.ofm, command.window
-        if command.operation.mixes_channels or is_padded(command) or window.height * window.width * window.zoom > 1:
+        mixes = command.operation.mixes_channels and source.shape.depth > 1
+        if mixes or is_padded(command) or window.height * window.width * window.zoom > 1:
             return False
         if (source.shape, source.element_bytes) != (ofm.shape, ofm.element_bytes):
             return False

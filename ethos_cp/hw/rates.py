@@ -130,7 +130,7 @@ def mac_steps(traversal: Traversal, taps: tuple[int, int], dilation: tuple[int, 
     return taps[0] * taps[1] * ceil_div(depth, input_slice_depth(traversal, size))
 
 
-def step_cycles(npu: Npu, traversal: Traversal, micro_blocks: int, element_bytes: int, wide: bool) -> int:
+def step_cycles(npu: Npu, traversal: Traversal, micro_blocks: int, element_bytes: int) -> int:
     """One step over a block's `micro_blocks` spatial micro-blocks, for one micro-block of channels."""
     cycles = STEP_CYCLES * micro_blocks
     if traversal is Traversal.POOL:

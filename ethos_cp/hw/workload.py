@@ -1,6 +1,7 @@
 """The work that one kernel command gives each unit, summed over its blocks in closed form."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -128,7 +129,7 @@ def kernel_cost(target: Target, work: Workload) -> KernelCost:
     )
 
 
-def by_port(target: Target, by_region: list[float]) -> tuple[float, float]:
+def by_port(target: Target, by_region: Sequence[float]) -> tuple[float, float]:
     totals = [0.0, 0.0]
     for memory, value in zip(target.regions, by_region, strict=True):
         totals[memory.port] += value
@@ -177,9 +178,7 @@ def _compute(npu: Npu, work: Workload, cuts: tuple[Pieces, ...], first: Hwc, las
     for height, down in rows:
         for width, across in columns:
             micro_blocks = ceil_div(height, micro.height) * ceil_div(width, micro.width)
-            mac[height, width] = steps * rates.step_cycles(
-                npu, work.traversal, micro_blocks, size, work.wide_accumulators
-            )
+            mac[height, width] = steps * rates.step_cycles(npu, work.traversal, micro_blocks, size)
             output[height, width] = output_rate * micro_blocks
             mac_total += down * across * mac[height, width]
             output_total += down * across * output[height, width]

@@ -5,18 +5,9 @@ from collections.abc import Iterator
 from ethos_cp.hw.npus import Hwc
 from ethos_cp.hw.registers import SHRAM_REGION
 from ethos_cp.ir.program import Operation, Scale, Upscale
+from ethos_cp.sim import decoded
 from ethos_cp.sim.decode import decode
-from ethos_cp.sim.decoded import (
-    Command,
-    DmaCommand,
-    DmaEnd,
-    DmaWait,
-    FeatureMap,
-    KernelCommand,
-    KernelWait,
-    Range,
-    Stop,
-)
+from ethos_cp.sim.decoded import Command, DmaCommand, FeatureMap, KernelCommand
 
 _INDENT = " " * 10
 
@@ -45,11 +36,11 @@ def headline(command: Command) -> str:
             source, destination = (_dma_end(command, end) for end in (command.source, command.destination))
             repeats = f"{command.planes}x{command.rows}x" if command.planes * command.rows != 1 else ""
             return f"DMA {repeats}{command.row_bytes} bytes, {source} -> {destination}"
-        case KernelWait():
+        case decoded.KernelWait():
             return f"KERNEL_WAIT {command.outstanding}"
-        case DmaWait():
+        case decoded.DmaWait():
             return f"DMA_WAIT {command.outstanding}"
-        case Stop():
+        case decoded.Stop():
             return "STOP"
 
 
@@ -79,7 +70,7 @@ def _place(region: int, address: int) -> str:
     return f"{'shram' if region == SHRAM_REGION else f'r{region}'}+{address:#x}"
 
 
-def _ranges(ranges: tuple[Range, ...]) -> str:
+def _ranges(ranges: tuple[decoded.Range, ...]) -> str:
     return " and ".join(f"{_place(part.region, part.address)} ({part.size_bytes} bytes)" for part in ranges)
 
 
@@ -87,7 +78,7 @@ def _scale(scale: Scale) -> str:
     return f"{scale.multiplier}>>{scale.shift}"
 
 
-def _dma_end(command: DmaCommand, end: DmaEnd) -> str:
+def _dma_end(command: DmaCommand, end: decoded.DmaEnd) -> str:
     strides = f" (strides {end.plane_stride}/{end.row_stride})" if command.planes * command.rows != 1 else ""
     return _place(end.region, end.address) + strides
 

@@ -101,10 +101,8 @@ class _Run:
 
     def execute(self, call: int) -> list[CommandTiming]:
         started = []
-        taken = 0
         for index, command in enumerate(self.stream.commands):
-            self._fetch(taken, command.position + 1)
-            taken = command.position + 1
+            self._fetch(command.position + 1)
             if isinstance(command, KernelCommand):
                 started.append(self._start_kernel(index, command))
             elif isinstance(command, DmaCommand):
@@ -115,7 +113,7 @@ class _Run:
         self.bus.drain(self.dmas, 0)
         return [CommandTiming(call, index, dma, span.start, span.end, *rest) for index, dma, span, rest in started]
 
-    def _fetch(self, taken: int, needed: int) -> None:
+    def _fetch(self, needed: int) -> None:
         """Waits for the stream's first `needed` words. Fetching runs a little ahead of them."""
         limit = min(needed + rates.COMMAND_BYTES_IN_FLIGHT // WORD_BYTES, self.stream.words)
         words = limit - self.words_requested

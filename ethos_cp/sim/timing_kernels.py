@@ -107,9 +107,10 @@ def follow(previous: Tail, issued: float, cost: KernelCost, blockdep: int) -> Ta
     mac_end = max(
         mac_start + mac_cycles,
         data_start + fetch.total + last_job_cycles,
-        data_start + cost.turnaround_cycles,
+        data_start - cost.read_latency + cost.turnaround_cycles,
     )
-    output_end = max(mac_start + mac.first * mac_cycles / (mac.total or 1), previous.output) + output.total
+    output_start = max(mac_start + mac.first * mac_cycles / (mac.total or 1), previous.output)
+    output_end = output_start + output.total
     for job in range(1, min(blockdep, cost.jobs - 1) + 1):
         resumed = previous.written(blockdep - job) + fill_cycles + fetch.first
         mac_end = max(mac_end, resumed + mac_cycles * (1 - job / cost.jobs))
@@ -120,7 +121,7 @@ def follow(previous: Tail, issued: float, cost: KernelCost, blockdep: int) -> Ta
         for free, cycles in zip(previous.ports, cost.port_cycles, strict=True)
     )
     # Results are written as they are made, so only a write slower than the output unit adds to the end.
-    sent = max(output_end + max(write.last - output.last, 0.0), port0, port1)
+    sent = max(output_end + max(write.last - output.last, 0.0), output_start + write.total, port0, port1)
     mac_free = max(mac_end, sent - max(output.last, write.last))  # it is at most one block ahead of the output
     block_cycles = cost.steady_cycles / cost.blocks
     return Tail(

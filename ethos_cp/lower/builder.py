@@ -12,14 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.graph import Array, Tensor
 from ethos_cp.ir.program import ELEMENT_BYTES, Buffer, BuiltIn, Kernel, Lut, Operation, Origin, Scale, View
-from ethos_cp.lower.regions import Move, Region
+from ethos_cp.lower.regions import Item, Move, Region
 from ethos_cp.lower.rules import UnsupportedError
 from ethos_cp.lower.scaling import zero_point_of
 from ethos_cp.lower.views import Shape, natural_shape, raw
-
-Item = Kernel | Move
 
 _UNSCALED = Scale()
 
@@ -46,8 +44,8 @@ class Storage:
 class Builder:
     """Collects the kernels of one operator, in an order that can run."""
 
-    def __init__(self, op: Op, storage: Storage) -> None:
-        self.origin = Origin(op.index, op.kind, op.name)
+    def __init__(self, origin: Origin, storage: Storage) -> None:
+        self.origin = origin
         self.storage = storage
         self.items: list[Item] = []
 
@@ -104,6 +102,10 @@ class Builder:
             raise UnsupportedError(f"shapes must agree, found {source.shape} and {target.shape}: convert it again")
         if source.size_bytes:
             self.items.append(Move(source, target, self.origin))
+
+    def fill(self, target: Region, value: int) -> None:
+        one = Region.dense(self.constant(value, target.dtype).buffer, target.dtype, (1,) * len(target.shape))
+        self.move(one.broadcast(target.shape), target)
 
 
 def _check_size(tensor: Tensor, shape: tuple[int, ...]) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from ethos_cp.ir.program import ELEMENT_BYTES, Buffer, Origin, View
+from ethos_cp.ir.program import ELEMENT_BYTES, Buffer, Kernel, Origin, View
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,24 @@ class Region:
     def permuted(self, axes: Sequence[int]) -> Region:
         return replace(self, shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
 
+    def broadcast(self, shape: Sequence[int]) -> Region:
+        """Repeats the axes of extent 1."""
+        if any(old not in (1, new) for old, new in zip(self.shape, shape, strict=True)):
+            raise ValueError(f"{self.shape} does not broadcast to {tuple(shape)}")
+        strides = tuple(stride if extent > 1 else 0 for extent, stride in zip(self.shape, self.strides, strict=True))
+        return replace(self, shape=tuple(shape), strides=strides)
+
+    def split(self, axis: int, inner: int) -> Region:
+        """Makes two axes of one; the second has `inner` elements."""
+        extent, stride = self.shape[axis], self.strides[axis]
+        if extent % inner:
+            raise ValueError(f"{extent} is no multiple of {inner}")
+        return replace(
+            self,
+            shape=(*self.shape[:axis], extent // inner, inner, *self.shape[axis + 1 :]),
+            strides=(*self.strides[:axis], stride * inner, stride, *self.strides[axis + 1 :]),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Move:
@@ -63,3 +82,42 @@ class Move:
     source: Region
     target: Region
     origin: Origin
+
+
+Item = Kernel | Move
+
+
+def read_by(item: Item) -> tuple[Buffer, ...]:
+    return (item.source.buffer,) if isinstance(item, Move) else tuple(view.buffer for view in item.inputs)
+
+
+def written_by(item: Item) -> Buffer:
+    return item.target.buffer if isinstance(item, Move) else item.ofm.buffer
+
+
+class Run(NamedTuple):
+    """One axis of a move."""
+
+    extent: int
+    source_stride: int
+    target_stride: int
+
+
+def runs_of(move: Move) -> list[Run]:
+    return [Run(*axis) for axis in zip(move.source.shape, move.source.strides, move.target.strides, strict=True)]
+
+
+def joined(runs: Sequence[Run]) -> list[Run]:
+    """The fewest axes that say the same, in the same order."""
+    found: list[Run] = []
+    for run in (run for run in runs if run.extent > 1):
+        if found and found[-1][1:] == (run.extent * run.source_stride, run.extent * run.target_stride):
+            run = run._replace(extent=found.pop().extent * run.extent)
+        found.append(run)
+    return found
+
+
+def forwards(move: Move) -> Move:
+    """The same move, with its source read in rising order."""
+    slices = [slice(None, None, -1 if stride < 0 else 1) for stride in move.source.strides]
+    return Move(move.source[slices], move.target[slices], move.origin)

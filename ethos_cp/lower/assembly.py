@@ -1,0 +1,101 @@
+"""From a graph to a program: each operator's verdict, then the segments, then the passes over each segment."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import cache
+
+from ethos_cp.errors import UnmetRequestError
+from ethos_cp.ir.graph import Graph, Op, Tensor
+from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Program, Segment
+from ethos_cp.lower.builder import Storage
+from ethos_cp.lower.catalogue import translate
+from ethos_cp.lower.copies import make_copies
+from ethos_cp.lower.fusion import fuse
+from ethos_cp.lower.padding import fold_pads
+from ethos_cp.lower.partition import partition
+from ethos_cp.lower.regions import Item, read_by, written_by
+from ethos_cp.lower.sharing import share
+from ethos_cp.options import Options
+
+
+def lower(graph: Graph, options: Options) -> Program:
+    storage, unsized = Storage(), _unsized(graph)
+
+    @cache
+    def verdict(op: Op) -> list[Item] | str:
+        found = translate(op, options, storage)
+        if not isinstance(found, str) and not unsized.isdisjoint(op.operands):
+            return "inputs must have a known size, found one that is set at run time: export it with its shape"
+        return found
+
+    folded = fold_pads(graph, lambda op: not isinstance(verdict(op), str))
+    items = _needed(folded, {op: found for op in folded.ops if not isinstance(found := verdict(op), str)})
+    graph = Graph(
+        tuple(op for op in folded.ops if op in items or isinstance(verdict(op), str)), graph.inputs, graph.outputs
+    )
+    steps: list[Segment | CpuOp] = []
+    for ops in filter(None, partition(graph, items)):
+        if ops[0] in items:
+            steps.append(_segment(graph, ops, [item for op in ops for item in items[op]], storage, options))
+        else:
+            steps += [CpuOp(op, str(verdict(op))) for op in ops]
+    named = (*graph.inputs, *(tensor for step in steps for tensor in _tensors(step)), *graph.outputs)
+    ports = {tensor: storage.of(tensor) for tensor in named if _is_placed(tensor) and tensor not in unsized}
+    program = Program(tuple(steps), graph.inputs, graph.outputs, ports)
+    if options.require_npu:
+        _require_npu(graph, program)
+    return program
+
+
+def _unsized(graph: Graph) -> set[Tensor]:
+    """Some custom operators declare no shape for their outputs, and size them when the model is loaded."""
+    return {tensor for op in graph.ops if op.kind == "CUSTOM" for tensor in op.outputs if not tensor.shape}
+
+
+def _is_placed(tensor: Tensor) -> bool:
+    return (tensor.data is None or tensor.is_variable) and (tensor.size_bytes or 0) > 0
+
+
+def _tensors(step: Segment | CpuOp) -> tuple[Tensor, ...]:
+    return (*step.inputs, *step.outputs) if isinstance(step, Segment) else (*step.op.operands, *step.op.outputs)
+
+
+def _needed(graph: Graph, items: Mapping[Op, list[Item]]) -> dict[Op, list[Item]]:
+    """Without the NPU operators whose results nothing reads."""
+    wanted, kept = set(graph.outputs), {}
+    for op in reversed(graph.ops):
+        if op in items and not op.touches_state and wanted.isdisjoint(op.outputs):
+            continue
+        wanted.update(op.operands)
+        if op in items:
+            kept[op] = items[op]
+    return kept
+
+
+def _segment(graph: Graph, ops: Sequence[Op], items: list[Item], storage: Storage, options: Options) -> Segment:
+    members = set(ops)
+    made = [tensor for op in ops for tensor in op.outputs]
+    outputs = tuple(t for t in made if t in graph.outputs or not members.issuperset(graph.consumers(t)))
+    touched = {buffer for item in items for buffer in (*read_by(item), written_by(item))} - set(map(storage.of, made))
+    operands = dict.fromkeys(tensor for op in ops for tensor in op.operands)
+    inputs = tuple(tensor for tensor in operands if _is_placed(tensor) and storage.of(tensor) in touched)
+    ports = {storage.of(tensor) for tensor in (*inputs, *outputs)}
+    return Segment(tuple(_kernels(items, ports, storage, options)), inputs, outputs)
+
+
+def _kernels(items: list[Item], ports: Set[Buffer], storage: Storage, options: Options) -> Iterator[Kernel]:
+    items = share(fuse(share(items, ports, options), ports), ports, options)
+    # The copies that remain can take on tables too.
+    items = share(fuse(list(make_copies(items, storage)), ports), ports, options)
+    return make_copies(items, storage)
+
+
+def _require_npu(graph: Graph, program: Program) -> None:
+    def converts_an_edge(op: Op) -> bool:
+        if op.kind == "QUANTIZE":
+            return all(tensor.dtype == "float32" and tensor in graph.inputs for tensor in op.operands)
+        return op.kind == "DEQUANTIZE" and all(tensor in graph.outputs for tensor in op.outputs)
+
+    if left := [step for step in program.cpu_ops if not converts_an_edge(step.op)]:
+        lines = "".join(f"\n  {step.op.custom_code or step.op.kind} {step.op.name!r}: {step.reason}" for step in left)
+        count = "1 operator stays" if len(left) == 1 else f"{len(left)} operators stay"
+        raise UnmetRequestError(f"--require-npu was given, but {count} on the CPU:{lines}")

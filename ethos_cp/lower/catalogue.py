@@ -1,0 +1,90 @@
+"""All the rules, and the verdict on one operator: its kernels, or why it stays on the CPU."""
+
+import math
+from collections.abc import Iterator
+from types import MappingProxyType
+
+import numpy as np
+
+from ethos_cp.ir.graph import Op, Tensor
+from ethos_cp.ir.program import Kernel, Origin
+from ethos_cp.lower import convolution, maths, matmul, movement, padding, pooling, transpose_conv
+from ethos_cp.lower.builder import Builder, Storage
+from ethos_cp.lower.ranges import out_of_range
+from ethos_cp.lower.regions import Item
+from ethos_cp.lower.rules import QUANTISED_TYPES, Rule, UnsupportedError, either
+from ethos_cp.lower.scaling import type_range
+from ethos_cp.options import Options
+
+_MODULES = (convolution, transpose_conv, matmul, pooling, movement, padding, maths)
+RULES = MappingProxyType({kind: rule for module in _MODULES for rule in module.RULES for kind in rule.kinds})
+
+_QUANTISE = "quantise the whole model to integers"
+
+
+def objection(op: Op, options: Options) -> str | None:
+    """Why this operator must stay on the CPU, or None if the NPU can run it."""
+    verdict = translate(op, options, Storage())
+    return verdict if isinstance(verdict, str) else None
+
+
+def translate(op: Op, options: Options, storage: Storage) -> list[Item] | str:
+    if op.kind in options.ignore_ops:
+        return f"--ignore-ops names {op.kind}: take it off that list"
+    if op.kind not in RULES:
+        return f"the NPU cannot run {op.custom_code or op.kind}: use a supported operator, or link its CPU kernel"
+    try:
+        return _apply(RULES[op.kind], op, storage)
+    except UnsupportedError as error:
+        return str(error)
+    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # A file can hold any mix of shapes and options. What the runtime makes of a senseless one is its own affair.
+        return f"its tensors and options must agree, found {type(error).__name__} ({error}): convert the model again"
+
+
+def _apply(rule: Rule, op: Op, storage: Storage) -> list[Item]:
+    _refuse(_tensor_objections(rule, op))
+    _refuse(limit.objection(op) for limit in rule.limits)
+    build = Builder(Origin(op.index, op.kind, op.name), storage)
+    with np.errstate(all="ignore"):
+        rule.lower(op, build)
+    _refuse(out_of_range(item) for item in build.items if isinstance(item, Kernel))
+    return build.items
+
+
+def _refuse(objections: Iterator[str | None]) -> None:
+    if reason := next(filter(None, objections), None):
+        raise UnsupportedError(reason)
+
+
+def _tensor_objections(rule: Rule, op: Op) -> Iterator[str | None]:
+    inputs = rule.inputs_of(op)
+    if not inputs or not op.outputs:
+        yield f"it must have inputs and outputs, found {len(inputs)} and {len(op.outputs)}: convert the model again"
+    for role, tensors, types in (
+        ("input", inputs, rule.types),
+        ("output", op.outputs, rule.output_types or rule.types),
+    ):
+        for tensor in tensors:
+            if tensor.dtype not in types:
+                yield f"the {role} type must be {either(types)}, found {tensor.dtype}: {_QUANTISE}"
+            may_be_empty = op.kind == "CONCATENATION" and role == "input"
+            if min(tensor.shape, default=1) < (0 if may_be_empty else 1):
+                yield f"tensors must not be empty, found the shape {tensor.shape}: export the model with fixed shapes"
+            if rule.quantised and tensor.dtype in QUANTISED_TYPES:
+                yield _quantisation_objection(role, tensor)
+    if any(tensor.is_variable or tensor.data is not None for tensor in op.outputs):
+        yield "outputs must be plain tensors, found a variable or a constant: convert the model again"
+
+
+def _quantisation_objection(role: str, tensor: Tensor) -> str | None:
+    quantisation, (low, high) = tensor.quantisation, type_range(tensor.dtype)
+    if quantisation is None or not quantisation.scales:
+        return f"the {role} must be quantised, found no scale: {_QUANTISE}"
+    if len(quantisation.scales) != 1:
+        return f"the {role} must have one scale, found {len(quantisation.scales)}: quantise activations per tensor"
+    if not 0 < quantisation.scale < math.inf:
+        return f"the {role}'s scale must be positive, found {quantisation.scale}: calibrate the model again"
+    if not low <= quantisation.zero_point <= high:
+        return f"the {role}'s zero point must be {low} to {high}, found {quantisation.zero_point}: calibrate it again"
+    return None

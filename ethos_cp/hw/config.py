@@ -23,7 +23,7 @@ MEMORY_KINDS = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 
 _PORTS = ("Axi0", "Axi1")
 _NOUNS = {SYSTEM: "system configuration", MODE: "memory mode"}
-_MEMORY_KEYS: dict[str, Callable[[str], Any]] = {
+MEMORY_KEYS: dict[str, Callable[[str], Any]] = {
     "clock_scale": partial(parse_number, least=1e-6, most=1e3),
     "burst_length": partial(parse_count, least=1, most=1 << 16),
     **dict.fromkeys(("read_latency", "write_latency"), partial(parse_count, most=1e6)),
@@ -39,7 +39,7 @@ _KEYS: dict[str, dict[str, Callable[[str], Any]]] = {
         "inherit": str,
         "core_clock": partial(parse_number, least=1),
         **dict.fromkeys(("axi0_port", "axi1_port"), partial(choose, names=MEMORY_KINDS, what="memory")),
-        **{f"{kind}_{key}": parse for kind in MEMORY_KINDS for key, parse in _MEMORY_KEYS.items()},
+        **{f"{kind}_{key}": parse for kind in MEMORY_KINDS for key, parse in MEMORY_KEYS.items()},
     },
     MODE: {
         "inherit": str,

@@ -31,7 +31,7 @@ def parse_size(text: str) -> int:
     match = _SIZE.fullmatch(text.strip().lower().replace("_", ""))
     if match and match["hex"]:
         return int(match["hex"], 16)
-    if match and (match["unit"] or Fraction(match["number"]).denominator == 1):
+    if match and (match["unit"] or "." not in match["number"]):
         return int(Fraction(match["number"]) * _UNIT_BYTES[match["unit"] or ""])
     raise InputError(f"{text[:80]!r} is not a size: give bytes as 40000, 0x9c40, 64K or 1.5M")
 

@@ -1,0 +1,158 @@
+"""Elementwise functions of two tensors."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.program import Operation, Scale, View
+from ethos_cp.lower.builder import Builder
+from ethos_cp.lower.maths.broadcast import BROADCASTS, aligned
+from ethos_cp.lower.maths.kernels import combine, multiply_32
+from ethos_cp.lower.maths.sums import reference_sum, sum_scaling, weighted
+from ethos_cp.lower.maths.tables import centred_values, clamp, stored_as, tabulate
+from ethos_cp.lower.rules import FUSED_ACTIVATION, Rule, fused_activation, same
+from ethos_cp.lower.scaling import (
+    activation_range,
+    apply_scale,
+    quantise_multiplier,
+    scale_of,
+    type_range,
+    zero_point_of,
+)
+from ethos_cp.lower.views import raw
+
+Reference = Callable[[Op, Array, Array], Array]  # from operands to result, all less their zero points
+
+
+def sole_value(tensor: Tensor) -> int | None:
+    """The stored value of a constant whose elements are all alike."""
+    if tensor.data is None or tensor.data.min() != tensor.data.max():
+        return None
+    return int(tensor.data.flat[0])
+
+
+def _against_a_number(op: Op) -> tuple[Tensor, Tensor, int] | None:
+    """If the operator is a function of one tensor: that tensor, the constant, and its value."""
+    for tensor, other in (op.operands, op.operands[::-1]):
+        if tensor.size == op.outputs[0].size and (value := sole_value(other)) is not None:
+            return tensor, other, value
+    return None
+
+
+def _bounds(op: Op) -> tuple[int, int]:
+    return activation_range(fused_activation(op), op.outputs[0])
+
+
+def _views(op: Op, build: Builder) -> Iterator[tuple[View, ...]]:
+    return aligned(build, *op.operands, op.outputs[0])
+
+
+def _or_table(reference: Reference, lower: Callable[[Op, Builder], None]) -> Callable[[Op, Builder], None]:
+    """An 8-bit function of one tensor becomes a table, which the kernel before it can apply for nothing."""
+
+    def lower_or_tabulate(op: Op, build: Builder) -> None:
+        output, found = op.outputs[0], _against_a_number(op)
+        if not found or output.dtype == "int16":
+            return lower(op, build)
+        tensor, other, value = found
+        operands = centred_values(tensor), np.array(value - zero_point_of(other))
+        results = reference(op, *(operands if tensor is op.operands[0] else operands[::-1]))
+        for ifm, ofm in aligned(build, tensor, output):
+            tabulate(build, ifm, ofm, np.clip(stored_as(output, results), *_bounds(op)))
+        return None
+
+    return lower_or_tabulate
+
+
+def _lower_sum(op: Op, build: Builder) -> None:
+    scaling = sum_scaling(op, _bounds(op))
+    for a, b, ofm in _views(op, build):
+        combine(build, Operation[op.kind], a, b, ofm, clamp=_bounds(op), **scaling._asdict())
+
+
+def _product_scale(op: Op) -> Scale:
+    a, b, output = map(scale_of, (*op.operands, *op.outputs))
+    return quantise_multiplier(a * b / output)
+
+
+def _reference_product(op: Op, a: Array, b: Array) -> Array:
+    return apply_scale(a * b, _product_scale(op))
+
+
+def _lower_product(op: Op, build: Builder) -> None:
+    for a, b, ofm in _views(op, build):
+        combine(build, Operation.MUL, a, b, ofm, scale=_product_scale(op), clamp=_bounds(op))
+
+
+def _lower_extreme(op: Op, build: Builder) -> None:
+    if found := _against_a_number(op):
+        tensor, _, value = found
+        low, high = type_range(tensor.dtype)
+        for ifm, ofm in aligned(build, tensor, op.outputs[0]):
+            clamp(build, ifm, ofm, *((value, high) if op.kind == "MAXIMUM" else (low, value)))
+    else:
+        for views in _views(op, build):
+            combine(build, Operation.MAX if op.kind == "MAXIMUM" else Operation.MIN, *map(raw, views))
+
+
+def _square_scales(op: Op) -> tuple[int, Scale, Scale, Scale]:
+    """A factor for both operands, the scales that then bring them to a common one, and that of the square."""
+    a, b, output = map(scale_of, (*op.operands, *op.outputs))
+    factor, common = 1 if op.outputs[0].dtype == "int16" else 128, 2 * max(a, b)
+    a_scale, b_scale, scale = map(quantise_multiplier, (a / common, b / common, common**2 / (factor**2 * output)))
+    return factor, a_scale, b_scale, scale
+
+
+def _reference_square(op: Op, a: Array, b: Array) -> Array:
+    factor, a_scale, b_scale, scale = _square_scales(op)
+    return apply_scale((apply_scale(a * factor, a_scale) - apply_scale(b * factor, b_scale)) ** 2, scale)
+
+
+def _lower_squared_difference(op: Op, build: Builder) -> None:
+    factor, a_scale, b_scale, scale = _square_scales(op)
+
+    def on_common_scale(view: View, own: Scale) -> View:
+        # The factor is written as 1 less a zero point, because int8 cannot hold 128.
+        return combine(build, Operation.MUL, view, 1, "int16", scalar_zero_point=1 - factor, scale=own)
+
+    for a, b, ofm in _views(op, build):
+        if ofm.dtype == "int16":
+            difference = combine(build, Operation.SUB, on_common_scale(a, a_scale), on_common_scale(b, b_scale))
+            multiply_32(build, multiply_32(build, difference, difference, 0), *scale, ofm)
+            continue
+        if a_scale == b_scale:
+            difference = combine(build, Operation.SUB, a, b, "int16", operand_scaling=weighted(*[factor // 2] * 2))
+        else:
+            difference = combine(
+                build, Operation.SUB, on_common_scale(a, a_scale), on_common_scale(b, b_scale), "int16"
+            )
+        combine(build, Operation.MUL, difference, difference, ofm, scale=scale)
+
+
+_ONE_TYPE = same(
+    "input and output types",
+    lambda op: [tensor.dtype for tensor in (*op.operands, *op.outputs)],
+    "convert between types with a QUANTIZE",
+)
+_LIMITS = (_ONE_TYPE, BROADCASTS)
+
+RULES = (
+    Rule(("ADD", "SUB"), _or_table(reference_sum, _lower_sum), (*_LIMITS, FUSED_ACTIVATION), (0, 1)),
+    Rule(("MUL",), _or_table(_reference_product, _lower_product), (*_LIMITS, FUSED_ACTIVATION), (0, 1)),
+    Rule(
+        ("MAXIMUM", "MINIMUM"),
+        _lower_extreme,
+        _LIMITS,
+        (0, 1),
+        quantised=False,
+        note="As in the reference, stored values are compared whatever their scales.",
+    ),
+    Rule(
+        ("SQUARED_DIFFERENCE",),
+        _or_table(_reference_square, _lower_squared_difference),
+        _LIMITS,
+        (0, 1),
+        types=("int8", "int16"),
+    ),
+)

@@ -1,0 +1,208 @@
+"""Reductions over any axes: MEAN, SUM, REDUCE_MAX, REDUCE_MIN and ARG_MAX."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ethos_cp.ir.graph import Op
+from ethos_cp.ir.program import Operation, Scale, View, Window
+from ethos_cp.lower.builder import Builder
+from ethos_cp.lower.maths.kernels import (
+    UNSCALED,
+    combine,
+    convolve,
+    largest_divisor,
+    like,
+    multiply_32,
+    place,
+    spans,
+    uniform_weights,
+)
+from ethos_cp.lower.maths.tables import SEGMENT_LENGTH, SEGMENTS, segment_table
+from ethos_cp.lower.regions import Region
+from ethos_cp.lower.rules import SAME_TYPE, Limit, Rule, between, constant, operand, values_of
+from ethos_cp.lower.scaling import quantise_multiplier, scale_of, type_range
+from ethos_cp.lower.views import MAX_EXTENT, crop, natural_shape, raw, reshape
+
+_MAX_POOL_ROWS = 256
+_MAX_POOL_AREA = 65536
+_MAX_FILTER_AREA = 4096
+
+
+def _axes(op: Op) -> set[int]:
+    return {int(axis) % max(len(op.operands[0].shape), 1) for axis in values_of(operand(op, 1)).flat}
+
+
+def _count(op: Op) -> int:
+    return math.prod(extent for axis, extent in enumerate(op.operands[0].shape) if axis in _axes(op))
+
+
+def _gathered(op: Op, build: Builder) -> View:
+    """The input, with the reduced axes as its width. If they are not neighbours, it is first transposed."""
+    source, axes = op.operands[0], _axes(op)
+    long_axes = [axis for axis, extent in enumerate(source.shape) if extent > 1]
+    inner = list(itertools.takewhile(lambda axis: axis not in axes, reversed(long_axes)))
+    depth, count = math.prod(source.shape[axis] for axis in inner), _count(op)
+    view = build.view(source, (source.size // (count * depth), count, depth))
+    order = sorted(range(len(source.shape)), key=lambda axis: (axis in inner, axis in axes))
+    if [axis for axis in order if axis in long_axes] == long_axes:
+        return view
+    moved, region = like(build, view), build.region(source).permuted(order)
+    build.move(region, Region.dense(moved.buffer, moved.dtype, region.shape))
+    return moved
+
+
+def _windows(op: Op, build: Builder) -> Iterator[tuple[View, View]]:
+    """Inputs and outputs, such that an output has one row or column wherever its input's are reduced."""
+    source, target, axes = op.operands[0], op.outputs[0], _axes(op)
+    whole = natural_shape(source.shape)
+    height, width, depth = natural_shape(tuple(1 if a in axes else extent for a, extent in enumerate(source.shape)))
+    rows_fit = height == whole[0] or (height == 1 and whole[0] <= _MAX_POOL_ROWS)
+    if rows_fit and depth == whole[2] > 1 and max(*whole, _count(op)) <= MAX_EXTENT:
+        yield build.view(source), build.view(target, (height, width, depth))
+        return
+    ifm = _gathered(op, build)
+    yield from _cut(ifm, build.view(target, (ifm.height, 1, ifm.depth)))
+
+
+def _cut(*views: View) -> Iterator[tuple[View, View]]:
+    for rows, channels in itertools.product(spans(views[0].height), spans(views[0].depth)):
+        ifm, ofm = (crop(view, y=rows, c=channels) for view in views)
+        yield ifm, ofm
+
+
+def _window(ifm: View, ofm: View) -> Window:
+    return Window(ifm.height // ofm.height, ifm.width // ofm.width)
+
+
+def _sum_scale(op: Op) -> Scale:
+    """The reference folds a mean's division into the multiplier, and rounds that down."""
+    multiplier, shift = quantise_multiplier(scale_of(op.operands[0]) / scale_of(op.outputs[0]))
+    count = _count(op) if op.kind == "MEAN" else 1
+    extra = min(count.bit_length() - 1, 62 - shift)
+    return Scale((multiplier << extra) // count, shift + extra)
+
+
+def _lower_sum(op: Op, build: Builder) -> None:
+    scale = _sum_scale(op)
+    for ifm, ofm in _windows(op, build):
+        if ifm.width > _MAX_POOL_AREA:
+            multiply_32(build, _long_sum(build, ifm), *scale, ofm)
+        elif ifm.depth > 1 or ifm.stride_x > ifm.element_bytes:
+            build.add(Operation.AVERAGE_POOL, ifm, ofm, window=_window(ifm, ofm), scale=scale)
+        elif ifm.zero_point:  # which reduce-sum is not known to take off
+            weights = uniform_weights(np.ones((1, 1, 1, ifm.width)), scale)
+            convolve(build, Operation.CONV, *_along_depth(op, ifm, ofm), weights)
+        else:
+            wide = ifm.dtype == "int16"
+            build.add(Operation.REDUCE_SUM, *_along_depth(op, ifm, ofm), scale=scale, wide_accumulators=wide)
+
+
+def _along_depth(op: Op, ifm: View, ofm: View) -> tuple[View, View]:
+    """For a reduction of the last axes: those become the depth, and the input keeps its own rows if it can."""
+    height, width, depth = natural_shape(op.operands[0].shape)
+    if (height * width, depth) != (ifm.height, ifm.width):
+        height, width = ifm.height, 1
+    return reshape(ifm, (height, width, ifm.width)), reshape(ofm, (height, width, 1))
+
+
+def _long_sum(build: Builder, ifm: View) -> View:
+    """Sums runs of columns to 32 bits, and then adds those by halves, as only elementwise kernels can read them."""
+    run = largest_divisor(ifm.width, _MAX_FILTER_AREA)
+    count = ifm.width // run
+    sums = place(build, "int32", (ifm.height * count, 1, ifm.depth))
+    weights = uniform_weights(np.ones((ifm.depth, 1, run, 1)))
+    convolve(build, Operation.DEPTHWISE, reshape(ifm, (sums.height, run, ifm.depth)), sums, weights)
+    sums, odd_ones = reshape(sums, (ifm.height, count, ifm.depth)), []
+    while half := sums.width // 2:
+        odd_ones += [crop(sums, x=slice(-1, None))] * (sums.width % 2)
+        sums = combine(build, Operation.ADD, crop(sums, x=slice(half)), crop(sums, x=slice(half, 2 * half)))
+    for odd_one in odd_ones:
+        sums = combine(build, Operation.ADD, sums, odd_one)
+    return sums
+
+
+def _greatest(build: Builder, ifm: View, ofm: View) -> View:
+    return build.add(Operation.MAX_POOL, raw(ifm), raw(ofm), window=_window(ifm, ofm))
+
+
+def greatest_channel(build: Builder, ifm: View) -> View:
+    """Of a dense view. A pool cannot cross channels, so they are viewed as columns."""
+    count = ifm.height * ifm.width
+    greatest = _greatest(build, reshape(ifm, (count, ifm.depth, 1)), place(build, ifm.dtype, (count, 1, 1)))
+    return reshape(greatest, (ifm.height, ifm.width, 1))
+
+
+def _lower_extreme(op: Op, build: Builder) -> None:
+    pivot = sum(type_range(op.outputs[0].dtype))  # taking values from it reverses their order
+    for ifm, ofm in _windows(op, build):
+        if op.kind == "REDUCE_MAX":
+            _greatest(build, ifm, ofm)
+        else:
+            reversed_values = combine(build, Operation.SUB, pivot, raw(ifm), ifm.dtype)
+            combine(build, Operation.SUB, pivot, _greatest(build, reversed_values, like(build, ofm)), raw(ofm))
+
+
+def _lower_arg_max(op: Op, build: Builder) -> None:
+    source, target = raw(_gathered(op, build)), op.outputs[0]
+    # An int64 is written as two words, the second zero.
+    words = 2 if target.dtype == "int64" else 1
+    indices = View.dense(
+        build.region(target, (source.height, source.depth)).buffer, "int32", (source.height, source.depth, words)
+    )
+    for rows in spans(source.height):
+        ifm = crop(source, y=rows)
+        is_short = ifm.depth == 1 and ifm.width <= SEGMENT_LENGTH and ifm.element_bytes == 1
+        negated = (_first_greatest_by_key if is_short else _first_greatest)(build, ifm)
+        for word, factor in enumerate((-1, 0)[:words]):
+            ofm = crop(indices, y=rows, c=slice(word, word + 1))
+            combine(build, Operation.MUL, reshape(negated, ofm.shape), factor, ofm)
+
+
+def _first_greatest_by_key(build: Builder, ifm: View) -> View:
+    """Minus the index. It is packed below each value in a 16-bit key, and a table takes it out of the greatest."""
+    count, last = ifm.width, SEGMENT_LENGTH - 1
+    weights = uniform_weights(np.full((count, 1, 1, 1), SEGMENT_LENGTH), UNSCALED, last - np.arange(count))
+    values = reshape(ifm, (ifm.height, 1, count))
+    keys = convolve(build, Operation.DEPTHWISE, values, place(build, "int16", values.shape), weights)
+    table = segment_table(np.full(SEGMENTS, -last), np.full(SEGMENTS, SEGMENT_LENGTH))
+    greatest = greatest_channel(build, keys)
+    return build.look_up(greatest, like(build, greatest), table)
+
+
+def _first_greatest(build: Builder, ifm: View) -> View:
+    """Minus the index. Any shortfall from the greatest value saturates, and so loses to every index."""
+    shape = (ifm.height, 1, ifm.depth)
+    greatest = _greatest(build, ifm, place(build, ifm.dtype, shape))
+    penalties = combine(build, Operation.SUB, ifm, greatest, "int16", scale=Scale(1 << 15, 0))
+    keys = combine(build, Operation.SUB, penalties, build.constant(np.arange(ifm.width)[:, None], "int16"), "int16")
+    return _greatest(build, keys, place(build, "int16", shape))
+
+
+def _excess_terms(op: Op) -> int | None:
+    return _count(op) if _count(op) << 8 * np.dtype(op.operands[0].dtype).itemsize > 1 << 32 else None
+
+
+def _at_most(count: int) -> Limit:
+    return between("the number of values reduced to one", _count, 1, count, "reduce one axis at a time")
+
+
+_AXES = constant("the axes", 1)
+
+RULES = (
+    Rule(
+        ("MEAN", "SUM"),
+        _lower_sum,
+        (
+            SAME_TYPE,
+            _AXES,
+            Limit(
+                "a sum must have at most 16777216 terms, or 65536 in int16", _excess_terms, "reduce one axis at a time"
+            ),
+        ),
+    ),
+    Rule(("REDUCE_MAX", "REDUCE_MIN"), _lower_extreme, (SAME_TYPE, _AXES, _at_most(_MAX_POOL_AREA)), quantised=False),
+    Rule(("ARG_MAX",), _lower_arg_max, (_AXES, _at_most(1 << 15)), output_types=("int32", "int64"), quantised=False),
+)

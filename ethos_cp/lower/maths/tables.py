@@ -1,0 +1,101 @@
+"""Lookup tables: how they are laid out, and how the reference samples a float function for one."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ethos_cp.ir.graph import Array, Tensor
+from ethos_cp.ir.program import Lut, View
+from ethos_cp.lower.builder import Builder
+from ethos_cp.lower.maths.fixed_point import round_half_away
+from ethos_cp.lower.rules import UnsupportedError
+from ethos_cp.lower.scaling import scale_of, type_range, zero_point_of
+from ethos_cp.lower.views import raw
+
+Function = Callable[[Array], Array]
+Grid = tuple[float, int]  # a scale and a zero point
+
+SEGMENTS = 512  # of a 16-bit table
+SEGMENT_LENGTH = 128
+
+
+def stored_values(dtype: str) -> Array:
+    low, high = type_range(dtype)
+    return np.arange(low, high + 1)
+
+
+def centred_values(tensor: Tensor) -> Array:
+    """Every value that a tensor can hold, less its zero point."""
+    return stored_values(tensor.dtype) - zero_point_of(tensor)
+
+
+def stored_as(tensor: Tensor, centred: Array) -> Array:
+    return np.clip(centred + zero_point_of(tensor), *type_range(tensor.dtype))
+
+
+def grid_of(tensor: Tensor) -> Grid:
+    return scale_of(tensor), zero_point_of(tensor)
+
+
+def byte_table(entries: Array) -> Lut:
+    return Lut(entries.astype(np.uint8).tobytes())
+
+
+def segment_table(bases: Array, slopes: Array) -> Lut:
+    """A 16-bit table. A slope is the rise over one segment."""
+    if np.abs(slopes).max() > type_range("int16")[1]:
+        raise UnsupportedError("a table must not jump by half its range, found that it does: use a finer input scale")
+    return Lut(np.stack([bases, slopes], axis=1).astype("<i2").tobytes())
+
+
+def tabulate(build: Builder, ifm: View, ofm: View, entries: Array) -> View:
+    """Maps each stored 8-bit value to its entry. A mere offset and clamp needs no table."""
+    inputs = stored_values(ifm.dtype)
+    low, high = int(entries.min()), int(entries.max())
+    if ifm.dtype == ofm.dtype and np.array_equal(entries, np.clip(inputs, low, high)):
+        return clamp(build, ifm, ofm, low, high)
+    return build.look_up(ifm, ofm, byte_table(entries))
+
+
+def clamp(build: Builder, ifm: View, ofm: View, low: int, high: int) -> View:
+    """Of stored values."""
+    if ifm.dtype == ofm.dtype and (low, high) == type_range(ofm.dtype):
+        build.move(ifm, ofm)
+    else:
+        build.map_values(raw(ifm), raw(ofm), clamp=(low, high))
+    return ofm
+
+
+def in_float32(function: Function) -> Function:
+    """Stands in for the C library's float function. NumPy's own float32 routines vary with the processor."""
+    return lambda x: function(x.astype(np.float64)).astype(np.float32)
+
+
+def sample_bytes(function: Function, source: Tensor, target: Tensor) -> Array:
+    """The entries of an 8-bit table."""
+    with np.errstate(all="ignore"):
+        reals = function(np.float32(scale_of(source)) * centred_values(source).astype(np.float32))
+        steps = round_half_away(reals * (np.float32(1) / np.float32(scale_of(target))))
+    return stored_as(target, steps).astype(np.int64)
+
+
+def sample_segments(function: Function, source: Grid, target: Grid) -> Lut:
+    """A 16-bit table. Each knot is moved to share the error with the middle of its segment."""
+    (first, last), (low, high) = _real_range(source), _real_range(target)
+    with np.errstate(all="ignore"):
+        step, gain = (last - first) / SEGMENTS, np.float32(1 << 16) / (high - low)
+        positions = first + np.arange(SEGMENTS + 1, dtype=np.float32) * step
+        knots, middles = function(positions) * gain, function(positions[:-1] + step / 2) * gain
+        starts = round_half_away(knots[:-1])
+        errors = round_half_away((knots[1:] + starts) / 2) - round_half_away(middles)
+        moved = starts - round_half_away(errors / 2)
+        end = round_half_away(function(np.array([last])) * gain)
+    if np.isnan(moved).any():
+        raise UnsupportedError("results must fit float32, found an overflow: narrow the input's range")
+    entries = np.clip(np.append(moved, end), *type_range("int16")).astype(np.int64)
+    return segment_table(entries[:-1], np.diff(entries))
+
+
+def _real_range(grid: Grid) -> Array:
+    scale, zero_point = grid
+    return np.asarray(np.float32(scale) * (np.array(type_range("int16")) - zero_point).astype(np.float32))

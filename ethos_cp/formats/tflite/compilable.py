@@ -5,7 +5,7 @@ import networkx as nx
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite.limits import MAX_TENSOR_BYTES
 from ethos_cp.formats.tflite.reader import Source
-from ethos_cp.formats.tflite.vocabulary import NPU_CUSTOM_CODE, listed
+from ethos_cp.formats.tflite.vocabulary import listed
 from ethos_cp.ir.graph import Graph, Op, Tensor
 
 _QUANTISED_DTYPES = ("int8", "uint8", "int16")
@@ -15,7 +15,7 @@ def require_compilable(source: Source) -> None:
     graph = source.graph
     if not graph.ops or not graph.outputs:
         raise InputError(f"the model has no {'outputs' if graph.ops else 'operators'}: export it again")
-    if any(op.custom_code == NPU_CUSTOM_CODE for op in source.all_ops):
+    if source.calls_npu:
         raise InputError("the model is already compiled for an Ethos-U NPU: give the .tflite file it was made from")
     tensors = list(dict.fromkeys([*graph.inputs, *(t for op in graph.ops for t in (*op.operands, *op.outputs))]))
     _require_quantised(tensors)

@@ -33,6 +33,11 @@ def read_image(data: bytes) -> Image:
     )
 
 
+def require_compiled(model: Source) -> None:
+    if model.metadata(ARENA_PLAN_METADATA) is None and not model.calls_npu:
+        raise InputError("the model is not compiled: give the _vela.tflite file that was made from it")
+
+
 def read_provenance(data: bytes) -> dict[str, Any] | None:
     """What `write` was given, or None if another compiler made the file."""
     stored = read(data).metadata(PROVENANCE_METADATA)

@@ -10,7 +10,7 @@ import numpy as np
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite.container import unpack
 from ethos_cp.formats.tflite.limits import MAX_CONSTANT_BYTES, MAX_RANK
-from ethos_cp.formats.tflite.vocabulary import DTYPES, KINDS, Record, listed, read_options, text
+from ethos_cp.formats.tflite.vocabulary import DTYPES, KINDS, NPU_CUSTOM_CODE, Record, listed, read_options, text
 from ethos_cp.ir.graph import Array, Graph, Op, Quantisation, Tensor
 
 Item = TypeVar("Item")
@@ -36,6 +36,10 @@ class Source:
     @property
     def all_ops(self) -> list[Op]:
         return [op for graph in self.subgraphs for op in graph.ops]
+
+    @property
+    def calls_npu(self) -> bool:
+        return any(op.custom_code == NPU_CUSTOM_CODE for op in self.all_ops)
 
     def metadata(self, name: str) -> bytes | None:
         entries = (entry for entry in listed(self.model.metadata) if text(entry.name) == name)

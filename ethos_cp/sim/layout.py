@@ -45,7 +45,7 @@ class Layout:
     """
 
     def __init__(self, image: Image, strict: bool) -> None:
-        self.image, self._strict = image, strict
+        self.image, self.strict = image, strict
         self.size_bytes = 0
         self.arena = self._reserve(image.arena_bytes)
         self.places = {
@@ -103,7 +103,7 @@ class Layout:
             live = after
             if not isinstance(step, NpuCall):
                 lost += [self.places[tensor] for tensor in step.outputs if tensor in self.places]
-            elif self._strict:
+            elif self.strict:
                 lost = [self.arena, internal]
             else:
                 end = step.scratch_offset + step.scratch_bytes

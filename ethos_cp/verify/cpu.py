@@ -10,7 +10,7 @@ import numpy as np
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import Source, write_graph
 from ethos_cp.formats.tflite.vocabulary import NPU_CUSTOM_CODE
-from ethos_cp.ir.graph import Array, Graph, Op, Tensor
+from ethos_cp.ir.graph import Array, Graph, Op, Quantisation, Tensor
 from ethos_cp.sim.machine import initial_state
 from ethos_cp.verify import micro_kernels, sandbox
 from ethos_cp.verify.sandbox import Refusal, Runtime
@@ -68,7 +68,7 @@ class Cpu:
             results = self._run(op, self._kernels[key], arrays)
         else:
             self._kernels[key], results = self._choose_kernel(op, arrays)
-        return dict(zip((*op.outputs, *(tensor for tensor in computed if tensor.is_variable)), results, strict=True))
+        return dict(zip(_results(op), results, strict=True))
 
     def _run(self, op: Op, kernel: _Kernel, arrays: Sequence[Array]) -> list[Array]:
         try:
@@ -81,8 +81,9 @@ class Cpu:
 
     def _choose_kernel(self, op: Op, arrays: Sequence[Array]) -> tuple[_Kernel, list[Array]]:
         """TensorFlow Lite Micro's arithmetic wherever it has any, and otherwise LiteRT's."""
-        if not self._use_micro and (imitation := micro_kernels.imitate(op, self)):
-            return imitation, self._run(op, imitation, arrays)
+        if not self._use_micro and (imitation := micro_kernels.imitation_of(op)):
+            kernel = _imitated(op, imitation)
+            return kernel, self._run(op, kernel, arrays)
         # Micro cannot resize an output, which custom operators with no declared shapes rely on.
         if self._use_micro and (op.kind != "CUSTOM" or all(tensor.shape for tensor in op.outputs)):
             try:
@@ -90,7 +91,7 @@ class Cpu:
                 return kernel, kernel(arrays)
             except Refusal:
                 pass
-        kernel = _alone(op, arrays, Runtime.LITERT)
+        kernel = _alone(_with_bias(op), arrays, Runtime.LITERT)
         if op.custom_code is not None:
             try:
                 return kernel, kernel(arrays)
@@ -141,6 +142,36 @@ def _computed(op: Op) -> list[Tensor]:
     return [tensor for tensor in dict.fromkeys(op.operands) if tensor.data is None]
 
 
+def _results(op: Op) -> list[Tensor]:
+    return [*op.outputs, *(tensor for tensor in _computed(op) if tensor.is_variable)]
+
+
+def _imitated(op: Op, imitation: micro_kernels.Imitation) -> _Kernel:
+    def kernel(arrays: Sequence[Array]) -> list[Array]:
+        values = {t: t.data for t in op.operands if t.data is not None} | dict(zip(_computed(op), arrays, strict=True))
+        try:
+            results = imitation(op, {tensor: value.astype(np.int64) for tensor, value in values.items()})
+            return [value.astype(t.dtype).reshape(t.shape) for t, value in zip(_results(op), results, strict=True)]
+        except (ArithmeticError, LookupError, ValueError):
+            raise Refusal("its shapes or scales do not agree") from None
+
+    return kernel
+
+
+def _with_bias(op: Op) -> Op:
+    """LiteRT's convolution needs a bias. Micro treats a missing one as the widest that the input allows."""
+    if op.kind != "CONV_2D" or len(op.operands) != 2:
+        return op
+    source, weights = op.operands
+    dtype = {"int8": "int32", "uint8": "int32", "int16": "int64"}.get(source.dtype, "float32")
+    quantisation = None
+    if source.quantisation and weights.quantisation:
+        scales = tuple(source.quantisation.scale * scale for scale in weights.quantisation.scales)
+        quantisation = Quantisation(scales, (0,) * len(scales))
+    bias = Tensor("bias", weights.shape[:1], dtype, quantisation, np.zeros(weights.shape[:1], dtype))
+    return replace(op, inputs=(source, weights, bias))
+
+
 def _alone(op: Op, arrays: Sequence[Array], runtime: Runtime) -> _Kernel:
     """The operator as a model of its own. Variables go in and come out, so that the model keeps no state."""
     shapes = {tensor: array.shape for tensor, array in zip(_computed(op), arrays, strict=True)}
@@ -163,7 +194,7 @@ def _twin(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 def _stand_in(op: Op) -> _Kernel:
     """Outputs that depend on every bit the operator is given, so two models agree only if they give it the same."""
     constants = [tensor.data for tensor in op.operands if tensor.data is not None]
-    results = (*op.outputs, *(tensor for tensor in _computed(op) if tensor.is_variable))
+    results = _results(op)
     if any(tensor.size_bytes is None for tensor in results):
         raise InputError(f"custom operator {op.custom_code} is unknown and has an output of no fixed size")
 

@@ -1,7 +1,7 @@
 """Compares a compiled file, run in the simulator, with the reference."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -54,29 +54,17 @@ def verify(
 
 def judge(reference: Reference, compiled: bytes) -> Verdict:
     image, model = read_image(compiled), read(compiled)
-    warnings = list(_warnings(reference))
     ours = model.metadata(PROVENANCE_METADATA) is not None
-    if not ours and (outputs := _reordered(reference.graph.outputs, image.outputs)):
-        image = replace(image, outputs=outputs)
-        warnings.append("the compiled file lists its outputs in another order, so they were matched by shape")
     _require_same_interface(reference.graph, image)
     hazards = (*check_container(compiled, model), *find_hazards(image, strict=ours))
     runs, difference = 0, next(_changed_quantisation(reference.graph, image), None)
     if difference is None and not any(hazard.kind.prevents_running for hazard in hazards):
         runs, difference = _compare(reference, Machine(image, Cpu(model, reference.uses_micro).run_op, strict=ours))
-    return Verdict(runs, difference, hazards, tuple(warnings), reference.method)
+    return Verdict(runs, difference, hazards, tuple(_warnings(reference)), reference.method)
 
 
 def _described(*tensors: Tensor) -> str:
     return ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors) or "none"
-
-
-def _reordered(wanted: Sequence[Tensor], found: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    """`found` in the order of `wanted`, if that is another order and shapes leave no doubt about it."""
-    by_shape, order = {_described(tensor): tensor for tensor in found}, [_described(tensor) for tensor in wanted]
-    if len(by_shape) < len(found) or list(by_shape) == order or sorted(by_shape) != sorted(order):
-        return ()
-    return tuple(by_shape[shape] for shape in order)
 
 
 def _require_same_interface(graph: Graph, image: Image) -> None:

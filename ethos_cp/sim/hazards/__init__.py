@@ -17,7 +17,8 @@ MOST_HAZARDS = 1000
 def find_hazards(image: Image, strict: bool = False) -> tuple[Hazard, ...]:
     """In the order of execution. The search stops at `MOST_HAZARDS`.
 
-    With `strict`, only declared tensors survive from one `ethos-u` operator to the next. Our own files keep to that.
+    `strict` adds the rules that our own files keep and Vela's do not: above all, that only declared tensors survive
+    from one `ethos-u` operator to the next.
     """
     return tuple(islice(_hazards(Layout(image, strict)), MOST_HAZARDS))
 

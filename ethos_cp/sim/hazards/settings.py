@@ -100,14 +100,15 @@ _RULES = (
 _RULES_OF = {operation: [rule for rule in _RULES if operation in rule.operations] for operation in Operation}
 
 
-def check_kernel(command: KernelCommand, npu: Npu) -> Iterator[Finding]:
+def check_kernel(command: KernelCommand, npu: Npu, strict: bool) -> Iterator[Finding]:
+    """`strict` also refuses two liberties that only one of Vela's two cores takes."""
     for rule in _RULES_OF[command.operation]:
         if not rule.holds(command):
             yield rule.kind, f"{command.operation.value}: {rule.text}"
-    if command.operation is Operation.REDUCE_SUM and command.ifm.bricked and npu.cores > 1:
+    if strict and command.operation is Operation.REDUCE_SUM and command.ifm.bricked and npu.cores > 1:
         yield Kind.LIMIT, "reduce_sum: on two cores the input must be NHWC"
     yield from _check_block(command, npu)
-    yield from _check_banks(command, npu)
+    yield from _check_banks(command, npu, strict)
     for name, feature_map in (("IFM", command.ifm), ("IFM2", command.ifm2), ("OFM", command.ofm)):
         if feature_map:
             yield from _check_feature_map(name, feature_map)
@@ -141,11 +142,11 @@ def _check_block(command: KernelCommand, npu: Npu) -> Iterator[Finding]:
         yield Kind.BLOCK, f"its depth {block.depth} must be a multiple of 16, or cover all channels"
 
 
-def _check_banks(command: KernelCommand, npu: Npu) -> Iterator[Finding]:
+def _check_banks(command: KernelCommand, npu: Npu, strict: bool) -> Iterator[Finding]:
     inputs, top = shram.ifm_banks(command, npu), shram.usable_banks(command, npu)
     buffers = [("the input", OUTPUT_BANKS, command.ib_end, inputs)]
     # Vela gives a second operand of one element no banks.
-    if command.ifm2 and command.ifm2_ib_start is not None and command.ifm2.shape != (1, 1, 1):
+    if command.ifm2 and command.ifm2_ib_start is not None and (strict or command.ifm2.shape != (1, 1, 1)):
         split = command.ifm2_ib_start
         buffers = [("the input", OUTPUT_BANKS, split, inputs), ("the second input", split, command.ib_end, inputs)]
     buffers.append(("the accumulators", command.ab_start, top, shram.accumulator_banks(command, npu)))

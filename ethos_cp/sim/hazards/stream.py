@@ -20,6 +20,7 @@ from ethos_cp.sim.hazards.kinds import Finding, Kind
 from ethos_cp.sim.kernels import is_padded, table_bytes
 from ethos_cp.sim.layout import Layout, Moment, Region
 
+_SECOND_CORE_BASES = registers.Code.WEIGHT1_BASE, registers.Code.SCALE1_BASE
 _MOST_REPEATS = 256  # of one byte in one feature map; it bounds the time that a damaged stream can take
 
 
@@ -103,8 +104,10 @@ class _Walk:
             while len(queue) > command.outstanding:
                 queue.popleft()
         elif isinstance(command, KernelCommand | DmaCommand):
-            if command.unset:
-                yield Kind.UNSET_REGISTER, ", ".join(code.name for code in command.unset)
+            # The second core's bases do not matter while its lengths are 0.
+            idle = isinstance(command, KernelCommand) and command.weights and not command.weights[-1].size_bytes
+            if unset := [code.name for code in command.unset if not (idle and code in _SECOND_CORE_BASES)]:
+                yield Kind.UNSET_REGISTER, ", ".join(unset)
             yield from self.kernel(command) if isinstance(command, KernelCommand) else self.dma(command)
 
     def base(self, region: int) -> int:
@@ -114,7 +117,10 @@ class _Walk:
         ofm, ofm_base = command.ofm, self.base(command.ofm.region)
         reads = self.reads(command)
         writes = map_bytes(ofm, ofm_base, whole_bricks=True)  # a partial brick may be written whole
-        findings = [*settings.check_kernel(command, self.npu), *self.check_ranges(reads, "OFM", ofm.region, writes)]
+        findings = [
+            *settings.check_kernel(command, self.npu, self.ledger.layout.strict),
+            *self.check_ranges(reads, "OFM", ofm.region, writes),
+        ]
         yield from findings
         if any(kind.prevents_running for kind, _ in findings):
             return

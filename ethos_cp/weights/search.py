@@ -1,6 +1,7 @@
 """Cuts a stream into slices and chooses the coding of each: a Viterbi search over groups of weights."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ethos_cp.ir.graph import Array
 from ethos_cp.weights.codings import (
     CODES,
+    MAX_PALETTE,
     ONLY_ZEROS,
     UNCODABLE,
     Coding,
@@ -21,6 +23,7 @@ SWITCH_BITS = 36  # a header, the unused end of the last chunk, and a little aga
 MAX_SLICE = 32767  # indices
 
 _NEVER = 1 << 20  # bits
+_WINDOW = 512  # weights
 _SAMPLE_GROUPS = 512
 _SAMPLE_STRETCH = 8  # groups
 _BATCH_GROUPS = 512  # keeps the gathered costs in the processor's cache
@@ -34,6 +37,35 @@ class Slice(NamedTuple):
 
 
 def choose_slices(codes: Array) -> list[Slice]:
+    return [
+        piece._replace(start=start + piece.start)
+        for start, stop in pairwise([*_section_starts(codes), len(codes)])
+        for piece in _section_slices(codes[start:stop])
+    ]
+
+
+def _section_starts(codes: Array) -> list[int]:
+    """Sections share no palette. One starts at each stretch of few, scattered values that are new to the last."""
+    windows = codes[: len(codes) // _WINDOW * _WINDOW].reshape(-1, _WINDOW)
+    if len(windows) < 2:
+        return [0]
+    # A glance at each window rules out nearly all of them.
+    glance = np.sort(windows[:, :: _WINDOW // (2 * MAX_PALETTE)], axis=1)
+    distinct = np.count_nonzero(glance[:, 1:] != glance[:, :-1], axis=1) + 1
+    is_scattered = (distinct <= MAX_PALETTE) & (glance[:, MAX_PALETTE] >= 2 * distinct)
+    starts, alphabet = [0], set[int]()
+    for number in np.flatnonzero(is_scattered).tolist():
+        found = set(windows[number].tolist())
+        if len(found) > MAX_PALETTE:
+            continue
+        if number and (len(alphabet | found) > MAX_PALETTE or not alphabet or len(found - alphabet) > len(found) / 2):
+            starts.append(number * _WINDOW)
+            alphabet = set()
+        alphabet |= found
+    return starts
+
+
+def _section_slices(codes: Array) -> list[Slice]:
     palettes = palettes_for(np.bincount(codes, minlength=CODES))
     table = np.concatenate([palette.costs for palette in palettes], axis=1)
     widths = [palette.costs.shape[1] for palette in palettes]

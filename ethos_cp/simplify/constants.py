@@ -1,0 +1,64 @@
+"""Operators whose results are known at compile time, or are their inputs."""
+
+import numpy as np
+
+from ethos_cp.ir.graph import Op
+from ethos_cp.simplify.driver import Replacement, Rule, Sweep
+from ethos_cp.simplify.evaluate import EVALUATORS, evaluate
+from ethos_cp.simplify.parts import (
+    POOLS,
+    RESHAPES,
+    RESIZES,
+    activation,
+    has_values,
+    holding,
+    kinds,
+    same_meaning,
+    values,
+    zero_point,
+)
+
+_FREE_GROWTH = 1 << 14  # elements by which a folded result may outgrow its operands, since it goes to flash
+
+
+def _fold(op: Op, _: Sweep) -> Replacement | None:
+    if not all(map(has_values, op.operands)) or any(tensor.size_bytes is None for tensor in op.outputs):
+        return None
+    if sum(tensor.size for tensor in op.outputs) > sum(tensor.size for tensor in op.operands) + _FREE_GROWTH:
+        return None
+    results = evaluate(op, [values(tensor) for tensor in op.operands])
+    return results and [holding(output, result) for output, result in zip(op.outputs, results, strict=True)]
+
+
+def _fold_shape(op: Op, _: Sweep) -> Replacement | None:
+    source, output = op.operands[0], op.outputs[0]
+    fact = np.array(source.shape if op.kind == "SHAPE" else len(source.shape))
+    return [holding(output, fact)] if output.dtype in ("int32", "int64") and fact.shape == output.shape else None
+
+
+def _fold_zeros(op: Op, _: Sweep) -> Replacement | None:
+    output = op.outputs[0]
+    if output.size_bytes is None or output.size > _FREE_GROWTH or zero_point(output):
+        return None
+    return [holding(output, np.zeros(output.shape))]
+
+
+def _drop_identity(op: Op, _: Sweep) -> Replacement | None:
+    """These kinds change nothing unless they change the shape, the type or the quantisation."""
+    source, output = op.operands[0], op.outputs[0]
+    if source.shape != output.shape or not same_meaning(source, output) or activation(op) != "NONE":
+        return None
+    if op.kind in POOLS and (op.options.get("filter_height"), op.options.get("filter_width")) != (1, 1):
+        return None
+    is_settled = op.kind == "CONCATENATION" or all(map(has_values, op.operands[1:]))
+    return [source] if is_settled else None
+
+
+_IDENTITIES = RESHAPES | POOLS | RESIZES | kinds("BROADCAST_TO CAST CONCATENATION PAD PADV2 QUANTIZE SLICE TILE")
+
+RULES = (
+    Rule(("SHAPE", "RANK"), _fold_shape, npu_only=False),
+    Rule(("ZEROS_LIKE",), _fold_zeros, npu_only=False),
+    Rule(EVALUATORS, _fold, npu_only=False),
+    Rule(_IDENTITIES, _drop_identity, npu_only=False),
+)

@@ -1,0 +1,67 @@
+"""A PAD that adds channels costs a copy and a fill. Its consumer can often do without it."""
+
+import numpy as np
+
+from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.simplify.driver import Replacement, Rule, Sweep
+from ethos_cp.simplify.parts import (
+    holding,
+    join_channels,
+    rewired,
+    same_meaning,
+    slice_channels,
+    taken,
+    values,
+    with_depth,
+    zero_point,
+)
+
+
+def _channel_pad(tensor: Tensor, sweep: Sweep) -> tuple[Op, Array] | None:
+    """The PAD that makes this tensor, and its amounts, if it adds channels."""
+    pad = sweep.producer(tensor, ("PAD",))
+    if not pad or not sweep.on_npu(pad) or not same_meaning(tensor, pad.operands[0]):
+        return None
+    amounts = values(pad.operands[1])
+    return (pad, amounts) if amounts[-1:].any() else None
+
+
+def _drop_weights(op: Op, sweep: Sweep) -> Replacement | None:
+    """Padding is a real zero, so the weights that read it add nothing."""
+    padded, weights = op.operands[:2]
+    found = _channel_pad(padded, sweep)
+    if not found or weights.shape[-1] != padded.shape[-1] or weights.data is None:
+        return None
+    pad, amounts = found
+    source = pad.operands[0]
+    depth = source.shape[-1]
+    weights = taken(weights, amounts[-1, 0] + np.arange(depth), -1)
+    if not amounts[:-1].any():
+        return [rewired(op, {0: source, 1: weights})]
+    border = rewired(pad, {1: holding(pad.operands[1], [*amounts[:-1], (0, 0)])}, with_depth(padded, depth))
+    return [border, rewired(op, {0: border.outputs[0], 1: weights})]
+
+
+def _add_in_parts(op: Op, sweep: Sweep) -> Replacement | None:
+    """The channels that meet padding meet a scalar instead, and the parts join again as views."""
+    output = op.outputs[0]
+    for side, padded in enumerate(op.operands):
+        found, other = _channel_pad(padded, sweep), op.operands[1 - side]
+        if not found or found[1][:-1].any() or not padded.shape == other.shape == output.shape:
+            continue
+        if other is padded or len(sweep.graph.consumers(padded)) != 1 or padded in sweep.graph.outputs:
+            continue
+        source, (before, after) = found[0].operands[0], found[1][-1].tolist()
+        zero = holding(padded, np.full((1,) * len(padded.shape), zero_point(padded)))
+        ops, parts, first = [], [], 0
+        for operand, depth in ((zero, before), (source, source.shape[-1]), (zero, after)):
+            if depth:
+                ops.append(slice_channels(op, other, first, with_depth(other, depth)))
+                parts.append(with_depth(output, depth))
+                ops.append(rewired(op, {side: operand, 1 - side: ops[-1].outputs[0]}, parts[-1]))
+                first += depth
+        return [*ops, join_channels(op, parts, output)]
+    return None
+
+
+RULES = (Rule(("CONV_2D", "FULLY_CONNECTED"), _drop_weights), Rule(("ADD", "SUB"), _add_in_parts))

@@ -6,16 +6,14 @@ from functools import cache
 
 import numpy as np
 
-from ethos_cp.ir.graph import Array, Op
+from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import Operation, View
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.filters import (
     Filters,
     convolution_values,
-    has_wide_bias,
     layer_filters,
     layer_limits,
-    output_scales,
 )
 from ethos_cp.lower.ranges import MAX_STRIDE
 from ethos_cp.lower.rules import FUSED_ACTIVATION, Limit, Rule, between, constant, operand, optional_operand
@@ -35,19 +33,12 @@ from ethos_cp.lower.views import MAX_EXTENT, crop
 _MAC_DEPTH = 8  # the MAC array reads this many input channels at once, so thinner groups are run side by side
 
 
-def _lower_convolution(op: Op, build: Builder) -> None:
-    _lower(op, build, convolution_values(operand(op, 1)), has_wide_bias(optional_operand(op, 2)))
-
-
-def _lower_depthwise(op: Op, build: Builder) -> None:
-    _lower(op, build, convolution_values(operand(op, 1)).transpose(3, 1, 2, 0), op.outputs[0].dtype == "int16")
-
-
-def _lower(op: Op, build: Builder, values: Array, sums_in_64_bits: bool) -> None:
-    source, result = operand(op, 0), op.outputs[0]
+def _lower(op: Op, build: Builder) -> None:
+    source, result, values = operand(op, 0), op.outputs[0], convolution_values(operand(op, 1))
+    if op.kind == "DEPTHWISE_CONV_2D":
+        values = values.transpose(3, 1, 2, 0)
     (rows, y), (columns, x) = (axis.trimmed() for axis in axes_of(op, (values.shape[1], values.shape[2])))
-    scales = output_scales(source, operand(op, 1), result)
-    filters = layer_filters(op, values[:, rows, columns], scales, optional_operand(op, 2), sums_in_64_bits)
+    filters = layer_filters(op, source, values[:, rows, columns], optional_operand(op, 2))
     for operation, inputs, outputs, part in _groups(filters, source.shape[3]):
         for ifm, ofm, image_y in images(crop(build.view(source), c=inputs), crop(build.view(result), c=outputs), y):
             convolve(build, ifm, ofm, image_y, x, part, operation)
@@ -135,6 +126,6 @@ _LIMITS = (
     FUSED_ACTIVATION,
 )
 RULES = (
-    Rule(("CONV_2D",), _lower_convolution, _LIMITS, note="Any stride, dilation, batch and number of groups."),
-    Rule(("DEPTHWISE_CONV_2D",), _lower_depthwise, _LIMITS, note="Any stride, dilation, batch and depth multiplier."),
+    Rule(("CONV_2D",), _lower, _LIMITS, note="Any stride, dilation, batch and number of groups."),
+    Rule(("DEPTHWISE_CONV_2D",), _lower, _LIMITS, note="Any stride, dilation, batch and depth multiplier."),
 )

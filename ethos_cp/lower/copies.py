@@ -79,11 +79,13 @@ def _fill(build: Builder, move: Move) -> bool:
 def _in_stages(build: Builder, move: Move) -> bool:
     """Many repeats of one source are a few repeats of a scratch buffer that holds a few."""
     runs = runs_of(move)
-    axis = next((i for i, run in enumerate(runs) if run.source_stride == 0 and run.extent > _MOST_REPEATS), None)
-    if axis is None or runs[axis] not in cheapest_shape(runs, move.source.element_bytes).loops:
+    repeated = [axis for axis, run in enumerate(runs) if run.source_stride == 0 and run.extent > 1]
+    loops = cheapest_shape(runs, move.source.element_bytes).loops if repeated else ()
+    if math.prod(run.extent for run in loops if run.source_stride == 0) <= _MOST_REPEATS:
         return False
+    axis = repeated[-1]
     count = runs[axis].extent
-    few = min(math.isqrt(count), _MOST_REPEATS)
+    few = count if len(repeated) > 1 else min(math.isqrt(count), _MOST_REPEATS)
     once = [slice(few if i == axis else None if run.source_stride else 1) for i, run in enumerate(runs)]
     scratch = _scratch(build, move.source[once])
     build.move(move.source[once], scratch)

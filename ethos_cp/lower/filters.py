@@ -50,9 +50,9 @@ def picking_filters(picks: Array, depth: int, taps: int = 1) -> Filters:
     return unscaled_filters((picks[:, None] == np.arange(taps * depth)).reshape(len(picks), taps, 1, depth))
 
 
-def layer_filters(op: Op, values: Array, scales: Array, bias: Tensor | None, sums_in_64_bits: bool) -> Filters:
-    """`values` are (output, y, x, input), minus their zero point; `scales` take sums to the output's steps."""
-    count = len(values)
+def layer_filters(op: Op, source: Tensor, values: Array, bias: Tensor | None) -> Filters:
+    """`values` are the operator's second input as (output, y, x, input), minus its zero point."""
+    count, scales = len(values), output_scales(op, source)
     biases = np.zeros(count, np.int64) if bias is None else values_of(bias).reshape(-1).astype(np.int64)
     if len(biases) != count or len(scales) not in (1, count):
         raise UnsupportedError(
@@ -60,23 +60,21 @@ def layer_filters(op: Op, values: Array, scales: Array, bias: Tensor | None, sum
             f"found {len(biases)} and {len(scales)}: convert the model again"
         )
     multipliers, shifts = quantise_multipliers(np.broadcast_to(scales, count))
-    if sums_in_64_bits:
-        multipliers, shifts = reduce_multipliers(multipliers, shifts)
-    return Filters(
-        Weights(np.ascontiguousarray(values, np.int16), biases, multipliers, shifts),
-        Rounding.NATURAL if sums_in_64_bits else Rounding.DOUBLE,
-        activation_range(fused_activation(op), op.outputs[0]),
-    )
+    rounding = Rounding.DOUBLE
+    if source.dtype == "int16" and (bias is None or bias.dtype == "int64"):  # the reference sums in 64 bits
+        (multipliers, shifts), rounding = reduce_multipliers(multipliers, shifts), Rounding.NATURAL
+    weights = Weights(np.ascontiguousarray(values, np.int16), biases, multipliers, shifts)
+    return Filters(weights, rounding, activation_range(fused_activation(op), op.outputs[0]))
 
 
-def output_scales(ifm: Tensor, weights: Tensor, ofm: Tensor, product_type: str = "float64") -> Array:
-    """Some reference kernels multiply the two input scales in float32."""
-    scale_of(weights)
-    assert weights.quantisation is not None
-    products = np.array(weights.quantisation.scales, product_type) * np.array(scale_of(ifm), product_type)
-    if not np.all(np.isfinite(products) & (products >= 0)):
-        raise UnsupportedError(f"weight scales must not be negative, found {products.min()}: calibrate the model again")
-    return products.astype(np.float64) / scale_of(ofm)
+def output_scales(op: Op, source: Tensor) -> Array:
+    """From a sum of products to the output's steps: one scale, or one for each channel."""
+    quantisation = operand(op, 1).quantisation
+    scales = np.array(quantisation.scales if quantisation else [np.nan])
+    if not np.all(np.isfinite(scales) & (scales >= 0)):
+        found = scales.min() if quantisation else "none"
+        raise UnsupportedError(f"weight scales must be 0 or more, found {found}: calibrate the model again")
+    return scale_of(source) * scales / scale_of(op.outputs[0])
 
 
 def centred(weights: Tensor) -> Array:
@@ -86,10 +84,6 @@ def centred(weights: Tensor) -> Array:
 def convolution_values(weights: Tensor) -> Array:
     """The reference convolutions ignore the zero point of signed weights."""
     return centred(weights) if weights.dtype == "uint8" else values_of(weights)
-
-
-def has_wide_bias(bias: Tensor | None) -> bool:
-    return bias is not None and bias.dtype == "int64"
 
 
 def layer_limits(ifm_index: int = 0, bias_index: int = 2) -> tuple[Limit, ...]:

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
-from ethos_cp.ir.program import Operation, Scale, View
+from ethos_cp.ir.program import Operation, Rounding, Scale, View
 from ethos_cp.lower.builder import Builder
-from ethos_cp.lower.filters import centred, has_wide_bias, layer_filters, layer_limits, output_scales
+from ethos_cp.lower.filters import centred, layer_filters, layer_limits, output_scales
 from ethos_cp.lower.regions import Region
 from ethos_cp.lower.rules import (
     FUSED_ACTIVATION,
@@ -20,7 +20,7 @@ from ethos_cp.lower.rules import (
     operand,
     optional_operand,
 )
-from ethos_cp.lower.scaling import activation_range, quantise_multiplier, zero_point_of
+from ethos_cp.lower.scaling import activation_range, quantise_multiplier, rounded_once, zero_point_of
 from ethos_cp.lower.views import crop, natural_shape, reshape
 
 _MAX_LINES = 4096  # each row or column of a product of two computed matrices takes two commands
@@ -30,13 +30,16 @@ def _lower_fully_connected(op: Op, build: Builder) -> None:
     source, weights, bias, result = operand(op, 0), operand(op, 1), optional_operand(op, 2), op.outputs[0]
     units, depth = weights.shape[0], weights.size // weights.shape[0]
     rows = source.size // depth
-    scales = output_scales(source, weights, result, "float64" if _is_per_channel(weights) else "float32")
-    if _is_computed(weights) or _is_computed(bias):
+    if _has_computed_weights(op):
         ifm, ofm = build.view(source, (1, rows, depth)), build.view(result, (1, rows, units))
-        _multiply(op, build, ifm, build.view(weights, (1, units, depth)), ofm, float(scales[0]), bias)
+        _multiply(op, build, ifm, build.view(weights, (1, units, depth)), ofm, bias)
         return
     height, width = _pixels(source, rows, depth)
-    filters = layer_filters(op, centred(weights).reshape(units, 1, 1, depth), scales, bias, has_wide_bias(bias))
+    filters = layer_filters(op, source, centred(weights).reshape(units, 1, 1, depth), bias)
+    if source.dtype == "uint8":
+        multiplier, shift = _scale(op)
+        scales = {"multipliers": np.full(units, multiplier), "shifts": np.full(units, shift)}
+        filters = replace(filters, weights=replace(filters.weights, **scales), rounding=Rounding.NATURAL)
     filters.apply(build, build.view(source, (height, width, depth)), build.view(result, (height, width, units)))
 
 
@@ -53,13 +56,12 @@ def _lower_batch_matmul(op: Op, build: Builder) -> None:
     left, right, result = operand(op, 0), operand(op, 1), op.outputs[0]
     *batch, rows, units = result.shape
     adjoint_left, adjoint_right = op.options.get("adj_x", False), op.options.get("adj_y", False)
-    scales = output_scales(left, right, result, "float32")
     ifm, ofm = _matrices(build, left, batch, adjoint_left), build.view(result)
     found = ifm.width, *(right.shape[-2:] if adjoint_right else right.shape[:-3:-1])
     if found != (rows, units, ifm.depth):
         raise UnsupportedError(f"the matrices must fit, found {left.shape} and {right.shape}: convert the model again")
     if _is_computed(right):
-        _multiply(op, build, ifm, _matrices(build, right, batch, not adjoint_right), ofm, float(scales[0]), None)
+        _multiply(op, build, ifm, _matrices(build, right, batch, not adjoint_right), ofm, None)
         return
     values: Array = centred(right) if adjoint_right else centred(right).swapaxes(-1, -2)
     if values.size == units * ifm.depth:
@@ -70,7 +72,7 @@ def _lower_batch_matmul(op: Op, build: Builder) -> None:
         matrices = np.broadcast_to(values, (*batch, units, ifm.depth)).reshape(-1, units, ifm.depth)
         parts = [(slice(index, index + 1), matrix) for index, matrix in enumerate(matrices)]
     for part, matrix in parts:
-        filters = layer_filters(op, matrix.reshape(units, 1, 1, -1), scales, None, sums_in_64_bits=False)
+        filters = layer_filters(op, left, matrix.reshape(units, 1, 1, -1), None)
         filters.apply(build, crop(ifm, part), crop(ofm, part))
 
 
@@ -85,25 +87,28 @@ def _matrices(build: Builder, tensor: Tensor, batch: list[int], transposed: bool
     return view
 
 
-def _multiply(op: Op, build: Builder, left: View, right: View, ofm: View, real: float, bias: Tensor | None) -> None:
+def _multiply(op: Op, build: Builder, left: View, right: View, ofm: View, bias: Tensor | None) -> None:
     """`ofm[b, m, n]` is the scaled sum over `k` of `left[b, m, k] * right[b, n, k]`."""
-    if left.dtype == "int16":
-        raise UnsupportedError("with computed weights the input must have 8 bits, found int16: quantise it to int8")
-    scale, clamp = quantise_multiplier(real), activation_range(fused_activation(op), op.outputs[0])
+    scale, clamp = _scale(op), activation_range(fused_activation(op), op.outputs[0])
+    last = {"clamp": clamp, "rounding": Rounding.NATURAL if left.dtype == "uint8" else Rounding.DOUBLE}
     if bias is None:
-        _sum_products(build, left, right, ofm, scale, clamp)
+        _sum_products(build, left, right, ofm, scale=scale, **last)
         return
     sums = build.scratch("sums", "int32", ofm.shape)
-    _sum_products(build, left, right, sums, Scale(), None)
+    _sum_products(build, left, right, sums, scale=Scale())
     offsets = replace(build.view(bias, (1, 1, ofm.depth)), zero_point=0)
     biased = build.add(Operation.ADD, sums, build.scratch("biased", "int32", ofm.shape), ifm2=offsets, scale=Scale())
     multiplier = build.constant(scale.multiplier, "int32")
-    build.add(Operation.MUL, biased, ofm, ifm2=multiplier, scale=Scale(1, scale.shift), clamp=clamp)
+    build.add(Operation.MUL, biased, ofm, ifm2=multiplier, scale=Scale(1, scale.shift), **last)
 
 
-def _sum_products(
-    build: Builder, left: View, right: View, ofm: View, scale: Scale, clamp: tuple[int, int] | None
-) -> None:
+def _scale(op: Op) -> Scale:
+    """Only LiteRT runs a uint8 layer, and it rounds the real product once."""
+    real = float(output_scales(op, operand(op, 0))[0])
+    return rounded_once(real) if op.outputs[0].dtype == "uint8" else quantise_multiplier(real)
+
+
+def _sum_products(build: Builder, left: View, right: View, ofm: View, **arithmetic: object) -> None:
     """Only one operand of a product can be broadcast, so this goes line by line along the shorter side."""
     by_rows = left.width <= right.width
     lines, whole = (left, right) if by_rows else (right, left)
@@ -116,20 +121,24 @@ def _sum_products(
         target = crop(ofm, c=line)
         if by_rows:
             target = replace(crop(ofm, x=line), width=ofm.depth, depth=1, stride_x=ofm.element_bytes)
-        build.add(Operation.REDUCE_SUM, products, target, scale=scale, clamp=clamp)
+        build.add(Operation.REDUCE_SUM, products, target, **arithmetic)
 
 
 def _is_computed(tensor: Tensor | None) -> bool:
     return tensor is not None and tensor.data is None
 
 
-def _is_per_channel(weights: Tensor) -> bool:
-    return weights.quantisation is not None and len(weights.quantisation.scales) > 1
+def _has_computed_weights(op: Op) -> bool:
+    return _is_computed(operand(op, 1)) or _is_computed(optional_operand(op, 2))
 
 
-def _computed_per_channel(op: Op) -> str | None:
-    is_computed = _is_computed(operand(op, 1)) or _is_computed(optional_operand(op, 2))
-    return "one for each channel" if is_computed and _is_per_channel(operand(op, 1)) else None
+def _computed_wide(op: Op) -> str | None:
+    return "int16" if _has_computed_weights(op) and op.outputs[0].dtype == "int16" else None
+
+
+def _extra_scales(op: Op) -> int | None:
+    count = len(output_scales(op, operand(op, 0)))
+    return count if count > 1 and (_has_computed_weights(op) or op.outputs[0].dtype == "uint8") else None
 
 
 def _unfit_weights(op: Op) -> tuple[int, ...] | None:
@@ -137,7 +146,6 @@ def _unfit_weights(op: Op) -> tuple[int, ...] | None:
     return None if len(shape) >= 2 and math.prod(shape[1:-1]) == 1 else shape
 
 
-_PER_TENSOR = "quantise the weights per tensor"
 RULES = (
     Rule(
         ("FULLY_CONNECTED",),
@@ -151,7 +159,8 @@ RULES = (
                 ("DEFAULT",),
                 "convert the model without shuffled weights",
             ),
-            Limit("computed weights must have one scale", _computed_per_channel, _PER_TENSOR),
+            Limit("with computed weights the input must have 8 bits", _computed_wide, "quantise it to int8"),
+            Limit("computed or uint8 weights must have one scale", _extra_scales, "quantise them per tensor"),
             FUSED_ACTIVATION,
         ),
         note="With an 8-bit input, the weights and bias may be computed.",

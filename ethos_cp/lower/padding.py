@@ -133,6 +133,11 @@ RULES = (
         note="Any axes. Folded into a convolution or a max pool wherever that is exact.",
     ),
     moves_data(("MIRROR_PAD",), _lower_mirror_pad, constant("the margins", 1), _not_negative(1), types=WIDE_TYPES),
-    moves_data(("SPACE_TO_BATCH_ND",), _lower_space_to_batch, constant("block and margins", 1, 2), _not_negative(2)),
+    moves_data(
+        ("SPACE_TO_BATCH_ND",),
+        _lower_space_to_batch,
+        constant("block and margins", 1, 2),
+        _not_negative(2),
+    ),
     moves_data(("BATCH_TO_SPACE_ND",), _lower_batch_to_space, constant("block and margins", 1, 2), _not_negative(2)),
 )

@@ -55,6 +55,21 @@ def quantise_multiplier(real: float) -> Scale:
     return Scale(int(multiplier), int(shift))
 
 
+def rounded_once(real: float) -> Scale:
+    """With `Rounding.NATURAL`, equal to `round(x * real)` for each integer `x` that gives an 8-bit result."""
+    nearest = quantise_multiplier(real)
+    if real * 2**31 < 0.5:
+        return nearest
+    steps = np.rint((np.arange(-256, 256) + 0.5) / real)
+    inputs = np.clip(steps[:, None] + (-1, 0, 1), -(2**31), 2**31 - 1).astype(np.int64)
+    expected = np.copysign(np.floor(np.abs(inputs * real) + 0.5), inputs).clip(-256, 256)
+    for multiplier in (nearest.multiplier + excess for excess in (0, 1, -1)):
+        results = (inputs * multiplier + (1 << max(nearest.shift, 0) >> 1)) >> max(nearest.shift, 0)
+        if np.array_equal(results.clip(-256, 256), expected):
+            return Scale(multiplier, nearest.shift)
+    raise UnsupportedError(f"a 31-bit multiplier must round as the scale does, found none for {real}: use int8")
+
+
 def reduce_multipliers(multipliers: Array, shifts: Array) -> tuple[Array, Array]:
     """The 15-bit form that TFLite uses on 64-bit accumulators, to be applied with `Rounding.NATURAL`."""
     return np.minimum((multipliers + (1 << 15)) >> 16, 0x7FFF), shifts - 16

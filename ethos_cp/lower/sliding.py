@@ -112,7 +112,7 @@ def window_of(y: Axis, x: Axis) -> Window:
 
 def images(ifm: View, ofm: View, y: Axis) -> Iterator[tuple[View, View, Axis]]:
     """The images of a batch that lies folded into height; as one image if no window would cross between them."""
-    if y.size == y.count * y.stride and not y.is_padded or y.is_pointwise:
+    if (y.size == y.count * y.stride and not y.is_padded) or y.is_pointwise:
         yield ifm, ofm, replace(y, size=ifm.height, count=ofm.height, stride=y.size // y.count)
         return
     for index in range(ofm.height // y.count):

@@ -213,8 +213,8 @@ class Builder:
             return np.asarray(sum(tap * weights[0, i, j] for i, j, tap in taps))
 
         shape = (1, *_pair(kernel), x.shape[-1] * multiplier)
-        options = _options(stride, padding, activation, dilation) | {"depth_multiplier": multiplier}
-        return self.weighted("DEPTHWISE_CONV_2D", x, shape, apply, axis=3, **layer, **options)
+        layer |= _options(stride, padding, activation, dilation)
+        return self.weighted("DEPTHWISE_CONV_2D", x, shape, apply, axis=3, depth_multiplier=multiplier, **layer)
 
     def fully_connected(
         self, x: Tensor, units: int, activation: str = "NONE", depth: int | None = None, **layer: Any
@@ -223,7 +223,7 @@ class Builder:
         keep = layer.get("keep_num_dims")
         depth = depth or (x.shape[-1] if keep else x.size // x.shape[0])
         rows = self.samples[x] if keep else self.samples[x].reshape(SAMPLE_COUNT, -1, depth)
-        layer = {"per_channel": False, "fused_activation_function": activation} | layer
+        layer = {"per_channel": False, "fused_activation_function": activation, **layer}
         return self.weighted("FULLY_CONNECTED", x, (units, depth), lambda weights: rows @ weights.T, **layer)
 
     def weighted(
@@ -286,9 +286,8 @@ class Builder:
         activation: str,
     ) -> Tensor:
         samples = pool([tap for _, _, tap in _taps(self.samples[x], kernel, stride, padding, 1)], axis=0)
-        options = _options(stride, padding, activation) | dict(
-            zip(("filter_height", "filter_width"), _pair(kernel), strict=True)
-        )
+        options = _options(stride, padding, activation)
+        options["filter_height"], options["filter_width"] = _pair(kernel)
         return self.computed(kind, [x], samples, quant=x.quantisation, **options)
 
     def unary(self, kind: str, x: Tensor, **output: Any) -> Tensor:
@@ -346,7 +345,7 @@ class Builder:
         samples = np.concatenate([self.samples[part] for part in parts], axis % len(parts[0].shape) + 1)
         return self.computed("CONCATENATION", parts, samples, quant=parts[0].quantisation, axis=axis)
 
-    def resize(self, kind: str, x: Tensor, size: tuple[int, int], **options: bool) -> Tensor:
+    def resize(self, kind: str, x: Tensor, size: tuple[int, int], **options: Any) -> Tensor:
         """`kind` is RESIZE_BILINEAR or RESIZE_NEAREST_NEIGHBOR."""
         return self.op(kind, [x, self.constant(size)], (x.shape[0], *size, x.shape[3]), **options)
 

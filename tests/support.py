@@ -13,10 +13,11 @@ def target_for(npu="ethos-u55-128", mode="Shared_Sram"):
     return load_target(npu, system, mode)
 
 
-def compile_and_verify(model, npu="ethos-u55-128", mode="Shared_Sram", cpu_ops=(), **options):
+def compile_and_verify(model, npu="ethos-u55-128", mode="Shared_Sram", cpu_ops=(), inputs=None, **options):
     """Compile a path or bytes, greedily unless told, and check the result bit for bit.
 
     `cpu_ops` lists the kinds of operator that must stay on the CPU, in order; None accepts any.
+    `inputs` holds an array for each model input, in place of seeded ones.
     """
     import ethos_cp
     from ethos_cp.options import Options
@@ -27,6 +28,6 @@ def compile_and_verify(model, npu="ethos-u55-128", mode="Shared_Sram", cpu_ops=(
     left = compilation.program.cpu_ops
     if cpu_ops is not None:
         assert [step.op.kind for step in left] == list(cpu_ops), [step.reason for step in left]
-    verdict = verify(source, compilation.model)
+    verdict = verify(source, compilation.model, inputs)
     assert verdict.ok, str(verdict)
     return compilation

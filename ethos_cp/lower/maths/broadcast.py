@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -53,8 +52,7 @@ def aligned(build: Builder, *tensors: Tensor) -> Iterator[tuple[View, ...]]:
 
 def _repeat(build: Builder, source: Region, shape: tuple[int, ...]) -> Region:
     target = Region.dense(build.scratch("repeated", source.dtype, natural_shape(shape)).buffer, source.dtype, shape)
-    strides = tuple(stride * (extent > 1) for stride, extent in zip(source.strides, source.shape, strict=True))
-    build.move(replace(source, shape=shape, strides=strides), target)
+    build.move(source.broadcast(shape), target)
     return target
 
 

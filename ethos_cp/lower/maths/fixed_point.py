@@ -28,13 +28,13 @@ def multiply(a: Array, b: Array | int, fraction_bits: int = 31) -> Array:
 
 def shift_right(values: Array, bits: Array | int) -> Array:
     """Halves round away from zero."""
-    return np.asarray(np.sign(values) * ((np.abs(values) + ((1 << bits) >> 1)) >> bits))
+    return np.asarray(np.sign(values) * np.right_shift(np.abs(values) + (1 << bits) // 2, bits))
 
 
 def shift_left(values: Array, bits: int, width_bits: int = 32) -> Array:
     """Saturates."""
     limit = 1 << (width_bits - 1)
-    return np.clip(values << min(bits, 31), -limit, limit - 1)
+    return np.asarray(np.clip(values << min(bits, 31), -limit, limit - 1))
 
 
 def bit_length(values: Array) -> Array:

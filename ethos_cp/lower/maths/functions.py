@@ -1,5 +1,6 @@
 """What the reference kernels compute for each function of one value."""
 
+import ctypes
 import math
 from collections.abc import Callable
 
@@ -9,7 +10,7 @@ from ethos_cp.ir.graph import Array, Op
 from ethos_cp.ir.program import Scale
 from ethos_cp.lower.maths import fixed_point
 from ethos_cp.lower.maths.fixed_point import multiply, shift_left, shift_right
-from ethos_cp.lower.maths.tables import Function, centred_values, in_float32, sample_bytes, stored_as
+from ethos_cp.lower.maths.tables import Function, centred_values, sample_bytes, stored_as
 from ethos_cp.lower.rules import UnsupportedError
 from ethos_cp.lower.scaling import (
     apply_scale,
@@ -20,15 +21,24 @@ from ethos_cp.lower.scaling import (
     zero_point_of,
 )
 
-exp = in_float32(np.exp)
-_tanh = in_float32(np.tanh)
-_erfc = in_float32(np.vectorize(math.erfc))
+
+def _c_function(name: str, in_float64: Function) -> Function:
+    """The C library's float function, which the reference calls. Its last bit can move an entry of a 16-bit table."""
+    try:
+        function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((f"{name}f", ctypes.CDLL(None)))
+    except (AttributeError, OSError, TypeError):  # Python's process does not expose one on every system
+        return lambda x: in_float64(x.astype(np.float64)).astype(np.float32)
+    return np.vectorize(function, [np.float32])
 
 
-def float32_ratio(op: Op, factor: float = 1.0) -> float:
-    """Input scale times `factor` over output scale, for the kernels that do not widen them first."""
-    with np.errstate(over="ignore"):
-        return float(np.float32(scale_of(op.operands[0])) * np.float32(factor) / np.float32(scale_of(op.outputs[0])))
+exp, _log, _tanh = _c_function("exp", np.exp), _c_function("log", np.log), _c_function("tanh", np.tanh)
+_erfc = _c_function("erfc", np.vectorize(math.erfc))
+
+
+def rescaling(op: Op, factor: float = 1.0) -> Scale:
+    """Input scale times `factor` over output scale. LiteRT, the reference for uint8, works that out in float32."""
+    real = np.float32 if op.operands[0].dtype == "uint8" else np.float64
+    return quantise_multiplier(float(real(scale_of(op.operands[0])) * real(factor) / real(scale_of(op.outputs[0]))))
 
 
 def real_function(op: Op) -> Function:
@@ -39,7 +49,7 @@ def real_function(op: Op) -> Function:
         "ELU": lambda x: np.where(x < 0, exp(x) - 1, x),
         "EXP": exp,
         "GELU": _approximate_gelu if op.options.get("approximate") else _gelu,
-        "LOG": lambda x: np.where(x > 0, in_float32(np.log)(x), least),
+        "LOG": lambda x: np.where(x > 0, _log(x), least),
         "LOGISTIC": lambda x: 1 / (1 + exp(-x)),
         "TANH": _tanh,
     }
@@ -52,13 +62,6 @@ def byte_entries(op: Op) -> Array:
     if op.kind in _OWN_ARITHMETIC and (source.dtype == "int8" or op.kind == "HARD_SWISH"):
         return _OWN_ARITHMETIC[op.kind](op, centred_values(source))
     return sample_bytes(real_function(op), source, op.outputs[0])
-
-
-def rsqrt_scale(op: Op) -> Scale:
-    """From `fixed_point.inverse_square_root` to the output."""
-    real = np.float32(1) / (np.sqrt(np.float32(scale_of(op.operands[0]))) * np.float32(scale_of(op.outputs[0])))
-    multiplier, shift = quantise_multiplier(float(real))
-    return Scale(multiplier, shift + fixed_point.RSQRT_FRACTION_BITS)
 
 
 def _gelu(x: Array) -> Array:
@@ -97,15 +100,8 @@ def _short_multiplier(real: np.floating) -> tuple[int, int]:
     return int(multiplier), 15 - int(shift)
 
 
-def _rsqrt(op: Op, centred: Array) -> Array:
-    """The reference fails on a negative input. The NPU cannot, and treats it as zero."""
-    roots = apply_scale(fixed_point.inverse_square_root(np.maximum(centred, 1)), rsqrt_scale(op))
-    return np.where(centred > 0, stored_as(op.outputs[0], roots), 127)
-
-
 _OWN_ARITHMETIC: dict[str, Callable[[Op, Array], Array]] = {
     "HARD_SWISH": _hard_swish,
     "LOGISTIC": lambda op, centred: _squash(op, centred, fixed_point.logistic, 23, -128),
-    "RSQRT": _rsqrt,
     "TANH": lambda op, centred: _squash(op, centred, fixed_point.tanh, 24, 0),
 }

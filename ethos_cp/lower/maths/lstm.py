@@ -99,8 +99,8 @@ def _stacked(op: Op, source: Tensor, weight_indices: Sequence[int], bias_indices
     tensors = [operand(op, index) for index in weight_indices]
     values = np.concatenate([values_of(tensor).astype(np.int16) - zero_point_of(tensor) for tensor in tensors])
     biases = np.concatenate([values_of(operand(op, index)) for index in bias_indices] or [np.zeros(len(values))])
-    products = np.float32(scale_of(source)) * np.array([scale_of(tensor) for tensor in tensors], np.float32)
-    scales = quantise_multipliers(products.astype(np.float64).repeat(len(values) // 4) / _GATE_INPUT_SCALE)
+    reals = np.array([scale_of(source) * scale_of(tensor) / _GATE_INPUT_SCALE for tensor in tensors])
+    scales = quantise_multipliers(reals.repeat(len(values) // len(tensors)))
     scales = reduce_multipliers(*scales) if source.dtype == "int16" else scales
     return Weights(values[:, None, None, :], biases.astype(np.int64), *scales)
 

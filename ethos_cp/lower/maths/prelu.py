@@ -10,12 +10,12 @@ from ethos_cp.ir.program import Operation, Scale, View
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.maths.binary import sole_value
 from ethos_cp.lower.maths.broadcast import BROADCASTS, aligned
-from ethos_cp.lower.maths.functions import float32_ratio
-from ethos_cp.lower.maths.kernels import Operand, combine, like, place, with_zero_point
-from ethos_cp.lower.maths.tables import byte_table, centred_values, clamp, stored_as, stored_values, tabulate
+from ethos_cp.lower.maths.functions import rescaling
+from ethos_cp.lower.maths.kernels import Operand, combine, like, place
+from ethos_cp.lower.maths.tables import centred_values, clamp, stored_as, stored_values, tabulate
 from ethos_cp.lower.maths.unary import rescale
-from ethos_cp.lower.rules import SAME_TYPE, Rule, same
-from ethos_cp.lower.scaling import apply_scale, quantise_multiplier, scale_of, type_range, zero_point_of
+from ethos_cp.lower.rules import SAME_TYPE, Rule, one_of, same
+from ethos_cp.lower.scaling import apply_scale, scale_of, type_range, zero_point_of
 from ethos_cp.lower.views import raw
 
 
@@ -27,24 +27,21 @@ class _Branches:
     target: Tensor
     scale: Scale
     slope_scale: Scale
-    slopes: Array  # those that can occur, less their zero point
-
-    @cached_property
-    def inputs(self) -> Array:
-        return centred_values(self.source)
+    slopes: Array  # less their zero point
 
     @cached_property
     def plain(self) -> Array:
-        return stored_as(self.target, apply_scale(self.inputs, self.scale))
+        return stored_as(self.target, apply_scale(centred_values(self.source), self.scale))
 
     @cached_property
-    def products(self) -> Array:
-        """A row for each slope, with no zero point or clamp."""
-        return apply_scale(self.slopes[:, None] * self.inputs, self.slope_scale)
+    def sloped(self) -> Array:
+        """A row for each slope."""
+        products = self.slopes[:, None] * centred_values(self.source)
+        return stored_as(self.target, apply_scale(products, self.slope_scale))
 
     @cached_property
     def wanted(self) -> Array:
-        return np.where(self.inputs >= 0, self.plain, stored_as(self.target, self.products))
+        return np.where(centred_values(self.source) >= 0, self.plain, self.sloped)
 
     @property
     def keeps_positives(self) -> bool:
@@ -53,45 +50,32 @@ class _Branches:
     @property
     def selector(self) -> Operation | None:
         """The operation that always picks the right branch: MAX if no slope is over 1, MIN if none is under."""
-        sloped = stored_as(self.target, self.products)
-        choices = {Operation.MAX: np.maximum, Operation.MIN: np.minimum}
-        return next((key for key, pick in choices.items() if (pick(self.plain, sloped) == self.wanted).all()), None)
-
-    @property
-    def decoder(self) -> Array | None:
-        """For gentle slopes, the greater of input and product tells which is meant, so one table can finish both."""
-        entries = np.where(self.inputs >= 0, self.plain, stored_as(self.target, self.inputs))
-        codes = np.maximum(self.inputs, np.minimum(self.products, 0))
-        return entries if np.array_equal(entries[codes - self.inputs[0]], self.wanted) else None
+        picks = {Operation.MAX: np.maximum(self.plain, self.sloped), Operation.MIN: np.minimum(self.plain, self.sloped)}
+        return next((operation for operation, picked in picks.items() if np.array_equal(picked, self.wanted)), None)
 
 
 def _write(build: Builder, branches: _Branches, ifm: View, slope: Operand, ofm: View) -> None:
     """Takes the first of these that is exact: they need one to four passes over the data."""
     low, high = type_range(ofm.dtype)
-    is_byte = ifm.element_bytes == 1
 
-    def sloped(values: View, result: View, bounds: tuple[int, int] | None = None) -> View:
-        return raw(combine(build, Operation.MUL, values, slope, result, scale=branches.slope_scale, clamp=bounds))
+    def sloped(values: View, bounds: tuple[int, int] | None = None) -> View:
+        return combine(build, Operation.MUL, values, slope, like(build, ofm), scale=branches.slope_scale, clamp=bounds)
 
-    if isinstance(slope, int) and is_byte:
+    if isinstance(slope, int) and ifm.element_bytes == 1:
         tabulate(build, ifm, ofm, branches.wanted[0])
     elif slope == 1 and branches.keeps_positives:
         build.add(Operation.LEAKY_RELU, ifm, ofm, scale=branches.slope_scale)
-    elif is_byte and not branches.keeps_positives and (decoder := branches.decoder) is not None:
-        products = sloped(ifm, like(build, ifm), (low, ifm.zero_point))
-        combine(build, Operation.MAX, raw(ifm), products, raw(ofm), activation=byte_table(decoder))
     elif selector := branches.selector:
-        products = sloped(ifm, like(build, ofm))
+        products = sloped(ifm)
         plain = ifm if branches.keeps_positives else rescale(build, ifm, like(build, ofm), branches.scale)
-        combine(build, selector, raw(plain), products, raw(ofm))
+        combine(build, selector, raw(plain), raw(products), raw(ofm))
     else:
-        products = sloped(clamp(build, ifm, like(build, ifm), low, ifm.zero_point), like(build, ofm))
-        if is_byte:  # MAX is twice as fast as ADD
-            positives = tabulate(build, ifm, like(build, ofm), np.where(branches.inputs >= 0, branches.plain, low))
-            combine(build, Operation.MAX, raw(positives), products, raw(ofm))
+        if branches.slopes.min() >= 0:
+            negatives = sloped(ifm, (low, ofm.zero_point))
         else:
-            positives = rescale(build, ifm, like(build, ofm), branches.scale, (ofm.zero_point, high))
-            combine(build, Operation.ADD, positives, with_zero_point(products, ofm.zero_point), ofm)
+            negatives = sloped(clamp(build, ifm, like(build, ifm), low, ifm.zero_point))
+        positives = rescale(build, ifm, like(build, ofm), branches.scale, (ofm.zero_point, high))
+        combine(build, Operation.ADD, positives, negatives, ofm)
 
 
 def _write_uniform(op: Op, build: Builder, scale: Scale, slope: int, slope_scale: Scale) -> None:
@@ -102,13 +86,12 @@ def _write_uniform(op: Op, build: Builder, scale: Scale, slope: int, slope_scale
 
 def _lower_leaky_relu(op: Op, build: Builder) -> None:
     alpha = op.options.get("alpha", 0.0)
-    scale, slope_scale = (quantise_multiplier(float32_ratio(op, factor)) for factor in (1, abs(alpha)))
-    _write_uniform(op, build, scale, -1 if alpha < 0 else 1, slope_scale)
+    _write_uniform(op, build, rescaling(op), -1 if alpha < 0 else 1, rescaling(op, abs(alpha)))
 
 
 def _lower_prelu(op: Op, build: Builder) -> None:
     (source, alpha), target = op.operands, op.outputs[0]
-    scale, slope_scale = (quantise_multiplier(scale_of(source) * f / scale_of(target)) for f in (1, scale_of(alpha)))
+    scale, slope_scale = rescaling(op), rescaling(op, scale_of(alpha))
     if (value := sole_value(alpha)) is not None:
         _write_uniform(op, build, scale, value - zero_point_of(alpha), slope_scale)
         return
@@ -122,8 +105,14 @@ def _lower_prelu(op: Op, build: Builder) -> None:
 
 
 _SAME_SIZE = same("input and output sizes", lambda op: (op.operands[0].size, op.outputs[0].size), "tile the input")
+_BYTE_SLOPES = one_of(
+    "the slopes' type",
+    lambda op: op.operands[1].dtype,
+    ("int8", "uint8"),
+    "quantise them to int8, as the reference kernels read no wider ones",
+)
 
 RULES = (
     Rule(("LEAKY_RELU",), _lower_leaky_relu, (SAME_TYPE,)),
-    Rule(("PRELU",), _lower_prelu, (SAME_TYPE, BROADCASTS, _SAME_SIZE), (0, 1)),
+    Rule(("PRELU",), _lower_prelu, (SAME_TYPE, _BYTE_SLOPES, BROADCASTS, _SAME_SIZE), (0, 1)),
 )

@@ -21,14 +21,11 @@ from ethos_cp.lower.maths.kernels import (
     uniform_weights,
 )
 from ethos_cp.lower.maths.tables import SEGMENT_LENGTH, SEGMENTS, segment_table
+from ethos_cp.lower.ranges import MAX_KERNEL_AREA, MAX_POOL_AREA, MAX_POOL_ROWS
 from ethos_cp.lower.regions import Region
-from ethos_cp.lower.rules import SAME_TYPE, Limit, Rule, between, constant, operand, values_of
+from ethos_cp.lower.rules import SAME_TYPE, Limit, Rule, between, constant, operand, same, values_of
 from ethos_cp.lower.scaling import quantise_multiplier, scale_of, type_range
 from ethos_cp.lower.views import MAX_EXTENT, crop, natural_shape, raw, reshape
-
-_MAX_POOL_ROWS = 256
-_MAX_POOL_AREA = 65536
-_MAX_FILTER_AREA = 4096
 
 
 def _axes(op: Op) -> set[int]:
@@ -59,7 +56,7 @@ def _windows(op: Op, build: Builder) -> Iterator[tuple[View, View]]:
     source, target, axes = op.operands[0], op.outputs[0], _axes(op)
     whole = natural_shape(source.shape)
     height, width, depth = natural_shape(tuple(1 if a in axes else extent for a, extent in enumerate(source.shape)))
-    rows_fit = height == whole[0] or (height == 1 and whole[0] <= _MAX_POOL_ROWS)
+    rows_fit = height == whole[0] or (height == 1 and whole[0] <= MAX_POOL_ROWS)
     if rows_fit and depth == whole[2] > 1 and max(*whole, _count(op)) <= MAX_EXTENT:
         yield build.view(source), build.view(target, (height, width, depth))
         return
@@ -88,7 +85,7 @@ def _sum_scale(op: Op) -> Scale:
 def _lower_sum(op: Op, build: Builder) -> None:
     scale = _sum_scale(op)
     for ifm, ofm in _windows(op, build):
-        if ifm.width > _MAX_POOL_AREA:
+        if ifm.width > MAX_POOL_AREA:
             multiply_32(build, _long_sum(build, ifm), *scale, ofm)
         elif ifm.depth > 1 or ifm.stride_x > ifm.element_bytes:
             build.add(Operation.AVERAGE_POOL, ifm, ofm, window=_window(ifm, ofm), scale=scale)
@@ -110,7 +107,7 @@ def _along_depth(op: Op, ifm: View, ofm: View) -> tuple[View, View]:
 
 def _long_sum(build: Builder, ifm: View) -> View:
     """Sums runs of columns to 32 bits, and then adds those by halves, as only elementwise kernels can read them."""
-    run = largest_divisor(ifm.width, _MAX_FILTER_AREA)
+    run = largest_divisor(ifm.width, MAX_KERNEL_AREA)
     count = ifm.width // run
     sums = place(build, "int32", (ifm.height * count, 1, ifm.depth))
     weights = uniform_weights(np.ones((ifm.depth, 1, run, 1)))
@@ -149,9 +146,7 @@ def _lower_arg_max(op: Op, build: Builder) -> None:
     source, target = raw(_gathered(op, build)), op.outputs[0]
     # An int64 is written as two words, the second zero.
     words = 2 if target.dtype == "int64" else 1
-    indices = View.dense(
-        build.region(target, (source.height, source.depth)).buffer, "int32", (source.height, source.depth, words)
-    )
+    indices = View.dense(build.storage.of(target), "int32", (source.height, source.depth, words))
     for rows in spans(source.height):
         ifm = crop(source, y=rows)
         is_short = ifm.depth == 1 and ifm.width <= SEGMENT_LENGTH and ifm.element_bytes == 1
@@ -190,6 +185,11 @@ def _at_most(count: int) -> Limit:
 
 
 _AXES = constant("the axes", 1)
+_ONE_INDEX_EACH = same(
+    "the numbers of searches and outputs",
+    lambda op: (op.operands[0].size // _count(op), op.outputs[0].size),
+    "convert the model again",
+)
 
 RULES = (
     Rule(
@@ -203,6 +203,12 @@ RULES = (
             ),
         ),
     ),
-    Rule(("REDUCE_MAX", "REDUCE_MIN"), _lower_extreme, (SAME_TYPE, _AXES, _at_most(_MAX_POOL_AREA)), quantised=False),
-    Rule(("ARG_MAX",), _lower_arg_max, (_AXES, _at_most(1 << 15)), output_types=("int32", "int64"), quantised=False),
+    Rule(("REDUCE_MAX", "REDUCE_MIN"), _lower_extreme, (SAME_TYPE, _AXES, _at_most(MAX_POOL_AREA)), quantised=False),
+    Rule(
+        ("ARG_MAX",),
+        _lower_arg_max,
+        (_AXES, _at_most(1 << 15), _ONE_INDEX_EACH),
+        output_types=("int32", "int64"),
+        quantised=False,
+    ),
 )

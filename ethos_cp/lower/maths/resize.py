@@ -18,6 +18,7 @@ from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.maths.fixed_point import round_half_away
 from ethos_cp.lower.maths.kernels import UNSCALED, combine, convolve, place, uniform_weights
 from ethos_cp.lower.maths.sums import weighted
+from ethos_cp.lower.ranges import MAX_PADDED_AVERAGE_SIDE, MAX_STRIDE
 from ethos_cp.lower.regions import Region
 from ethos_cp.lower.rules import SAME_TYPE, Limit, Rule, UnsupportedError, between, constant
 from ethos_cp.lower.scaling import average_scale
@@ -27,7 +28,6 @@ _ONE = 1024  # the reference's positions have ten fraction bits
 _MAX_KERNELS = 400
 _MAX_PERIOD = 32
 _MAX_WEIGHT = 255
-_MAX_PADDED_POOL = 8
 
 
 class _Run(NamedTuple):
@@ -40,9 +40,9 @@ class _Run(NamedTuple):
 
     @property
     def weights(self) -> Array:
-        return np.array([_ONE - self.fraction, self.fraction][: 1 + bool(self.fraction)]) // math.gcd(
-            _ONE, self.fraction
-        )
+        """Of the one or two inputs, in lowest terms."""
+        weights = (_ONE - self.fraction, self.fraction)
+        return np.array([weight // math.gcd(*weights) for weight in weights if weight])
 
     @property
     def targets(self) -> slice:
@@ -86,23 +86,22 @@ def _images(op: Op, build: Builder) -> Iterator[tuple[View, View]]:
 
 def _resize_by_upscaling(build: Builder, ifm: View, ofm: View, rows: Array, columns: Array) -> bool:
     """Repeats each input by a power of two. A box average of that size then interpolates between them."""
-    doublings = (max(ofm.height // ifm.height, ofm.width // ifm.width, 2) - 1).bit_length()
-    if ofm.height * ofm.width > ifm.height * ifm.width > 1:
-        for doublings in range(1, max(ofm.height, ofm.width).bit_length() + 1):
-            boxes = [_box(rows, ifm.height, 1 << doublings), _box(columns, ifm.width, 1 << doublings)]
-            if all(boxes):
-                break
-        else:
-            return False
+    for doublings in range(1, max(ofm.height, ofm.width).bit_length() + 1):
+        height, width = _box(rows, ifm.height, 1 << doublings), _box(columns, ifm.width, 1 << doublings)
+        if height and width:
+            break
     else:
         return False
-    height, width = boxes
-    rows_needed, columns_needed = ofm.height + height - 1, ofm.width + width - 1
-    padded = rows_needed > ifm.height << doublings or columns_needed > ifm.width << doublings
-    if padded and max(boxes) > _MAX_PADDED_POOL:
+    needed_rows, needed_columns = ofm.height + height - 1, ofm.width + width - 1
+    padded = needed_rows > ifm.height << doublings or needed_columns > ifm.width << doublings
+    if ifm.height == ifm.width == 1 or (padded and max(height, width) > MAX_PADDED_AVERAGE_SIDE):
         return False
-    for left in range(doublings - 1, 0, -1):
-        shape = min(2 * ifm.height, -(-rows_needed >> left)), min(2 * ifm.width, -(-columns_needed >> left)), ifm.depth
+    for remaining in range(doublings - 1, 0, -1):
+        shape = (
+            min(2 * ifm.height, math.ceil(needed_rows / 2**remaining)),
+            min(2 * ifm.width, math.ceil(needed_columns / 2**remaining)),
+            ifm.depth,
+        )
         doubled = place(build, ifm.dtype, shape)
         ifm = build.add(Operation.AVERAGE_POOL, ifm, doubled, window=Window(upscale=Upscale.NEAREST), scale=UNSCALED)
     window, scale = Window(height, width, upscale=Upscale.NEAREST), None if padded else average_scale(height * width)
@@ -158,7 +157,8 @@ def _runs(positions: Array, may_repeat: bool) -> list[_Run]:
     """The fewest runs that any one spacing of outputs gives. Only a copy can repeat an input."""
     periods = range(1, min(_MAX_PERIOD, len(positions)) + 1)
     choices = (list(_runs_with_period(positions.tolist(), period, may_repeat)) for period in periods)
-    return sorted(min(choices, key=len), key=lambda run: run.outputs.start)
+    fewest = min(choices, key=len)
+    return sorted(fewest, key=lambda run: run.outputs.start)
 
 
 def _runs_with_period(positions: list[int], period: int, may_repeat: bool) -> Iterator[_Run]:
@@ -167,7 +167,7 @@ def _runs_with_period(positions: list[int], period: int, may_repeat: bool) -> It
         while outputs:
             first, fraction = divmod(positions[outputs[0]], _ONE)
             step, drift = divmod(positions[outputs[:2][-1]] - positions[outputs[0]], _ONE)
-            if drift or not (step or may_repeat) or (fraction and step > 3):
+            if drift or not (step or may_repeat) or (fraction and step > MAX_STRIDE):
                 count = 1
             else:
                 on_line = (

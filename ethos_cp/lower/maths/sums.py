@@ -8,7 +8,7 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.program import OperandScaling, Rounding, Scale
-from ethos_cp.lower.maths.tables import centred_values
+from ethos_cp.lower.maths.tables import centred_values, slope_range
 from ethos_cp.lower.scaling import apply_scale, quantise_multiplier, scale_of, zero_point_of
 
 _MAX_FACTOR = 32767
@@ -70,7 +70,7 @@ def _search_whole_factors(op: Op, bounds: tuple[int, int]) -> Scaling | None:
     wanted = np.clip(reference_sum(op, a, b), low, high)
     for a_factor, b_factor in _ratios(Fraction(scale_of(op.operands[0])) / Fraction(scale_of(op.operands[1]))):
         sums = a * a_factor + b * (-b_factor if op.kind == "SUB" else b_factor)
-        if scale := _fit_scale(sums, wanted, low, high):
+        if scale := _fit_scale(sums.ravel(), wanted.ravel(), low, high):
             return Scaling(weighted(a_factor, b_factor), scale, Rounding.NATURAL)
     return None
 
@@ -96,12 +96,7 @@ def _ratios(ratio: Fraction) -> Iterator[tuple[int, int]]:
 
 def _fit_scale(sums: Array, wanted: Array, low: int, high: int) -> Scale | None:
     """A scale that takes each sum to its wanted value, rounding naturally and then clamping, if there is one."""
-    # Each pair bounds the scale on both sides, except on a side where the clamp hides the result.
-    size, magnitude = np.abs(sums), np.sign(sums) * wanted
-    inner, outer = np.where(sums > 0, low, high), np.where(sums > 0, high, low)
-    with np.errstate(all="ignore"):
-        least = ((magnitude - 0.5) / size).max(where=(size > 0) & (wanted != inner), initial=0)
-        most = ((magnitude + 0.5) / size).min(where=(size > 0) & (wanted != outer), initial=1)
-    scale = quantise_multiplier((least + most) / 2)
+    least, most = slope_range(sums, wanted, low, high)
+    scale = quantise_multiplier(float(least + most) / 2)
     results = (sums * scale.multiplier + ((1 << scale.shift) >> 1)) >> scale.shift
     return scale if np.array_equal(np.clip(results, low, high), wanted) else None

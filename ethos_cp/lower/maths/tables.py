@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Tensor
-from ethos_cp.ir.program import Lut, View
+from ethos_cp.ir.program import Lut, Scale, View
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.maths.fixed_point import round_half_away
+from ethos_cp.lower.maths.kernels import with_zero_point
 from ethos_cp.lower.rules import UnsupportedError
-from ethos_cp.lower.scaling import scale_of, type_range, zero_point_of
+from ethos_cp.lower.scaling import apply_scale, scale_of, type_range, zero_point_of
 from ethos_cp.lower.views import raw
 
 Function = Callable[[Array], Array]
@@ -17,6 +18,7 @@ Grid = tuple[float, int]  # a scale and a zero point
 
 SEGMENTS = 512  # of a 16-bit table
 SEGMENT_LENGTH = 128
+_SLOPE_BITS = 22  # under 32, so that a line is rounded only once
 
 
 def stored_values(dtype: str) -> Array:
@@ -30,7 +32,7 @@ def centred_values(tensor: Tensor) -> Array:
 
 
 def stored_as(tensor: Tensor, centred: Array) -> Array:
-    return np.clip(centred + zero_point_of(tensor), *type_range(tensor.dtype))
+    return np.asarray(np.clip(centred + zero_point_of(tensor), *type_range(tensor.dtype)))
 
 
 def grid_of(tensor: Tensor) -> Grid:
@@ -49,12 +51,30 @@ def segment_table(bases: Array, slopes: Array) -> Lut:
 
 
 def tabulate(build: Builder, ifm: View, ofm: View, entries: Array) -> View:
-    """Maps each stored 8-bit value to its entry. A mere offset and clamp needs no table."""
-    inputs = stored_values(ifm.dtype)
-    low, high = int(entries.min()), int(entries.max())
-    if ifm.dtype == ofm.dtype and np.array_equal(entries, np.clip(inputs, low, high)):
-        return clamp(build, ifm, ofm, low, high)
-    return build.look_up(ifm, ofm, byte_table(entries))
+    """Maps each stored 8-bit value to its entry. A straight line needs no table, and is at least twice as fast."""
+    inputs, bounds = stored_values(ifm.dtype), (int(entries.min()), int(entries.max()))
+    if np.array_equal(entries, np.clip(inputs, *bounds)):
+        return clamp(build, ifm, ofm, *bounds)
+    # Each row takes another point of the table as the line's origin.
+    runs, rises = inputs - inputs[:, None], entries - entries[:, None]
+    least, most = slope_range(runs, rises, bounds[0] - entries[:, None], bounds[1] - entries[:, None])
+    origin = np.argmax(most - least)
+    scale = Scale(max(round((least[origin] + most[origin]) / 2 * 2**_SLOPE_BITS), 0), _SLOPE_BITS)
+    if not np.array_equal(np.clip(apply_scale(runs[origin], scale) + entries[origin], *bounds), entries):
+        return build.look_up(ifm, ofm, byte_table(entries))
+    ifm, ofm = with_zero_point(ifm, int(inputs[origin])), with_zero_point(ofm, int(entries[origin]))
+    return build.map_values(ifm, ofm, scale, bounds)
+
+
+def slope_range(runs: Array, rises: Array, low: Array | int, high: Array | int) -> tuple[Array, Array]:
+    """For each row, the least and greatest slopes that take runs to rises, by rounding and then clamping."""
+    size, height = np.abs(runs), np.sign(runs) * rises
+    # Each point bounds the slope on both sides, except on a side where the clamp hides the result.
+    inner, outer = np.where(runs > 0, low, high), np.where(runs > 0, high, low)
+    with np.errstate(all="ignore"):
+        least = ((height - 0.5) / size).max(-1, where=(size > 0) & (rises != inner), initial=0)
+        most = ((height + 0.5) / size).min(-1, where=(size > 0) & (rises != outer), initial=256)
+    return least, most
 
 
 def clamp(build: Builder, ifm: View, ofm: View, low: int, high: int) -> View:
@@ -64,11 +84,6 @@ def clamp(build: Builder, ifm: View, ofm: View, low: int, high: int) -> View:
     else:
         build.map_values(raw(ifm), raw(ofm), clamp=(low, high))
     return ofm
-
-
-def in_float32(function: Function) -> Function:
-    """Stands in for the C library's float function. NumPy's own float32 routines vary with the processor."""
-    return lambda x: function(x.astype(np.float64)).astype(np.float32)
 
 
 def sample_bytes(function: Function, source: Tensor, target: Tensor) -> Array:

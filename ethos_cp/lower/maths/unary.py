@@ -9,7 +9,16 @@ from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.maths import functions
 from ethos_cp.lower.maths.broadcast import aligned
 from ethos_cp.lower.maths.kernels import UNSCALED, combine, multiply_32, widen
-from ethos_cp.lower.maths.tables import centred_values, clamp, grid_of, sample_segments, stored_as, tabulate
+from ethos_cp.lower.maths.sums import weighted
+from ethos_cp.lower.maths.tables import (
+    centred_values,
+    clamp,
+    grid_of,
+    sample_segments,
+    stored_as,
+    stored_values,
+    tabulate,
+)
 from ethos_cp.lower.rules import QUANTISED_TYPES, SAME_TYPE, Limit, Rule
 from ethos_cp.lower.scaling import activation_range, apply_scale, quantise_multiplier, scale_of, type_range
 from ethos_cp.lower.views import raw
@@ -36,7 +45,7 @@ def _lower_relu(op: Op, build: Builder) -> None:
         if op.kind == "RELU6" and source.dtype in _SIGNED:
             clamp(build, ifm, ofm, *activation_range(op.kind, source))
         else:
-            scale = quantise_multiplier(functions.float32_ratio(op))
+            scale = functions.rescaling(op)
             rescale(build, ifm, ofm, scale, activation_range(op.kind, op.outputs[0]))
 
 
@@ -60,7 +69,7 @@ def _lower_cast(op: Op, build: Builder) -> None:
 
 
 def _lower_abs(op: Op, build: Builder) -> None:
-    scale = quantise_multiplier(functions.float32_ratio(op))
+    scale = functions.rescaling(op)
     for ifm, ofm in _views(op, build):
         if ifm.element_bytes == 1:
             tabulate(build, ifm, ofm, stored_as(op.outputs[0], apply_scale(abs(centred_values(op.operands[0])), scale)))
@@ -69,12 +78,15 @@ def _lower_abs(op: Op, build: Builder) -> None:
 
 
 def _lower_neg(op: Op, build: Builder) -> None:
-    scale = quantise_multiplier(functions.float32_ratio(op))
+    """The least value has no opposite, and wraps round to itself."""
     for ifm, ofm in _views(op, build):
         if ifm.element_bytes == 1:
-            tabulate(build, ifm, ofm, stored_as(op.outputs[0], apply_scale(-centred_values(op.operands[0]), scale)))
-        else:
-            combine(build, Operation.MUL, ifm, -1, ofm, scale=scale)
+            tabulate(build, ifm, ofm, (-stored_values("int8")).astype("int8").astype("int64"))
+            continue
+        # 2x + 65535 is negative only for the least value, and the scale drives either sign to its limit.
+        spread = {"operand_scaling": weighted(2, 3), "scale": Scale(1 << 15, 0)}
+        ceilings = combine(build, Operation.ADD, raw(ifm), 65535 // 3, "int16", **spread)
+        combine(build, Operation.MIN, combine(build, Operation.MUL, raw(ifm), -1, "int16"), ceilings, raw(ofm))
 
 
 def _lower_function(op: Op, build: Builder) -> None:
@@ -128,7 +140,13 @@ RULES = (
         quantised=False,
     ),
     Rule(("ABS",), _lower_abs, (SAME_TYPE,)),
-    Rule(("NEG",), _lower_neg, (SAME_TYPE,)),
+    Rule(
+        ("NEG",),
+        _lower_neg,
+        (SAME_TYPE,),
+        types=_SIGNED,
+        note="As in LiteRT, stored values are negated whatever their zero point.",
+    ),
     Rule(
         tuple(_BUILT_INS),
         _lower_function,
@@ -136,5 +154,4 @@ RULES = (
     ),
     Rule(("EXP", "GELU", "LOG"), _lower_function, (SAME_TYPE,)),
     Rule(("ELU", "HARD_SWISH"), _lower_function, (SAME_TYPE,), types=("int8", "uint8")),
-    Rule(("RSQRT",), _lower_function, (SAME_TYPE,), types=("int8",)),
 )

@@ -27,7 +27,7 @@ def _fold(op: Op, _: Sweep) -> Replacement | None:
     if sum(tensor.size for tensor in op.outputs) > sum(tensor.size for tensor in op.operands) + _FREE_GROWTH:
         return None
     results = evaluate(op, [values(tensor) for tensor in op.operands])
-    return results and [holding(output, result) for output, result in zip(op.outputs, results, strict=True)]
+    return list(map(holding, op.outputs, results)) if results else None
 
 
 def _fold_shape(op: Op, _: Sweep) -> Replacement | None:

@@ -86,11 +86,12 @@ class Sweep:
                 continue
             ops = [item for item in found if isinstance(item, Op)]
             equals = dict(zip(op.outputs, [item for item in found if isinstance(item, Tensor)], strict=False))
-            # The model's outputs must still be written, and by an operator.
-            for output in [output for output in equals if output in self.graph.outputs]:
-                ops.append(reshape(op, equals.pop(output), output))
-            is_same = op.kind == "RESHAPE" and len(ops) == 1 and ops[0].inputs[0] is op.inputs[0]
-            if not is_same and all(map(self.on_npu, ops)):
+            # The model's outputs must still be written, and a RESHAPE is the least that can do it.
+            written = [output for output in equals if output in self.graph.outputs]
+            if written and op.kind == "RESHAPE":
+                continue
+            ops += [reshape(op, equals.pop(output), output) for output in written]
+            if all(map(self.on_npu, ops)):
                 self._substitutes |= equals
                 return ops
         return None

@@ -34,7 +34,7 @@ def _source(op: Op) -> Tensor | None:
 
 def _origins(last: Op, output: Tensor, sweep: Sweep) -> Iterator[_Origin]:
     """The tensors that `output` is selected from, the nearest first; but none if the whole chain keeps the order."""
-    links, op = [], last
+    links, op = list[tuple[Op, Tensor, Tensor]](), last
     while len(links) < _LONGEST_CHAIN and (source := _source(op)):
         links.append((op, source, output))
         if not (earlier := sweep.producer(source, SELECTIONS)):
@@ -79,7 +79,10 @@ def _shorten(op: Op, sweep: Sweep) -> Replacement | None:
     shortcuts = [found for output in op.outputs if output.size and (found := _shortcut(op, output, sweep))]
     if len(shortcuts) < len(op.outputs):
         return None
-    if all(found.kind == "RESHAPE" and found.operands[0].shape == found.outputs[0].shape for found in shortcuts):
+    unchanged = all(
+        found.kind == "RESHAPE" and found.operands[0].shape == found.outputs[0].shape for found in shortcuts
+    )
+    if unchanged and not any(output in sweep.graph.outputs for output in op.outputs):
         return [found.operands[0] for found in shortcuts]
     return shortcuts
 

@@ -21,7 +21,7 @@ _HEADER, _FIRST_BITS, _RUN_BITS, _SECOND_BITS, _INDEX_REMAINDERS, _RUN_REMAINDER
 def _squeezed() -> Array:
     """Entry [mask, bits] is the six `bits` with the places outside `mask` closed up."""
     mask, bits, place = np.ogrid[:64, :64, :6]
-    return np.asarray(((mask & bits) >> place & 1) << np.bitwise_count(mask & (1 << place) - 1)).sum(axis=2)
+    return np.asarray((((mask & bits) >> place & 1) << np.bitwise_count(mask & (1 << place) - 1)).sum(axis=2))
 
 
 _SQUEEZED = _squeezed()

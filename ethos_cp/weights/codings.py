@@ -43,7 +43,7 @@ def _rice_bits() -> Array:
     quotients = np.arange(CODES + 1)[:, None] >> divisors
     bits = np.where(truncated, np.minimum(quotients, 1), quotients) + 1 + divisors
     bits[quotients > np.where(truncated, 2, MAX_QUOTIENT)] = bits[CODES] = UNCODABLE
-    return bits.astype(np.uint16)
+    return np.asarray(bits, np.uint16)
 
 
 _RICE_BITS = _rice_bits()

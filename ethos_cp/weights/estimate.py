@@ -6,7 +6,7 @@ import numpy as np
 
 from ethos_cp.hw.npus import ALIGNMENT_BYTES, Npu
 from ethos_cp.ir.graph import Array
-from ethos_cp.weights.codings import CODES, COST_ROWS, UNCODABLE, codes_of, palettes_for
+from ethos_cp.weights.codings import CODES, COST_ROWS, MAX_PALETTE, UNCODABLE, codes_of, palettes_for
 from ethos_cp.weights.ordering import INPUT_GROUP, Ordering, Traversal, round_up
 from ethos_cp.weights.search import MAX_SLICE, SWITCH_BITS
 
@@ -15,6 +15,7 @@ _NEVER = 1e12  # bits
 _ZERO_SLICE_BITS = 2 * SWITCH_BITS + 24  # leaving a coding for a slice of zeros, and coming back
 _TYPICAL_SHARE = 0.985  # of the predicted bits: the encoder also adapts within a band
 _MARGIN = 1.004
+_FEW_VALUES_MARGIN = 1.06  # when they about fill a palette, its choice for a slice can cost a bit on each
 
 
 class _Sums(NamedTuple):
@@ -40,6 +41,7 @@ class SizeEstimator:
         # Of eight zeros in a run, four are at odd places, two at other even ones, and one each at 4 and 8.
         self._zero_bits = np.array([4, 2, 1, 1]) / 8 @ table[[0, *range(CODES, COST_ROWS)]]
         present = np.flatnonzero(total)[1:]
+        self._margin = _MARGIN if len(present) > MAX_PALETTE else _FEW_VALUES_MARGIN
         bits = np.where(table[present] >= UNCODABLE, _NEVER, table[present])
         self._band_bits = counts[:, present] @ bits + counts[:, :1] * self._zero_bits
         self._palette_bits = np.concatenate([[palette.size_bits] * palette.costs.shape[1] for palette in palettes])
@@ -52,7 +54,7 @@ class SizeEstimator:
 
     def bound_bytes(self, ordering: Ordering, npu: Npu, first: int, last: int) -> int:
         """A size that the real one very rarely exceeds."""
-        bits = self._bits(ordering, npu, first, last) * _MARGIN + SWITCH_BITS
+        bits = self._bits(ordering, npu, first, last) * self._margin + SWITCH_BITS
         return round_up(int(bits / 8) + 1, ALIGNMENT_BYTES) + (npu.cores - 1) * ALIGNMENT_BYTES
 
     def _bits(self, ordering: Ordering, npu: Npu, first: int, last: int) -> float:
@@ -79,7 +81,7 @@ class SizeEstimator:
         for count, length in _empty_stretches(ordering, taps, inputs, group):
             saved = length * self._zero_bits - (_ZERO_SLICE_BITS + self._palette_bits + length / 8)
             bits -= np.outer(groups * count, np.maximum(saved, 0))
-        bits += (values / MAX_SLICE * SWITCH_BITS)[:, None]
+        bits += np.reshape(values, (-1, 1)) / MAX_SLICE * SWITCH_BITS
         # The bands of a deep block take turns in the stream, and each turn may need a header.
         turns = npu.cores * (ordering.passes(height, width, inputs) if ordering.block_depth > _BAND else 1)
         adapted = (bits + turns * (SWITCH_BITS + self._palette_bits)).min(axis=1)

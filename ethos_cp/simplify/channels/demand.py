@@ -35,6 +35,7 @@ class Demand:
         self._pinned = {self.family(tensor) for tensor in fixed}
         # A needed channel must hold its true values. One that is only kept may hold anything.
         self.needed = {tensor: np.full(tensor.shape[-1], tensor in fixed) for tensor in tensors}
+        self.read: dict[Role, Array] = {}  # the input channels that each operator needs, routers aside
         for role in reversed(roles):
             self._pass_need(role)
         self._kept = {self.family(tensor): np.zeros(tensor.shape[-1], bool) for tensor in tensors}
@@ -66,9 +67,9 @@ class Demand:
         maker, readers = self._roles[self._graph.producer[tensor]], self._readers(tensor)
         if isinstance(maker, Router) and maker.gathers:
             return not any(isinstance(reader, Channelwise) for reader in readers)
-        # Of a mixer's output, only a convolution's can be made in pieces: see _LEAST_DEPTH.
         if isinstance(maker, Router):
             return all(isinstance(reader, Router) and reader.gathers for reader in readers)
+        # A piece of a fully connected layer might have one channel: see _LEAST_DEPTH.
         return maker.op.kind == "CONV_2D" and all(
             isinstance(reader, Router) and (reader.gathers or self.is_virtual(reader.output)) for reader in readers
         )
@@ -88,14 +89,15 @@ class Demand:
             for tensor, channels, outputs in role.routes:
                 self.needed[tensor][channels[wanted[outputs]]] = True
         else:
+            self.read[role] = self._read_by(role, wanted) if isinstance(role, Mixer) else wanted
             for tensor in role.maps:
-                self.needed[tensor] |= self._read_by(role, wanted) if isinstance(role, Mixer) else wanted
+                self.needed[tensor] |= self.read[role]
 
-    def _read_by(self, mixer: Mixer, outputs: Array) -> Array | bool:
+    def _read_by(self, mixer: Mixer, outputs: Array) -> Array:
         """The input channels that these outputs depend on, but for constants that can go into the bias."""
-        if self._ranges is None:
-            return True
         source, bias = mixer.op.operands[0], bias_of(mixer.op)
+        if self._ranges is None:
+            return np.ones(source.shape[-1], bool)
         low, high = self._ranges.centred(source)
         is_read = (mixer.weights if outputs.all() else mixer.weights[outputs]).any(axis=(0, 1))
         folds = (low == high) & (low != 0) & is_read
@@ -126,6 +128,7 @@ class Demand:
     def _pass_destinations(self, number: int, router: Router) -> None:
         output = router.output
         here = number * PLACES + np.arange(output.shape[-1]) * self.is_pinned(output)
+        here[~self.kept(output)] = NOWHERE
         if self.is_virtual(output) and not any(isinstance(reader, Mixer) for reader in self._readers(output)):
             here = self.destinations(output)
         for tensor, channels, outputs in router.routes:

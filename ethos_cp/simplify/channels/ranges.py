@@ -113,7 +113,7 @@ def _sums(role: Role, ranges: Ranges) -> Array:
         middle, spread = weights * (high + low) / 2, np.abs(weights) * (high - low) / 2
     patterns, bias = windows(op), bias_of(op)
     sums = _hull([patterns @ (middle - spread), patterns @ (middle + spread)])
-    return sums + (values(bias).ravel() if bias else 0)
+    return np.asarray(sums + (values(bias).ravel() if bias else 0))
 
 
 def _requantised(sums: Array, unit: Array, output: Tensor) -> Array:

@@ -14,10 +14,14 @@ from ethos_cp.simplify.parts import (
     RESHAPES,
     RESIZES,
     has_values,
+    kinds,
     reduced_axes,
     values,
     zero_point,
 )
+
+KINDS = ELEMENTWISE | POOLS | REDUCTIONS | RESHAPES | RESIZES
+KINDS |= kinds("CONCATENATION CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED GATHER PAD")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +94,7 @@ def bias_of(op: Op) -> Tensor | None:
 
 
 def role_of(op: Op) -> Role | None:
-    """For an operator that the NPU runs; None if it needs its tensors exactly as they are."""
+    """For an operator of these KINDS that the NPU runs; None if it needs its tensors exactly as they are."""
     if op.touches_state or len(op.outputs) != 1 or not all(map(_has_channels, (op.operands[0], *op.outputs))):
         return None
     source, output, arguments = op.operands[0], op.outputs[0], op.operands[1:]
@@ -116,7 +120,7 @@ def role_of(op: Op) -> Role | None:
         return Channelwise(op, tuple(range(len(op.operands))))
     if op.kind in REDUCTIONS:
         return None if len(source.shape) - 1 in reduced_axes(op) else Channelwise(op)
-    return Channelwise(op) if op.kind in POOLS | RESIZES | RESHAPES | {"PAD"} else None
+    return Channelwise(op)
 
 
 def _has_channels(tensor: Tensor) -> bool:

@@ -44,7 +44,6 @@ class Workload(NamedTuple):
     weights: Constants = Constants()
     scales: Constants = Constants()
     table: bool = False  # or tanh or sigmoid
-    wide_accumulators: bool = False
 
 
 class Stage(NamedTuple):

@@ -66,7 +66,6 @@ def workload_of(command: KernelCommand) -> Workload:
         _constants(command.weights),
         _constants(command.scales),
         command.lut_slot is not None or command.built_in is not None,
-        command.wide_accumulators,
     )
 
 

@@ -1,0 +1,144 @@
+"""Block configs, and the SHRAM banks that each needs."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ethos_cp.hw.npus import BANK_BYTES, BRICK_CHANNELS, LUT_BANKS, MAX_BLOCK, OUTPUT_BANKS, SUB_KERNEL_SIDE, Hwc, Npu
+from ethos_cp.hw.rates import CHANNEL_GROUP, Traversal, ceil_div, input_slice_depth, round_up
+from ethos_cp.ir.graph import Array
+from ethos_cp.ir.program import Kernel, Operation, Upscale, Window
+
+
+class Shram(NamedTuple):
+    """Bank numbers: inputs lie below `input_end`, accumulators from `accumulator_start`, tables from `table_start`."""
+
+    input_end: int
+    second_input_start: int
+    accumulator_start: int
+    table_start: int
+    accumulator_bits: int
+
+
+class Shape(NamedTuple):
+    """All of a kernel that decides which blocks are legal."""
+
+    operation: Operation
+    ofm: Hwc
+    ifm_depth: int
+    ifm_element_bytes: int
+    window: Window
+    has_second_map: bool
+    accumulator_bits: int
+    has_table: bool
+
+
+class Blocks(NamedTuple):
+    """Parallel arrays."""
+
+    height: Array
+    width: Array
+    depth: Array
+
+
+def shape_of(kernel: Kernel) -> Shape:
+    return Shape(
+        kernel.operation,
+        Hwc(*kernel.ofm.shape),
+        kernel.ifm.depth,
+        kernel.ifm.element_bytes,
+        kernel.window,
+        kernel.ifm2 is not None,
+        40 if kernel.wide_accumulators else 32,
+        kernel.lut is not None,
+    )
+
+
+def traversals(shape: Shape) -> tuple[Traversal, ...]:
+    if shape.operation is Operation.CONV:
+        if shape.ifm_depth <= CHANNEL_GROUP:
+            return (Traversal.PART_KERNEL_FIRST,)
+        if shape.window.height * shape.window.width == 1:
+            return (Traversal.DEPTH_FIRST,)
+        return Traversal.DEPTH_FIRST, Traversal.PART_KERNEL_FIRST
+    if shape.operation.is_elementwise:
+        return (Traversal.ELEMENTWISE,)
+    others = {Operation.REDUCE_SUM: Traversal.DEPTH_FIRST, Operation.DEPTHWISE: Traversal.DEPTHWISE}
+    return (others.get(shape.operation, Traversal.POOL),)
+
+
+def shram_layout(npu: Npu, shape: Shape, traversal: Traversal, block: Hwc) -> Shram:
+    inputs, accumulators = map(int, _banks(npu, shape, traversal, *block))
+    top = _top(npu, shape)
+    if shape.operation.is_elementwise:
+        return Shram(top, OUTPUT_BANKS + inputs, top, top, 32)
+    return Shram(OUTPUT_BANKS + inputs, OUTPUT_BANKS + inputs, top - accumulators, top, shape.accumulator_bits)
+
+
+def is_legal(npu: Npu, shape: Shape, traversal: Traversal, block: Hwc) -> bool:
+    return (
+        all(
+            0 < side <= most and side % unit == 0
+            for side, most, unit in zip(block, MAX_BLOCK, npu.micro_block, strict=True)
+        )
+        and (block.depth % BRICK_CHANNELS == 0 or (block.depth >= shape.ofm.depth and npu.cores == 1))
+        and bool(_fits(npu, shape, traversal, *block))
+    )
+
+
+@lru_cache(maxsize=1024)
+def legal_blocks(npu: Npu, shape: Shape, traversal: Traversal) -> Blocks:
+    """The legal blocks that cut the output, or a stripe of it, into pieces of nearly equal size."""
+    micro = npu.micro_block
+    stripes = {round_up(rows, micro.height) for rows in (1, 2, 3, 4, 6, 8, 16) if rows < shape.ofm.height}
+    heights = _even_cuts(shape.ofm.height, micro.height, MAX_BLOCK.height) | stripes
+    widths = _even_cuts(shape.ofm.width, micro.width, MAX_BLOCK.width)
+    whole_depth = round_up(shape.ofm.depth, micro.depth * npu.cores)
+    depths = set(range(BRICK_CHANNELS, min(shape.ofm.depth, MAX_BLOCK.depth + 1), BRICK_CHANNELS))
+    depths |= {whole_depth} if whole_depth <= MAX_BLOCK.depth else set()
+    grid = [axis.ravel() for axis in np.meshgrid(sorted(heights), sorted(widths), sorted(depths), indexing="ij")]
+    fits = _fits(npu, shape, traversal, *grid)
+    return Blocks(*(axis[fits] for axis in grid))
+
+
+def _even_cuts(extent: int, unit: int, most: int) -> set[int]:
+    return {
+        round_up(ceil_div(extent, ceil_div(extent, side)), unit)
+        for side in range(unit, min(most, round_up(extent, unit)) + 1, unit)
+    }
+
+
+def _top(npu: Npu, shape: Shape) -> int:
+    return npu.banks if npu.lut_shares_banks and not shape.has_table else npu.banks - LUT_BANKS
+
+
+def _fits(npu: Npu, shape: Shape, traversal: Traversal, *block: Any) -> Any:
+    inputs, accumulators = _banks(npu, shape, traversal, *block)
+    return OUTPUT_BANKS + inputs * (1 + shape.has_second_map) + accumulators <= _top(npu, shape)
+
+
+def _banks(npu: Npu, shape: Shape, traversal: Traversal, height: Any, width: Any, depth: Any) -> tuple[Any, Any]:
+    """The banks for one input and for the accumulators. The sides are numbers or arrays."""
+    window, size, micro = shape.window, shape.ifm_element_bytes, npu.micro_block
+    area = _input_side(height, window.stride_y, window.span_y, window, micro.height)
+    area = area * _input_side(width, window.stride_x, window.span_x, window, micro.width)
+    input_depth = depth
+    if traversal.mixes_channels:
+        input_depth = round_up(min(shape.ifm_depth, input_slice_depth(traversal, size)), 4 if size == 2 else 8)
+    granule = npu.ifm32_granule_banks if size == 4 else npu.ifm_granule_banks
+    inputs = _double_buffered(area * round_up(input_depth * size, 8), granule)
+    if shape.operation.is_elementwise:
+        return inputs, 0
+    rows = 1 if micro.height == 2 and shape.ofm.height == 1 and window.height == 1 else height
+    granule = npu.acc40_granule_banks if shape.accumulator_bits == 40 else npu.acc32_granule_banks
+    return inputs, _double_buffered(rows * width * round_up(depth, 8) * shape.accumulator_bits // 8, granule)
+
+
+def _input_side(outputs: int, stride: int, span: int, window: Window, unit: int) -> int:
+    side = (outputs - 1) * stride + min(span, SUB_KERNEL_SIDE) + (window.upscale is Upscale.NEAREST)
+    return round_up(ceil_div(side, window.zoom), unit)
+
+
+def _double_buffered(size_bytes: int, granule_banks: int) -> int:
+    return round_up(2 * ceil_div(size_bytes, BANK_BYTES), granule_banks)

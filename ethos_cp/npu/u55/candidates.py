@@ -1,0 +1,209 @@
+"""Turns runs of kernels and their ways into the planner's options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from ethos_cp.hw.npus import LUT_SLOTS
+from ethos_cp.hw.target import Target
+from ethos_cp.ir.program import CpuOp, Kernel
+from ethos_cp.npu.u55 import tables, ways
+from ethos_cp.npu.u55.cascades import Cascade, Cuts
+from ethos_cp.npu.u55.costs import KernelCosts
+from ethos_cp.npu.u55.lineup import Lineup, Run
+from ethos_cp.npu.u55.storage import CONSTANTS, Storage
+from ethos_cp.npu.u55.ways import Way
+from ethos_cp.options import Options
+from ethos_cp.plan.problem import Option, Overlap, Step
+
+RESIDENT_SHARES = (0.6, 0.9, 1.0)  # of the cycles that resident weights could save in a cascade
+IDLE_SHARE = 0.95  # of the time that a bus is free, what transfers can really use
+
+
+class Recipe(NamedTuple):
+    """What an option means on this NPU."""
+
+    ways: tuple[Way, ...] = ()
+    guarded: bool = False
+    cascade: Cascade | None = None
+
+
+Candidate = tuple[Option, Recipe]
+Homes = Mapping[int, int]
+
+
+class Candidates:
+    def __init__(
+        self, lineup: Lineup, target: Target, options: Options, costs_of: Callable[[Kernel, bool], KernelCosts]
+    ) -> None:
+        self.lineup, self.target, self.options, self._costs_of = lineup, target, options, costs_of
+        region = lineup.storages.budget_region
+        buffers = options.allows("buffering") and target.regions[region].port != target.constants.port
+        self._buffer_region = region if buffers else None
+        self._guardable = tables.steps_worth_guarding(lineup.steps) if target.npu.lut_shares_banks else set()
+        kernels = [
+            None if isinstance(step, CpuOp) else tables.guarded(step) if index in self._guardable else step
+            for index, step in enumerate(lineup.steps)
+        ]
+        self.steps = tuple(
+            Step(step.op.name, is_barrier=True) if isinstance(step, CpuOp) else Step(step.origin.name, table)
+            for step, table in zip(lineup.steps, tables.tables_of(kernels, target), strict=True)
+        )
+        users = [kernel.weights for kernel in kernels if kernel and kernel.weights]
+        self._shared = {weights for weights, later in zip(users, _later(users), strict=True) if later}
+        self._striped: dict[tuple[object, ...], tuple[Way, Way | None]] = {}
+
+    def whole(self, step: int) -> Iterator[Candidate]:
+        """The step in one piece, for every choice of homes."""
+        lineup = self.lineup
+        run = next(lineup.runs_ending_at(step))
+        source = lineup.in_place_source(run) if self.options.allows("in-place") else None
+        for choice in product(*(range(len(lineup.values[index].homes)) for index in run.stored)):
+            homes = dict(zip(run.stored, choice, strict=True))
+            memory_bytes = run.other_bytes + self._stored_bytes(homes)
+            if isinstance(lineup.steps[step], CpuOp):
+                yield Option(step, step, 0, memory_bytes, tuple(homes.items())), Recipe()
+                continue
+            overlap = None if source is None else self._in_place(homes, source, lineup.writes[step][0])
+            memory_bytes -= overlap.below_bytes if overlap else 0
+            for guard in (False, True) if step in self._guardable else (False,):
+                for way in self._whole_ways(step, homes, guard):
+                    recipe = Recipe((way,), guard)
+                    yield self._option(run, homes, memory_bytes, recipe, overlap), recipe
+
+    def striped(self, cascade: Cascade) -> Iterator[Candidate]:
+        run, lineup = cascade.run, self.lineup
+        kernels = [lineup.kernel(step) for step in range(run.first, run.last + 1)]
+        bare = [kernel for kernel in kernels if not kernel.lut]
+        may_guard = (
+            self.target.npu.lut_shares_banks and 0 < len(bare) < len(kernels) and all(map(tables.may_guard, bare))
+        )
+        near_bytes = sum(lineup.near_bytes[index] for index in run.stored)
+        for homes, guard in product(self._boundary_homes(cascade), (False, True) if may_guard else (False,)):
+            memory_bytes = cascade.memory_bytes - near_bytes + self._stored_bytes(homes)
+            pairs = [
+                self._striped_ways(step, cuts, homes, guard and not kernel.lut, len(kernels) > 1)
+                for step, (kernel, cuts) in enumerate(zip(kernels, cascade.cuts, strict=True), run.first)
+            ]
+            for chosen in _residency_ladder(pairs):
+                recipe = Recipe(chosen, guard, cascade)
+                yield self._option(run, homes, memory_bytes, recipe, cascade.overlap), recipe
+
+    def _boundary_homes(self, cascade: Cascade) -> list[dict[int, int]]:
+        """Near homes; and with a cache, also with what it reads or what it writes spilled."""
+        near, run = self.lineup.near, cascade.run
+        found = [{index: near[index] for index in run.stored}]
+        if not cascade.overlap:
+            for spilled in (run.born, set(run.stored) - set(run.born), run.stored):
+                homes = {index: 0 if index in spilled else near[index] for index in run.stored}
+                found += [homes] * (homes not in found)
+        return found
+
+    def _stored_bytes(self, homes: Homes) -> int:
+        return sum(self.lineup.values[index].homes[home].budget_bytes for index, home in homes.items())
+
+    def _storages(self, step: int, homes: Homes) -> tuple[Storage, ...]:
+        lineup = self.lineup
+        indices = [(view.buffer, lineup.index.get(view.buffer)) for view in lineup.kernel(step).views]
+        return tuple(lineup.storages.choices[b][0 if i is None else homes.get(i, lineup.near[i])] for b, i in indices)
+
+    def _in_place(self, homes: Homes, source: int, target: int) -> Overlap | None:
+        lineup, storages = self.lineup, self.lineup.storages
+        one, other = (storages.choices[lineup.buffers[index]][homes[index]] for index in (source, target))
+        frames = {storages.frames[lineup.buffers[index]] for index in (source, target)}
+        if one != other or one.region != storages.budget_region or (one.bricked and len(frames) > 1):
+            return None
+        size_bytes = lineup.values[source].homes[homes[source]].size_bytes
+        return Overlap(source, target, size_bytes, size_bytes, in_place=True)
+
+    def _whole_ways(self, step: int, homes: Homes, guard: bool) -> Iterator[Way]:
+        kernel, storages = self.lineup.kernel(step), self._storages(step, homes)
+        costs, cuts = self._costs_of(kernel, guard), Cuts(1, kernel.ofm.height, 1)
+        yield from ways.unsliced(costs, cuts, storages, CONSTANTS, interleaved=False)
+        if kernel.weights and self._buffer_region:
+            yield from ways.unsliced(costs, cuts, storages, self._buffer_region, interleaved=False)
+            if kernel.weights not in self._shared:  # or flash would hold them once for each slicing
+                yield from ways.sliced(costs, storages, self._buffer_region)
+
+    def _striped_ways(self, step: int, cuts: Cuts, homes: Homes, guard: bool, mixed: bool) -> tuple[Way, Way | None]:
+        """With weights from flash, and with them resident."""
+        storages = self._storages(step, homes)
+        key = step, cuts, storages, guard, mixed
+        if key not in self._striped:
+            costs = self._costs_of(self.lineup.kernel(step), guard)
+            region = self._buffer_region if costs.kernel.weights else None
+            self._striped[key] = (
+                next(ways.unsliced(costs, cuts, storages, CONSTANTS, mixed)),
+                next(ways.unsliced(costs, cuts, storages, region, mixed)) if region else None,
+            )
+        return self._striped[key]
+
+    def _option(self, run: Run, homes: Homes, memory_bytes: int, recipe: Recipe, overlap: Overlap | None) -> Option:
+        aligned, cascade = self.lineup.storages.aligned, recipe.cascade
+        preloads = tuple(aligned(way.buffer_bytes[0]) for way in recipe.ways if way.buffer_bytes)
+        scratch = tuple(aligned(size) for way in recipe.ways for size in way.buffer_bytes[1:])
+        cycles = sum(way.cycles for way in recipe.ways)
+        idle_cycles = IDLE_SHARE * (cycles - sum(way.weight_bus_cycles for way in recipe.ways))
+        with_table = sum(self.lineup.kernel(step).lut is not None for step in range(run.first, run.last + 1))
+        wipes = self.target.npu.lut_shares_banks and not recipe.guarded and with_table < len(recipe.ways)
+        alone = run.first == run.last
+        if cascade and with_table and not alone:
+            cycles += self._table_cycles(cascade, wipes, recipe.guarded)
+        return Option(
+            run.first,
+            run.last,
+            round(cycles),
+            memory_bytes + sum(preloads) + sum(scratch),
+            tuple(homes.items()),
+            tuple(zip(run.inner, cascade.ring_bytes, strict=True)) if cascade else (),
+            preloads,
+            scratch,
+            overlap,
+            round(sum(way.preload_cycles for way in recipe.ways)),
+            max(0, round(idle_cycles)) if self._buffer_region and self.options.allows("prefetch") else 0,
+            sum(way.flash_bytes for way in recipe.ways),
+            uses_table=alone and (recipe.guarded or bool(with_table)),
+            wipes_tables=wipes or (bool(with_table) and not alone),
+        )
+
+    def _table_cycles(self, cascade: Cascade, wipes: bool, guard: bool) -> int:
+        """A cascade loads its own tables: once if they all stay, and otherwise for every stripe."""
+        uses = [
+            (table, cuts.count)
+            for step, cuts in enumerate(cascade.cuts, cascade.run.first)
+            if self.lineup.kernel(step).lut and (table := self.steps[step].table)
+        ]
+        distinct = {table for table, _ in uses}
+        if wipes or sum(table.slots for table in distinct) + guard > LUT_SLOTS:
+            return sum(table.load_cycles * count for table, count in uses)
+        return sum(table.load_cycles for table in distinct) + guard * min(table.load_cycles for table in distinct)
+
+
+def _later(items: Sequence[object]) -> list[bool]:
+    """Whether each item comes again."""
+    last = {item: index for index, item in enumerate(items)}
+    return [last[item] > index for index, item in enumerate(items)]
+
+
+def _residency_ladder(pairs: Sequence[tuple[Way, Way | None]]) -> Iterator[tuple[Way, ...]]:
+    """All weights streamed, and then ever more of them resident, those that save most for each byte first."""
+    chosen = [streamed for streamed, _ in pairs]
+    yield tuple(chosen)
+    gains = [
+        (gain / resident.buffer_bytes[0], gain, index, resident)
+        for index, (streamed, resident) in enumerate(pairs)
+        if resident and (gain := _burden(streamed) - _burden(resident)) > 0
+    ]
+    total, saved, rung = sum(gain for _, gain, _, _ in gains), 0.0, 0
+    for _, gain, index, resident in sorted(gains, key=lambda entry: (-entry[0], entry[2])):
+        chosen[index], saved = resident, saved + gain
+        if (reached := sum(saved >= share * total * 0.999 for share in RESIDENT_SHARES)) > rung:
+            rung = reached
+            yield tuple(chosen)
+
+
+def _burden(way: Way) -> float:
+    """Its own cycles, and a part of the time that it takes from other layers' prefetching."""
+    return way.cycles + (way.weight_bus_cycles + way.preload_cycles) / 8

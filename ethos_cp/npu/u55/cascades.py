@@ -1,0 +1,135 @@
+"""The memory that runs of striped kernels need: their rings, and how far an output may overlap an input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ethos_cp.hw.rates import ceil_div
+from ethos_cp.npu.u55.lineup import Lineup, Run
+from ethos_cp.npu.u55.stripes import Timeline
+from ethos_cp.options import Options
+from ethos_cp.plan.bounds import bottleneck
+from ethos_cp.plan.problem import Overlap
+
+MAX_KERNELS = 48  # enough for a softmax and the layers around it
+MAX_WEIGHTED_KERNELS = 20
+MAX_STRIPES = 256  # of a run's last kernel
+MAX_HEIGHTS = 6
+COOL_STEPS = 6  # how far a cascade may reach beyond the steps that need it
+
+
+class Cuts(NamedTuple):
+    """How one kernel is cut."""
+
+    count: int
+    rows: int  # of its highest stripe
+    full: int  # stripes that are that high
+
+
+class Cascade(NamedTuple):
+    run: Run
+    stripe_rows: int
+    cuts: tuple[Cuts, ...]  # in running order
+    ring_lines: tuple[int, ...]  # like run.inner
+    ring_bytes: tuple[int, ...]
+    overlap: Overlap | None
+    memory_bytes: int  # without weights, and with all that it stores in near homes
+
+
+def stripe_heights(rows: int) -> list[int]:
+    """Powers of two, lowest first, and at least two stripes."""
+    lowest = 1 << (ceil_div(rows, MAX_STRIPES) - 1).bit_length()
+    return [height for doubling in range(MAX_HEIGHTS) if (height := lowest << doubling) < rows]
+
+
+def useful_runs(lineup: Lineup, last: int, hot_bytes: int, options: Options) -> list[Run]:
+    """The runs that end at `last`, as far back as is of use to a step that needs more than `hot_bytes` unstriped."""
+    if not lineup.stripeable[last]:
+        return []
+    runs, weighted, cool, useful = [], 0, 0, 0
+    for run in lineup.runs_ending_at(last):
+        weighted += lineup.kernel(run.first).weights is not None
+        cool = 0 if lineup.whole_bytes(run.first) > hot_bytes else cool + 1
+        if cool > COOL_STEPS or len(runs) == MAX_KERNELS or weighted > MAX_WEIGHTED_KERNELS:
+            break
+        # Cool steps at either end pay only if less is handed over beyond them.
+        if cool and not useful and run.first and lineup.cut_bytes(run.first - 1) <= lineup.cut_bytes(last):
+            break
+        runs.append(run)
+        if not cool or (useful and run.first and lineup.cut_bytes(run.first - 1) < lineup.cut_bytes(last - useful)) or (useful and not run.first):
+            useful = len(runs)
+        if not options.allows("cascades"):
+            break
+    return runs[:useful]
+
+
+def cascades_of(
+    lineup: Lineup, runs: Sequence[Run], stripe_rows: int, ceiling_bytes: int, options: Options
+) -> Iterator[Cascade]:
+    """For each of `runs`, which grow backwards: the cascade without an overlap, and with one if that saves memory."""
+    storages = lineup.storages
+    ways = (False, True) if options.allows("bottom-up") and options.allows("overlap") else (False,)
+    timelines = [Timeline(stripe_rows, bottom_up) for bottom_up in ways]
+    cuts: tuple[Cuts, ...] = ()
+    lines: tuple[int, ...] = ()
+    rings: tuple[int, ...] = ()
+    for run in runs:
+        kernel = lineup.kernel(run.first)
+        heights = [line.prepend(storages.rows(kernel, line.bottom_up)) for line in timelines][0].tolist()
+        cuts = (Cuts(len(heights), max(heights), heights.count(max(heights))), *cuts)
+        for index in run.inner[len(lines) :]:
+            buffer = lineup.buffers[index]
+            lines += (max(timeline.ring_lines(buffer) for timeline in timelines),)
+            rings += (storages.size_bytes(buffer, lineup.near[index], lines[-1]),)
+        if sum(rings) > ceiling_bytes:
+            return
+        memory_bytes = run.other_bytes + sum(rings) + sum(lineup.near_bytes[index] for index in run.stored)
+        if run.inner:
+            yield Cascade(run, stripe_rows, cuts, lines, rings, None, memory_bytes)
+        if run.dying and run.born and options.allows("overlap"):
+            overlap, saved_bytes = _overlap(lineup, timelines, run.dying[0], run.born[0])
+            if saved_bytes > 0:
+                yield Cascade(run, stripe_rows, cuts, lines, rings, overlap, memory_bytes - saved_bytes)
+
+
+def _overlap(lineup: Lineup, timelines: Sequence[Timeline], source: int, target: int) -> tuple[Overlap, int]:
+    """The saving is what both directions give, so that the placement is free to take either."""
+    storages = lineup.storages
+    buffers = lineup.buffers[source], lineup.buffers[target]
+    source_line, target_line = (storages.line_bytes(lineup.buffers[i], lineup.near[i]) for i in (source, target))
+    source_bytes, target_bytes = lineup.near_bytes[source], lineup.near_bytes[target]
+    leads = [timeline.lead_bytes(buffers[0], source_line, buffers[1], target_line) for timeline in timelines]
+    below = storages.aligned(leads[0] or 0)
+    joint_bytes, above = max(max(below, 0) + source_bytes, target_bytes), source_bytes
+    if len(leads) > 1:
+        # Bottom-up, the lead lies between the buffers' ends.
+        frames = storages.frames
+        ends_apart = frames[buffers[0]].lines * source_line - frames[buffers[1]].lines * target_line
+        above = storages.aligned((leads[1] or 0) + ends_apart)
+        joint_bytes = max(joint_bytes, max(above, 0) + target_bytes)
+    return Overlap(source, target, below, above), source_bytes + target_bytes - joint_bytes
+
+
+def unstriped_bytes(lineup: Lineup, step: int, options: Options) -> int:
+    source = lineup.in_place_source(next(lineup.runs_ending_at(step))) if options.allows("in-place") else None
+    return lineup.whole_bytes(step) - (0 if source is None else lineup.near_bytes[source])
+
+
+def least_peak_bytes(lineup: Lineup, options: Options) -> int:
+    """The least peak in this order. The lowest stripes reach it, and only steps above it need them."""
+    steps = range(len(lineup.steps))
+    arcs = [(step, step, unstriped_bytes(lineup, step, options)) for step in steps]
+    peak_bytes, explored = bottleneck(len(steps), arcs), [0] * len(steps)
+    hot_bytes = peak_bytes + 1
+    while peak_bytes < hot_bytes:
+        hot_bytes = peak_bytes * 3 // 5
+        for last in steps:
+            runs = useful_runs(lineup, last, hot_bytes, options)
+            if len(runs) > explored[last]:
+                explored[last] = len(runs)
+                for height in stripe_heights(lineup.kernel(last).ofm.height)[:1]:
+                    found = cascades_of(lineup, runs, height, peak_bytes, options)
+                    arcs += [(cascade.run.first, last, cascade.memory_bytes) for cascade in found]
+        peak_bytes = bottleneck(len(steps), arcs)
+    return peak_bytes

@@ -1,0 +1,282 @@
+"""Finds a kernel's best blocks for a given stripe height and storage, and predicts their cycles."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ethos_cp import weights
+from ethos_cp.hw import rates
+from ethos_cp.hw.npus import ALIGNMENT_BYTES, BRICK_CHANNELS, Hwc
+from ethos_cp.hw.rates import Layout, Traversal, ceil_div, round_up
+from ethos_cp.hw.target import Target
+from ethos_cp.hw.workload import Constants, KernelCost, Operand, Sweep, Workload, kernel_cost
+from ethos_cp.ir.graph import Array
+from ethos_cp.ir.program import Kernel, View
+from ethos_cp.npu.u55 import blocks
+from ethos_cp.npu.u55.storage import CONSTANTS, Storage
+from ethos_cp.options import Options
+
+SCALE_RECORD_BYTES = 10
+SHORTLIST = 3  # blocks that get the exact cost, of those that the array estimate likes best
+
+# Typical bytes of commands, once unchanged registers are left out.
+KERNEL_BYTES = 120
+STRIPE_BYTES = 40
+SLICE_BYTES = 48
+DMA_BYTES = 32
+
+
+class Setting(NamedTuple):
+    """The circumstances of one command."""
+
+    rows: int
+    storages: tuple[Storage, ...]  # like the kernel's views
+    weight_region: int = CONSTANTS
+    depth: int | None = None  # of a slice; None for all channels
+
+
+class Fit(NamedTuple):
+    """A block config, and what one command costs with it."""
+
+    block: Hwc
+    traversal: Traversal
+    steady_cycles: float
+    bubble_cycles: float  # lost while the pipeline drains and fills around it
+    weight_bus_cycles: float  # for which it occupies the port of the constants
+
+    @property
+    def cycles(self) -> float:
+        return self.steady_cycles + self.bubble_cycles
+
+
+class _Work(NamedTuple):
+    """Arrays with one entry for each block."""
+
+    blocks: blocks.Blocks
+    mac_cycles: Array
+    output_cycles: float
+    spatial_blocks: Array
+    depth_blocks: Array
+    jobs: Array
+    pixels_read: Array
+
+
+def ordering_of(kernel: Kernel, traversal: Traversal, block_depth: int) -> weights.Ordering:
+    window = kernel.window
+    bits = 8 * kernel.ifm.element_bytes
+    return weights.Ordering(weights.Traversal[traversal.name], block_depth, bits, window.dilation_y, window.dilation_x)
+
+
+class KernelCosts:
+    def __init__(self, kernel: Kernel, target: Target, options: Options) -> None:
+        self.kernel, self.target, self.options = kernel, target, options
+        self.shape = blocks.shape_of(kernel)
+        sizes = kernel.ifm.element_bytes, kernel.ofm.element_bytes
+        rescales = kernel.operand_scaling.mode != 0
+        self._class = rates.output_class(kernel.operation.name, *sizes, kernel.wide_accumulators, rescales)
+        self._fits: dict[Setting, tuple[Fit, ...]] = {}
+        self._works: dict[tuple[Traversal, int, int], _Work] = {}
+        self._sizes: dict[tuple[Traversal, int, int, int, bool], int] = {}
+
+    def fits(self, setting: Setting) -> tuple[Fit, ...]:
+        """The best few, fastest first."""
+        if setting not in self._fits:
+            ranked = sorted(entry for traversal in self._traversals for entry in self._estimates(setting, traversal))
+            count = min(SHORTLIST, self.options.block_config_limit or SHORTLIST)
+            found = [self._exact(setting, Hwc(*block), Traversal(name)) for _, name, block in ranked[:count]]
+            self._fits[setting] = tuple(sorted(found, key=lambda fit: fit.cycles + self._tie_cycles(fit)))
+        return self._fits[setting]
+
+    def constant_bytes(self, traversal: Traversal, block_depth: int, first: int, end: int, bound: bool = False) -> int:
+        """The weights and scales of some output channels: their likely size, or one to reserve."""
+        if not self.kernel.weights:
+            return 0
+        key = traversal, block_depth, first, end, bound
+        if key not in self._sizes:
+            npu, ordering = self.target.npu, ordering_of(self.kernel, traversal, block_depth)
+            ordering = weights.canonical(ordering, npu, self.kernel.weights.values.shape)
+            measure = self._estimator.bound_bytes if bound else self._estimator.size_bytes
+            self._sizes[key] = measure(ordering, npu, first, end) + self._scale_bytes(end - first)
+        return self._sizes[key]
+
+    @cached_property
+    def forced_block(self) -> Hwc | None:
+        forced = self.options.force_block_config and Hwc(*self.options.force_block_config)
+        ways = blocks.traversals(self.shape)
+        return forced if forced and any(blocks.is_legal(self.target.npu, self.shape, t, forced) for t in ways) else None
+
+    @cached_property
+    def _traversals(self) -> tuple[Traversal, ...]:
+        npu, forced = self.target.npu, self.forced_block
+        return tuple(
+            t for t in blocks.traversals(self.shape) if not forced or blocks.is_legal(npu, self.shape, t, forced)
+        )
+
+    @cached_property
+    def _estimator(self) -> weights.SizeEstimator:
+        assert self.kernel.weights
+        return weights.SizeEstimator(self.kernel.weights.values)
+
+    def _scale_bytes(self, channels: int) -> int:
+        cores = self.target.npu.cores
+        return cores * round_up(ceil_div(channels, cores) * SCALE_RECORD_BYTES, ALIGNMENT_BYTES)
+
+    def _tie_cycles(self, fit: Fit) -> float:
+        """Among near-equal blocks, prefers the smaller weight stream."""
+        return self.constant_bytes(fit.traversal, fit.block.depth, 0, self.shape.ofm.depth) / 4
+
+    def _estimates(self, setting: Setting, traversal: Traversal) -> list[tuple[float, str, tuple[int, int, int]]]:
+        """Ranks all blocks at once, by a coarse form of `kernel_cost`."""
+        target, kernel, depth = self.target, self.kernel, setting.depth or self.shape.ofm.depth
+        work = self._work(traversal, setting.rows, depth)
+        regions = target.regions
+        ports: list[Array | float] = [0.0, 0.0]
+        latency = 0
+        for view, storage in zip(kernel.inputs, setting.storages, strict=False):
+            per_pixel = self._pixel_cycles(work.blocks, view, storage, depth, traversal, write=False)
+            ports[regions[storage.region].port] += work.pixels_read * per_pixel * (view.width > 1 or view is kernel.ifm)
+            latency = max(latency, regions[storage.region].read_latency)
+        busy = np.maximum(work.mac_cycles, work.output_cycles)
+        consume = work.output_cycles if traversal is Traversal.ELEMENTWISE else work.mac_cycles
+        turnaround = (work.jobs * latency + np.maximum(*ports) + consume) / rates.INPUT_BUFFERS
+        steady = np.maximum(busy, turnaround * (work.jobs > rates.INPUT_BUFFERS))
+        per_pixel = self._pixel_cycles(work.blocks, kernel.ofm, setting.storages[-1], depth, traversal, write=True)
+        ports[regions[setting.storages[-1].region].port] += setting.rows * kernel.ofm.width * per_pixel
+        if kernel.weights:
+            memory = regions[setting.weight_region]
+            moved = work.spatial_blocks * self.constant_bytes(traversal, BRICK_CHANNELS, 0, depth)
+            ports[memory.port] += moved / target.bytes_per_cycle(memory)
+            steady = np.maximum(steady, moved / rates.weight_bytes_per_cycle(target, memory))
+        steady = np.maximum(steady, np.maximum(*ports))
+        count = work.spatial_blocks * work.depth_blocks
+        overlapped = np.minimum(work.mac_cycles, work.output_cycles) + np.maximum(*ports) * count / work.jobs
+        cycles = steady + _exposure(work.spatial_blocks) * overlapped / count + _caution(ports[0] + ports[1], count)
+        best = cycles.argsort(kind="stable")[:SHORTLIST]
+        sides = zip(*(axis[best].tolist() for axis in work.blocks), strict=True)
+        return [(estimate, traversal.value, block) for estimate, block in zip(cycles[best], sides, strict=True)]
+
+    def _pixel_cycles(
+        self, sides: blocks.Blocks, view: View, storage: Storage, depth: int, traversal: Traversal, write: bool
+    ) -> Array:
+        """Bus cycles for all the channels of one pixel, by block."""
+        target, size = self.target, view.element_bytes
+        memory = target.regions[storage.region]
+        rate, total = target.bytes_per_cycle(memory), min(depth, view.depth)
+        slot_cycles = rates.burst_transfer(target, memory, 1, target.npu.bus_bytes, write).cycles
+        repeats: Array | int = 1
+        piece: Array | int = np.minimum(sides.depth, total)
+        if traversal.mixes_channels and not write:
+            total, repeats = view.depth, -(-depth // sides.depth)
+            piece = min(total, rates.input_slice_depth(traversal, size))
+        if storage.bricked:
+            brick = np.maximum(BRICK_CHANNELS * size / rate, slot_cycles / sides.width)
+            return np.asarray(repeats * ceil_div(total, BRICK_CHANNELS) * brick)
+        piece = np.minimum(piece, BRICK_CHANNELS * target.npu.cores) if write else piece
+        dense = np.maximum(total * size / rate, slot_cycles / sides.width)
+        apart = -(-total // piece) * np.maximum(piece * size / rate, slot_cycles)
+        return np.asarray(repeats * np.where(piece * size == view.stride_x, dense, apart))
+
+    def _work(self, traversal: Traversal, rows: int, depth: int) -> _Work:
+        if (traversal, rows, depth) in self._works:
+            return self._works[traversal, rows, depth]
+        npu, kernel, window, width = self.target.npu, self.kernel, self.kernel.window, self.shape.ofm.width
+        micro, size = npu.micro_block, kernel.ifm.element_bytes
+        if self.forced_block:
+            sides = blocks.Blocks(*(np.array([side]) for side in self.forced_block))
+        else:
+            sides = blocks.legal_blocks(npu, self.shape, traversal)
+            useful = sides.height <= round_up(rows, micro.height)
+            if depth < self.shape.ofm.depth:
+                useful &= depth % sides.depth == 0
+            sides = blocks.Blocks(*(axis[useful] for axis in sides))
+        down, across, deep = -(-rows // sides.height), -(-width // sides.width), -(-depth // sides.depth)
+        micro_rows, micro_columns = ceil_div(rows, micro.height), ceil_div(width, micro.width)
+        tall, wide = sides.height // micro.height, sides.width // micro.width
+        last_tall, last_wide = micro_rows - (down - 1) * tall, micro_columns - (across - 1) * wide
+        least = rates.step_cycles(npu, traversal, 0, size)
+        each = rates.step_cycles(npu, traversal, 1024, size) // 1024
+        step_cycles = sum(
+            count * np.maximum(each * area, least)
+            for count, area in (
+                ((down - 1) * (across - 1), tall * wide),
+                (down - 1, tall * last_wide),
+                (across - 1, last_tall * wide),
+                (1, last_tall * last_wide),
+            )
+        )
+        taps, dilation = (window.height, window.width), (window.dilation_y, window.dilation_x)
+        channels = rates.padded_depth(npu, depth)
+        steps = (
+            rates.mac_steps(traversal, taps, dilation, kernel.ifm.depth, size) * channels / (micro.depth * npu.cores)
+        )
+        output_rate = rates.output_cycles_per_element(npu, self._class, kernel.activation is not None)
+        slices = ceil_div(kernel.ifm.depth, rates.input_slice_depth(traversal, size)) if traversal.mixes_channels else 1
+        rows_read = (rows - down) * window.stride_y + down * window.span_y
+        columns_read = (width - across) * window.stride_x + across * window.span_x
+        work = self._works[traversal, rows, depth] = _Work(
+            sides,
+            np.asarray(step_cycles * steps),
+            output_rate * micro_rows * micro.height * micro_columns * micro.width * channels,
+            down * across,
+            deep,
+            down * across * deep * slices,
+            rows_read * columns_read / window.zoom**2,
+        )
+        return work
+
+    def _exact(self, setting: Setting, block: Hwc, traversal: Traversal) -> Fit:
+        cost = kernel_cost(self.target, self._workload(setting, block, traversal))
+        spatial_blocks = ceil_div(setting.rows, block.height) * ceil_div(self.shape.ofm.width, block.width)
+        bubble = _exposure(spatial_blocks) * _drain_cycles(cost) + _caution(sum(cost.port_cycles), cost.blocks)
+        return Fit(block, traversal, cost.steady_cycles, float(bubble), cost.port_cycles[self.target.constants.port])
+
+    def _workload(self, setting: Setting, block: Hwc, traversal: Traversal) -> Workload:
+        kernel, window, depth = self.kernel, self.kernel.window, setting.depth or self.shape.ofm.depth
+        rows_read = ceil_div((setting.rows - 1) * window.stride_y + window.span_y, window.zoom)
+
+        def operand(view: View, storage: Storage, rows: int, channels: int) -> Operand:
+            layout = Layout(storage.region, storage.bricked, view.element_bytes, abs(view.stride_x))
+            return Operand(layout, Hwc(min(rows, view.height), view.width, min(channels, view.depth)))
+
+        depth_read = kernel.ifm.depth if traversal.mixes_channels else depth
+        scale_bytes = self._scale_bytes(depth) if kernel.weights else 0
+        weight_bytes = self.constant_bytes(traversal, block.depth, 0, depth) - scale_bytes
+        pad_top = window.pad_top if setting.rows == kernel.ofm.height else 0
+        return Workload(
+            traversal,
+            self._class,
+            tuple(operand(v, s, rows_read, depth_read) for v, s in zip(kernel.inputs, setting.storages, strict=False)),
+            operand(kernel.ofm, setting.storages[-1], setting.rows, depth),
+            block,
+            Sweep(window.height, window.stride_y, window.dilation_y, pad_top, window.zoom),
+            Sweep(window.width, window.stride_x, window.dilation_x, window.pad_left, window.zoom),
+            Constants(setting.weight_region, weight_bytes),
+            Constants(setting.weight_region, scale_bytes),
+            kernel.activation is not None,
+        )
+
+
+def _drain_cycles(cost: KernelCost) -> float:
+    """What a command costs beyond its busiest unit when it overlaps neither neighbour."""
+    head = rates.KERNEL_START_CYCLES + cost.read_latency + cost.fetch.first
+    mac_cycles = max(cost.mac.total, cost.weight_cycles)
+    first_block = cost.mac.first * mac_cycles / (cost.mac.total or 1)
+    busiest = max(
+        head + mac_cycles + cost.output.last,
+        head + first_block + cost.output.total,
+        head + cost.steady_cycles,
+    )
+    return busiest + cost.write_latency - cost.steady_cycles
+
+
+def _exposure(spatial_blocks: Array | int) -> Array | float:
+    """The share of the drain that BLOCKDEP cannot hide. With few blocks, the first needs its producer's last."""
+    return np.maximum(0.25, 1 / spatial_blocks)  # type: ignore[no-any-return]
+
+
+def _caution(bus_cycles: Array | float, block_count: Array | int) -> Array | float:
+    """A small charge that settles near ties for less traffic and larger blocks, where the model is surest."""
+    return 0.02 * bus_cycles + 2 * block_count

@@ -1,0 +1,165 @@
+"""Turns a program and its schedule into command streams and constants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby, pairwise
+from typing import NamedTuple
+
+from ethos_cp.errors import UnmetRequestError
+from ethos_cp.hw.npus import LUT_SLOT_BYTES
+from ethos_cp.hw.target import Target
+from ethos_cp.ir.graph import Op
+from ethos_cp.ir.image import Image, NpuCall
+from ethos_cp.ir.program import Kernel, Lut, Program, Segment, View
+from ethos_cp.npu.u55 import tables
+from ethos_cp.npu.u55.commands import Copy, Work, work_of
+from ethos_cp.npu.u55.constants import Constants, Encoder, Streams
+from ethos_cp.npu.u55.frames import frames_of
+from ethos_cp.npu.u55.lineup import buffers_of
+from ethos_cp.npu.u55.maps import Map, Span, map_of
+from ethos_cp.npu.u55.schedule import KernelPlan, Place, Schedule, Turn, WeightBuffer
+from ethos_cp.npu.u55.storage import ARENA, CACHE, CONSTANTS
+from ethos_cp.npu.u55.stream import payload_of, table_span
+from ethos_cp.npu.u55.transfers import Job, Transfer, interleave
+
+MAX_PAYLOAD_BYTES = 1 << 24
+
+
+class Served(NamedTuple):
+    """What one kernel or DMA command is for."""
+
+    kernel: int  # index among the program's kernels
+    kind: str  # kernel, weights or table
+    size_bytes: int = 0  # that a DMA moves
+
+
+@dataclass(frozen=True)
+class Emitted:
+    image: Image
+    commands: tuple[Served, ...]  # in the order of the streams
+    weight_bytes: tuple[int, ...]  # by kernel: encoded, with scales
+
+
+def emit(program: Program, schedule: Schedule, target: Target, encoder: Encoder, max_blockdep: int) -> Emitted:
+    emitter = _Emitter(program, schedule, target, encoder)
+    payloads, served = [], []
+    for on_npu, turns in groupby(enumerate(schedule.turns), key=lambda pair: bool(pair[1].kernels)):
+        if on_npu:
+            commands = emitter.commands(list(turns))
+            payloads.append(payload_of(target.npu, (command for command, _ in commands), max_blockdep))
+            served += [_served(command, kernel) for command, kernel in commands]
+    if any(len(payload) >= MAX_PAYLOAD_BYTES for payload in payloads):
+        raise UnmetRequestError(
+            "a command stream exceeds the NPU's limit of 16 MiB: allow more SRAM, or split the model"
+        )
+
+    cache_bytes = schedule.height_bytes(CACHE) if target.has_cache else None
+    call = NpuCall(b"", bytes(emitter.constants), schedule.height_bytes(ARENA), cache_bytes, (), ())
+    remaining = iter(payloads)
+    steps: list[NpuCall | Op] = [
+        replace(call, payload=next(remaining), inputs=step.inputs, outputs=step.outputs)
+        if isinstance(step, Segment)
+        else step.op
+        for step in program.steps
+    ]
+    offsets = {tensor: emitter.places[buffer].address for tensor, buffer in program.ports.items()}
+    image = Image(tuple(steps), program.inputs, program.outputs, offsets)
+    return Emitted(image, tuple(served), tuple(emitter.weight_bytes))
+
+
+def _served(command: Work | Copy, kernel: int) -> Served:
+    if isinstance(command, Work):
+        return Served(kernel, "kernel")
+    kind = "weights" if command.destination.region in (ARENA, CACHE) else "table"
+    return Served(kernel, kind, command.source.end - command.source.start)
+
+
+class _Emitter:
+    def __init__(self, program: Program, schedule: Schedule, target: Target, encoder: Encoder) -> None:
+        self.target, self.encoder, self.constants = target, encoder, Constants()
+        self.kernels = list(program.kernels)
+        self.frames = frames_of(program, target.npu)
+        self.places = dict(zip(buffers_of(program), schedule.places, strict=True))
+        self.weight_bytes = [0] * len(self.kernels)
+
+    def commands(self, turns: Sequence[tuple[int, Turn]]) -> list[tuple[Work | Copy, int]]:
+        """One segment's commands, each with the kernel that it serves."""
+        jobs: list[Job] = []
+        transfers: list[Transfer] = []
+        slots: dict[int, tuple[Lut, int]] = {}
+        first_job: dict[int, int] = {}
+        for number, turn in turns:
+            first_job[number] = len(jobs)
+            kernels = [self._kernel(plan) for plan in turn.kernels]
+            located: dict[tuple[int, int], tuple[tuple[Span, ...], tuple[Span, ...]]] = {}
+            for stripe in turn.passes:
+                kernel, plan = kernels[stripe.member], turn.kernels[stripe.member]
+                slices = [
+                    range(kernel.ofm.depth)[first:][: plan.slice_depth]
+                    for first in range(0, kernel.ofm.depth, plan.slice_depth)
+                ]
+                idle_cycles = plan.idle_cycles * (stripe.end_row - stripe.first_row) / kernel.ofm.height
+                for part, channels in enumerate(slices):
+                    work = work_of(kernel, plan, stripe, channels, self._locate)
+                    if kernel.weights:
+                        if (stripe.member, part) not in located:
+                            buffer = plan.weight_buffers[part % 2] if plan.weight_buffers else None
+                            weights, scales, copy = self._weights(kernel, plan, channels, buffer)
+                            located[stripe.member, part] = weights, scales
+                            if copy and buffer:
+                                # A later slice's buffer is free once the slice before is running.
+                                free_at = len(jobs) - 1 if part else first_job[buffer.first_turn]
+                                transfers.append(Transfer(copy, plan.kernel, free_at, len(jobs), bool(part)))
+                        weights, scales = located[stripe.member, part]
+                        work = work._replace(weights=weights, scales=scales)
+                    jobs.append(
+                        Job(work, idle_cycles / len(slices), self._table_load(kernel, stripe.table_slot, slots))
+                    )
+        return interleave(self.target, jobs, transfers)
+
+    def _kernel(self, plan: KernelPlan) -> Kernel:
+        return tables.guarded(self.kernels[plan.kernel]) if plan.guarded else self.kernels[plan.kernel]
+
+    def _locate(self, view: View, rows: range, width: int, channels: range) -> Map:
+        buffer = view.buffer
+        if buffer.data is not None and buffer not in self.places:
+            self.places[buffer] = Place(
+                CONSTANTS, self.constants.add(buffer.data).start, buffer.size_bytes, False, None, 0, 0
+            )
+        return map_of(view, self.frames[buffer], self.places[buffer], rows, width, channels)
+
+    def _weights(
+        self, kernel: Kernel, plan: KernelPlan, channels: range, buffer: WeightBuffer | None
+    ) -> tuple[tuple[Span, ...], tuple[Span, ...], Copy | None]:
+        """Where a command finds its weights and its scales, and the DMA that puts them there."""
+        streams = self.encoder.streams(kernel, plan, channels)
+        self.weight_bytes[plan.kernel] += sum(map(len, (*streams.weights, *streams.scales)))
+        # The buffer was sized by an estimate. In the rare case that it falls short, the rest is read from flash.
+        kinds = sum(total <= buffer.size_bytes for total in _running_sizes(streams)) if buffer else 0
+        spans = [tuple(map(self.constants.add, parts)) for parts in streams[kinds:]]
+        if not (buffer and kinds):
+            return spans[0], spans[1], None
+        source = self.constants.add(b"".join(part for parts in streams[:kinds] for part in parts))
+        edges = accumulate((len(part) for parts in streams[:kinds] for part in parts), initial=buffer.address)
+        copied = [Span(buffer.region, start, end) for start, end in pairwise(edges)]
+        cores = len(streams.weights)
+        copy = Copy(source, Span(buffer.region, buffer.address, copied[-1].end))
+        return tuple(copied[:cores]), tuple(copied[cores:]) or spans[0], copy
+
+    def _table_load(self, kernel: Kernel, slot: int | None, slots: dict[int, tuple[Lut, int]]) -> Copy | None:
+        """Follows what each slot holds."""
+        if not kernel.lut or slot is None:
+            if self.target.npu.lut_shares_banks:
+                slots.clear()
+            return None
+        wanted = {slot + part: (kernel.lut, part) for part in range(len(kernel.lut.data) // LUT_SLOT_BYTES)}
+        if wanted.items() <= slots.items():
+            return None
+        slots |= wanted
+        return Copy(self.constants.add(kernel.lut.data), table_span(self.target.npu, slot, len(kernel.lut.data)))
+
+
+def _running_sizes(streams: Streams) -> Iterator[int]:
+    return accumulate(sum(map(len, parts)) for parts in streams)

@@ -1,0 +1,121 @@
+"""Runs the stages for one model, and keeps what plans at several budgets share."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from time import perf_counter
+
+from ethos_cp.errors import InputError, InternalError
+from ethos_cp.formats import tflite
+from ethos_cp.formats.provenance import provenance_of
+from ethos_cp.hw.target import Target
+from ethos_cp.lower import lower, objection
+from ethos_cp.npu.u55.constants import Encoder
+from ethos_cp.npu.u55.emit import emit
+from ethos_cp.npu.u55.pose import Posed, Poser
+from ethos_cp.npu.u55.resolve import resolve
+from ethos_cp.npu.u55.schedule import Schedule
+from ethos_cp.npu.u55.storage import ARENA, CACHE
+from ethos_cp.options import Options
+from ethos_cp.pipeline.compilation import Compilation
+from ethos_cp.pipeline.default_budget import default_budget_bytes
+from ethos_cp.plan.search import Result
+from ethos_cp.plan.solution import Progress, Proof
+from ethos_cp.sim.hazards import find_hazards
+from ethos_cp.sim.timing import time_image
+from ethos_cp.simplify import simplify
+
+Model = bytes | str | os.PathLike[str]
+Listener = Callable[[Progress], None]
+
+
+class Compiler:
+    def __init__(self, model: Model, target: Target, options: Options, progress: Listener | None = None) -> None:
+        self.target, self.options, self.progress = target, options, progress
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._encoder = Encoder(target.npu)
+        with self.stage("read"):
+            data = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else tflite.read_file(model)
+            self.source_sha256 = hashlib.sha256(data).hexdigest()
+            self.source = tflite.read(data)
+            tflite.require_compilable(self.source)
+        with self.stage("simplify"):
+            graph = simplify(self.source.graph, options, lambda op: objection(op, options) is None)
+        with self.stage("lower"):
+            self.program = lower(graph, options)
+        if not self.program.steps:
+            raise InputError("the model computes nothing: its outputs are its inputs or constants, so export it again")
+
+    @property
+    def uses_cache(self) -> bool:
+        """The least SRAM with a cache is none at all, so Size then goes on to make the arena small."""
+        options = self.options
+        return self.target.has_cache and (options.optimise == "Performance" or options.max_cycles is not None)
+
+    @cached_property
+    def poser(self) -> Poser:
+        return Poser(self.program, self.target, self.options, self.uses_cache)
+
+    @cached_property
+    def default_budget_bytes(self) -> int:
+        rule_bytes = default_budget_bytes(self.source.graph, count_edges=not self.uses_cache)
+        return rule_bytes - rule_bytes % self.poser.storages.alignment_bytes
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        if self.progress:
+            self.progress(Progress(name))
+        began = perf_counter()
+        yield
+        self._seconds[name] += perf_counter() - began
+
+    def realise(self, posed: Posed, result: Result, options: Options | None = None) -> Compilation:
+        with self.stage("emit"):
+            schedule = resolve(self.program, self.target, posed, result.plan)
+        return self.build(schedule, result.plan.cycles, result.proof, options)
+
+    def build(
+        self, schedule: Schedule, predicted_cycles: int, proof: Proof, options: Options | None = None
+    ) -> Compilation:
+        """The file for a schedule, once its streams have passed the hazard check. It records `options` as its own."""
+        options = options or self.options
+        with self.stage("emit"):
+            emitted = emit(self.program, schedule, self.target, self._encoder, options.max_block_dependency)
+        with self.stage("check"):
+            if hazards := find_hazards(emitted.image, strict=True):
+                raise InternalError(
+                    f"our own stream has a hazard, so nothing was written: {hazards[0]}. Please report this"
+                )
+            timing = time_image(emitted.image, self.target)
+        with self.stage("write"):
+            model = tflite.write(self.source, emitted.image, provenance_of(self.target, options))
+        return Compilation(
+            model=model,
+            target=self.target,
+            options=options,
+            sram_bytes=schedule.height_bytes(CACHE if self.uses_cache else ARENA),
+            floor_bytes=0 if self.uses_cache else self._floor_bytes(),
+            predicted_cycles=predicted_cycles,
+            proof=proof,
+            source_sha256=self.source_sha256,
+            graph=self.source.graph,
+            program=self.program,
+            schedule=schedule,
+            image=emitted.image,
+            timing=timing,
+            served=emitted.commands,
+            weight_bytes=emitted.weight_bytes,
+            stage_seconds=dict(self._seconds),
+        )
+
+    def _floor_bytes(self) -> int:
+        ports = self.program.ports
+        state = {tensor for tensor in ports if tensor.is_variable}
+        inputs, outputs = ({*tensors, *state} & ports.keys() for tensors in (self.program.inputs, self.program.outputs))
+        outputs |= inputs if self.options.preserve_inputs else set()
+        return max(sum(ports[tensor].size_bytes for tensor in side) for side in (inputs, outputs))

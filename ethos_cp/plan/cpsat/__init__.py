@@ -1,0 +1,1 @@
+"""The CP-SAT models: one selects options, one places their boxes. Only this package imports OR-Tools."""

@@ -1,0 +1,18 @@
+"""The objective of the selection model. `plan.cost` computes the same figure for a finished selection."""
+
+from ortools.sat.python.cp_model import LinearExpr
+
+from ethos_cp.plan.cpsat.variables import Variables
+from ethos_cp.plan.problem import Problem
+
+
+def total_cycles(problem: Problem, v: Variables) -> LinearExpr:
+    running = v.total(v.chosen, lambda option: option.cycles)
+    waiting = v.total(v.chosen, lambda option: option.preload_cycles) - LinearExpr.sum(v.drawn)
+    loading = LinearExpr.sum(
+        [
+            use.table.load_cycles * (use.used - use.kept) + problem.table_clash_cycles * use.clashes
+            for use in v.tables.values()
+        ]
+    )
+    return running + waiting + loading

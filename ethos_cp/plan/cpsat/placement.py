@@ -1,0 +1,61 @@
+"""The placement model: do these boxes fit, and where?"""
+
+from collections.abc import Mapping
+
+from ortools.sat.python.cp_model import CpModel
+
+from ethos_cp.plan.cpsat.engine import Engine, Outcome
+from ethos_cp.plan.packing import Addresses, Packing
+from ethos_cp.plan.solution import BoxId
+
+MAX_CONFLICTS = 5_000  # deterministic time hardly counts this kind of search
+
+
+def place(
+    engine: Engine, packing: Packing, cap_bytes: int, unit: int, hint: Mapping[BoxId, int] | None = None
+) -> tuple[Outcome, Addresses]:
+    if any(box.size_bytes > cap_bytes for box in packing.boxes.values()):
+        return "infeasible", {}
+    model = CpModel()
+    at = {key: model.new_int_var(0, (cap_bytes - box.size_bytes) // unit, "") for key, box in packing.boxes.items()}
+    for key, rivals in packing.rivals.items():
+        for other, distance in rivals.items():
+            if other < key:
+                continue
+            below = model.new_bool_var("")
+            above = model.new_bool_var("") if distance.level else ~below
+            model.add(at[key] + distance.below // unit <= at[other]).only_enforce_if(below)
+            model.add(at[key] >= at[other] + distance.above // unit).only_enforce_if(above)
+            if distance.level:
+                model.add(at[key] == at[other]).only_enforce_if(~below, ~above)
+    for key, address in (hint or {}).items():
+        model.add_hint(at[key], address // unit)
+    outcome, solver = engine.solve(
+        model,
+        linearization_level=0,
+        max_number_of_conflicts=MAX_CONFLICTS,
+        fix_variables_to_their_hinted_value=hint is not None,
+    )
+    if outcome in ("optimal", "feasible"):
+        return "feasible", {key: solver.value(variable) * unit for key, variable in at.items()}
+    return outcome, {}
+
+
+def crowded_turns(engine: Engine, packing: Packing, cap_bytes: int, unit: int, near: int, count: int) -> range | None:
+    """A short run of turns whose boxes cannot fit, looked for around `near`; None if none can be proved."""
+
+    def cannot_fit(turns: range) -> bool:
+        return place(engine, packing.within(turns[0], turns[-1]), cap_bytes, unit)[0] == "infeasible"
+
+    reach = 1
+    while not cannot_fit(turns := range(max(0, near - reach), min(count, near + reach + 1))):
+        if len(turns) == count:
+            return None
+        reach *= 2
+    for shorter in (lambda turns, by: turns[by:], lambda turns, by: turns[:-by]):
+        by = len(turns) // 2
+        while by:
+            turns, by = (
+                (shorter(turns, by), by) if by < len(turns) and cannot_fit(shorter(turns, by)) else (turns, by // 2)
+            )
+    return turns

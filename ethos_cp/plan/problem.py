@@ -1,0 +1,104 @@
+"""What there is to choose, in plain integers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+
+class Home(NamedTuple):
+    """One way to store a value."""
+
+    size_bytes: int
+    spilled: bool = False  # in a slow memory that the budget does not count
+
+    @property
+    def budget_bytes(self) -> int:
+        return 0 if self.spilled else self.size_bytes
+
+
+class Value(NamedTuple):
+    """A feature map, live from step `first` to step `last` inclusive."""
+
+    name: str
+    first: int
+    last: int
+    homes: tuple[Home, ...]  # the first costs the budget least
+
+    def extra_bytes(self, home: int) -> int:
+        return self.homes[home].budget_bytes - self.homes[0].budget_bytes
+
+
+class Table(NamedTuple):
+    identity: int  # equal tables have equal numbers
+    slots: int  # also its alignment
+    load_cycles: int
+
+
+class Step(NamedTuple):
+    name: str
+    table: Table | None = None  # needed only if the chosen option says so
+    is_barrier: bool = False  # no table or prefetched weight survives it
+
+
+class Overlap(NamedTuple):
+    """`target` may overwrite `source` if it starts at least `below_bytes` lower or `above_bytes` higher."""
+
+    source: int
+    target: int
+    below_bytes: int
+    above_bytes: int
+    in_place: bool = False  # or at exactly the same address
+
+
+class Option(NamedTuple):
+    """One way to run the steps `first` to `last` inclusive. All that it touches is live throughout."""
+
+    first: int
+    last: int
+    cycles: int  # if its preloads are already there
+    memory_bytes: int  # all that the budget counts meanwhile, with untouched values in their first homes
+    homes: tuple[tuple[int, int], ...] = ()  # (value, home) for each value that it touches and stores whole
+    rings: tuple[tuple[int, int], ...] = ()  # (value, bytes) for each value that lives and dies inside it
+    preloads: tuple[int, ...] = ()  # bytes of each weight buffer that is full before it starts
+    scratch: tuple[int, ...] = ()  # bytes of each weight buffer that it fills itself
+    overlap: Overlap | None = None
+    preload_cycles: int = 0  # to transfer the preloads
+    idle_cycles: int = 0  # for which it leaves the weights' bus to later options
+    flash_bytes: int = 0
+    uses_table: bool = False  # its one step's table must be in a slot
+    wipes_tables: bool = False
+
+    @property
+    def steps(self) -> range:
+        return range(self.first, self.last + 1)
+
+
+@dataclass(frozen=True)
+class Problem:
+    steps: tuple[Step, ...]
+    values: tuple[Value, ...]
+    options: tuple[Option, ...]
+    transfer_rate: tuple[int, int] = (1, 1)  # prefetch moves so many bytes in so many cycles
+    table_slots: int = 8
+    table_clash_cycles: int = 0  # lost when a load must wait for the step before to finish with the slot
+    alignment_bytes: int = 16  # every size and distance is a multiple of it
+
+    @cached_property
+    def starting_at(self) -> tuple[tuple[int, ...], ...]:
+        """The indices of the options that begin at each step."""
+        found: list[list[int]] = [[] for _ in self.steps]
+        for index, option in enumerate(self.options):
+            found[option.first].append(index)
+        return tuple(map(tuple, found))
+
+    def transfer_cycles(self, size_bytes: int) -> int:
+        """The most cycles of prefetch whose bytes fit in `size_bytes`."""
+        rate_bytes, rate_cycles = self.transfer_rate
+        return size_bytes * rate_cycles // rate_bytes
+
+
+class Limits(NamedTuple):
+    memory_bytes: int
+    flash_bytes: int | None = None

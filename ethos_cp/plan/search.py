@@ -1,0 +1,180 @@
+"""Finds the fastest plan within limits, or the smallest: select, place, and feed what does not fit back as cuts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from ethos_cp.errors import InternalError
+from ethos_cp.options import Options
+from ethos_cp.plan import bounds, cost, greedy
+from ethos_cp.plan.check import check
+from ethos_cp.plan.finish import finish, pack
+from ethos_cp.plan.packing import UNBOUNDED_BYTES, Addresses, Stuck, packing_of
+from ethos_cp.plan.problem import Limits, Problem
+from ethos_cp.plan.solution import Plan, Progress, Proof, Selection
+
+if TYPE_CHECKING:
+    from ethos_cp.plan.cpsat.engine import Engine
+
+MAX_CUTS = 12
+GREEDY_TRIES = 12
+
+
+class Result(NamedTuple):
+    plan: Plan
+    proof: Proof
+
+
+class Search:
+    """One search, with one allowance of solver time."""
+
+    def __init__(self, problem: Problem, options: Options, progress: Callable[[Progress], None] | None = None) -> None:
+        self.problem, self.options, self._listener = problem, options, progress
+        self.least_bytes = bounds.least_bytes(problem)
+        self._history: list[Progress] = []
+        self._engine: Engine | None = None
+        if options.solver == "cpsat" and options.time_limit > 0:
+            from ethos_cp.plan.cpsat.engine import Engine  # importing OR-Tools takes longer than a greedy compile
+
+            self._engine = Engine(options.time_limit)
+
+    def fastest(self, limits: Limits) -> Result | None:
+        """None if no plan within the limits was found."""
+        limits = limits._replace(memory_bytes=limits.memory_bytes - limits.memory_bytes % self.problem.alignment_bytes)
+        if limits.memory_bytes < self.least_bytes:
+            return None
+        result = self._improve(limits, self._greedy(limits))
+        if result is None and limits.flash_bytes is None:
+            smallest = self.smallest()
+            if smallest.plan.height_bytes() <= limits.memory_bytes:
+                bound_cycles = bounds.least_cycles(self.problem, limits.memory_bytes)
+                status = "feasible" if smallest.proof.status == "optimal" else smallest.proof.status
+                return Result(smallest.plan, replace(smallest.proof, status=status, bound_cycles=bound_cycles))
+        return result
+
+    def smallest(self) -> Result:
+        """The least memory, and then the fewest cycles."""
+        limits = Limits(self.least_bytes)
+        if result := self._improve(limits, self._greedy(limits)):
+            return result
+        plan = self._smallest_greedy()
+        result = self._improve(Limits(plan.height_bytes()), plan)
+        assert result
+        if result.proof.status == "optimal":  # in cycles, but no plan is proved to need this much memory
+            return Result(result.plan, replace(result.proof, status="feasible"))
+        return result
+
+    def _smallest_greedy(self) -> Plan:
+        unit = self.problem.alignment_bytes
+        step_bytes = max(unit, self.least_bytes // 256 // unit * unit)
+        while not (plan := self._greedy(Limits(self.least_bytes + step_bytes), self._engine)):
+            step_bytes = min(2 * step_bytes, UNBOUNDED_BYTES)
+        return plan
+
+    def _greedy(self, limits: Limits, engine: Engine | None = None) -> Plan | None:
+        """Where the boxes will not pack, holds the steps around that place to less memory, and tries again."""
+        problem, cap_bytes = self.problem, limits.memory_bytes
+        step_caps = [cap_bytes] * len(problem.steps)
+        selection = greedy.select(problem, limits)
+        for attempt in range(GREEDY_TRIES):
+            if selection is None:
+                return None
+            addresses = self._place(selection, cap_bytes, None if attempt else engine)
+            if not isinstance(addresses, Stuck):
+                plan = finish(problem, selection, addresses, cap_bytes)
+                self._report("greedy", plan.cycles, bounds.least_cycles(problem, cap_bytes))
+                return plan
+            selection = self._loosened(selection, limits, step_caps, addresses.turn, attempt)
+        return None
+
+    def _loosened(
+        self, selection: Selection, limits: Limits, caps: list[int], turn: int, attempt: int
+    ) -> Selection | None:
+        used = cost.memory_bytes(self.problem, selection)
+        turns = range(max(0, turn - 2 - attempt), min(len(used), turn + 3 + attempt))
+        found = None
+        for near in sorted(turns, key=lambda near: -used[near])[: 2 + attempt]:
+            for share in (8, 64, UNBOUNDED_BYTES):
+                steps, tried = self.problem.options[selection.options[near]].steps, list(caps)
+                for step in steps:
+                    tried[step] = min(caps[step], used[near] - used[near] // share - 1)
+                if bounds.fits_under(self.problem, tried):
+                    caps[:], found = tried, True
+                    break
+        return greedy.select(self.problem, limits, caps) if found else None
+
+    def _place(self, selection: Selection, cap_bytes: int, engine: Engine | None) -> Addresses | Stuck:
+        """The heuristics' addresses are CP-SAT's starting point; it searches when they fail."""
+        boxes = packing_of(self.problem, selection)
+        peak_bytes = max(cost.memory_bytes(self.problem, selection))
+        addresses = pack(boxes, peak_bytes, cap_bytes, self.options.tensor_allocator)
+        if (
+            engine is None
+            or engine.stopped_by in ("interrupt", "wall clock")
+            or self.options.tensor_allocator != "CpSat"
+        ):
+            return addresses
+        from ethos_cp.plan.cpsat.placement import place
+
+        hint = None if isinstance(addresses, Stuck) else addresses
+        outcome, found = place(engine, boxes, cap_bytes, self.problem.alignment_bytes, hint)
+        return found if outcome == "feasible" else addresses
+
+    def _improve(self, limits: Limits, best: Plan | None) -> Result | None:
+        problem, engine, cap_bytes = self.problem, self._engine, limits.memory_bytes
+        proof = Proof("greedy", bounds.least_cycles(problem, cap_bytes), self.least_bytes, len(problem.options))
+        if engine and not engine.is_spent:
+            try:
+                best, proof = self._solve(engine, limits, best, proof)
+            except KeyboardInterrupt:
+                engine.stopped_by = "interrupt"
+        if best is None:
+            return None
+        if faults := check(problem, limits, best):
+            raise InternalError(f"the plan failed its check, so nothing was written: {faults[0]}. Please report this")
+        self._report("done", best.cycles, proof.bound_cycles)
+        stopped_by = engine.stopped_by if engine else "time limit" if self.options.solver == "cpsat" else None
+        stopped_by = None if proof.status == "optimal" else stopped_by
+        return Result(best, replace(proof, stopped_by=stopped_by, history=tuple(self._history)))
+
+    def _solve(self, engine: Engine, limits: Limits, best: Plan | None, proof: Proof) -> tuple[Plan | None, Proof]:
+        from ethos_cp.plan.cpsat.placement import crowded_turns
+        from ethos_cp.plan.cpsat.selection import Selector
+
+        problem, cap_bytes = self.problem, limits.memory_bytes
+        selector = Selector(problem, limits, best.cycles if best else None)
+        bound_cycles, cuts, exact, status = proof.bound_cycles, 0, True, proof.status
+        while not engine.is_spent and cuts <= MAX_CUTS:
+            answer = selector.solve(engine, best.selection if best else None, lambda *now: self._report("select", *now))
+            if exact and answer.outcome != "infeasible":
+                bound_cycles = max(bound_cycles, answer.bound_cycles)
+            if answer.selection is None:
+                break
+            cycles = cost.total_cycles(problem, answer.selection, cap_bytes)
+            if best and best.cycles < cycles:
+                break
+            addresses = self._place(answer.selection, cap_bytes, engine)
+            if not isinstance(addresses, Stuck):
+                best, status = finish(problem, answer.selection, addresses, cap_bytes), "feasible"
+                break
+            if best and best.cycles <= bound_cycles:
+                break
+            count, boxes = len(answer.selection.options), packing_of(problem, answer.selection)
+            turns = crowded_turns(engine, boxes, cap_bytes, problem.alignment_bytes, addresses.turn, count)
+            # Without a proof the cut may remove valid plans, so later bounds no longer hold for all of them.
+            exact &= turns is not None
+            selector.forbid(answer.selection, turns or range(count)[max(0, addresses.turn - 1) : addresses.turn + 2])
+            cuts += 1
+        if best and best.cycles <= bound_cycles:
+            status, bound_cycles = "optimal", best.cycles
+        model = selector.model.proto
+        sizes = {"variables": len(model.variables), "constraints": len(model.constraints)}
+        return best, replace(proof, status=status, bound_cycles=bound_cycles, cuts=cuts, **sizes)  # type: ignore[arg-type]
+
+    def _report(self, stage: str, best_cycles: int, bound_cycles: int, into_solve: float = 0.0) -> None:
+        spent = self.options.time_limit - self._engine.seconds_left if self._engine else 0.0
+        self._history.append(Progress(stage, round(spent + into_solve, 4), best_cycles, bound_cycles))
+        if self._listener:
+            self._listener(self._history[-1])

@@ -1,0 +1,70 @@
+"""What a solver answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Status = Literal["optimal", "feasible", "greedy"]
+
+
+class TableUse(NamedTuple):
+    slot: int
+    loads: bool  # False if the table is still there from an earlier step
+
+
+@dataclass(frozen=True)
+class Selection:
+    options: tuple[int, ...]  # in running order; the position of one is called its turn
+    homes: tuple[int, ...]  # of each value
+    tables: Mapping[int, TableUse]  # by step
+
+
+class BoxId(NamedTuple):
+    """Names a block of memory: a value by its index, or a weight buffer by its turn and its index in the option."""
+
+    kind: Literal["value", "preload", "scratch"]
+    owner: int
+    part: int = 0
+
+
+class Box(NamedTuple):
+    size_bytes: int
+    first: int  # turns, inclusive
+    last: int
+    spilled: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    selection: Selection
+    boxes: Mapping[BoxId, Box]  # a preload's first turn is the earliest at which its transfer may start
+    addresses: Mapping[BoxId, int]
+    cycles: int  # the objective
+
+    def height_bytes(self, spilled: bool = False) -> int:
+        ends = (self.addresses[key] + box.size_bytes for key, box in self.boxes.items() if box.spilled == spilled)
+        return max(ends, default=0)
+
+
+class Progress(NamedTuple):
+    stage: str
+    seconds: float = 0.0  # of the solver's deterministic time
+    best_cycles: int | None = None
+    bound_cycles: int | None = None
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What is known about a plan, over the problem's order, options and cost model."""
+
+    status: Status
+    bound_cycles: int  # no plan within the limits is faster
+    bound_bytes: int  # no plan is smaller
+    options: int = 0
+    variables: int = 0
+    constraints: int = 0
+    cuts: int = 0
+    stopped_by: Literal["time limit", "wall clock", "interrupt"] | None = None
+    history: tuple[Progress, ...] = ()

@@ -68,9 +68,9 @@ def _half_sigmoid(values: Array, step_bits: int, beyond: int) -> Array:
 def sigmoid(values: Array) -> Array:
     """From x * 12288 to 15 fraction bits, like `tanh`."""
     upper = _half_sigmoid(values, 9, 65534)
-    return np.where(values >= 0, upper + 512, (1 << 25) - upper + 511) >> 10
+    return np.asarray(np.where(values >= 0, upper + 512, (1 << 25) - upper + 511) >> 10)
 
 
 def tanh(values: Array) -> Array:
     upper = _half_sigmoid(values, 8, 65535) - (1 << 23)
-    return np.where(values >= 0, upper + 128, 127 - upper) >> 8
+    return np.asarray(np.where(values >= 0, upper + 128, 127 - upper) >> 8)

@@ -84,8 +84,7 @@ class Cpu:
         if not self._use_micro and (imitation := micro_kernels.imitation_of(op)):
             kernel = _imitated(op, imitation)
             return kernel, self._run(op, kernel, arrays)
-        # Micro cannot resize an output, which custom operators with no declared shapes rely on.
-        if self._use_micro and (op.kind != "CUSTOM" or all(tensor.shape for tensor in op.outputs)):
+        if self._use_micro and not micro_misruns(op):
             try:
                 kernel = _alone(op, arrays, Runtime.MICRO)
                 return kernel, kernel(arrays)
@@ -136,6 +135,17 @@ _NATIVE = {
     "IF": Cpu._if,
     "WHILE": Cpu._while,
 }
+
+
+def micro_misruns(op: Op) -> bool:
+    """Whether Micro would accept the operator, and then read or write memory that is not its own."""
+    types = [tensor.dtype for tensor in op.operands]
+    if op.kind == "CUSTOM":  # it cannot resize an output that has no declared shape
+        return not all(tensor.shape for tensor in op.outputs)
+    if op.kind == "SPACE_TO_BATCH_ND":  # it never sets the value to pad with
+        return any(tensor.data is None or tensor.data.any() for tensor in op.operands[2:])
+    # It takes the bias for int64.
+    return op.kind in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") and "int16" in types and types[-1] == "int32"
 
 
 def _computed(op: Op) -> list[Tensor]:

@@ -10,7 +10,7 @@ from ethos_cp.formats.tflite import Source, read
 from ethos_cp.formats.tflite.vocabulary import NPU_CUSTOM_CODE
 from ethos_cp.ir.graph import Array, Graph
 from ethos_cp.verify import sandbox, stimuli
-from ethos_cp.verify.cpu import Cpu
+from ethos_cp.verify.cpu import Cpu, micro_misruns
 from ethos_cp.verify.sandbox import Refusal, Runtime
 from ethos_cp.verify.stimuli import Run
 
@@ -63,8 +63,8 @@ def _read_source(source: bytes) -> Source:
 
 def _run(source: bytes, model: Source, feeds: tuple[Run, ...], kinds: tuple[str, ...], use_micro: bool) -> Reference:
     graph = model.graph
-    # A loop might never end, and Micro writes past a custom operator's output if that has no declared shape.
-    if use_micro and all(op.kind not in ("WHILE", "CUSTOM") for part in model.subgraphs for op in part.ops):
+    ops = [op for subgraph in model.subgraphs for op in subgraph.ops]
+    if use_micro and not any(op.kind == "WHILE" or micro_misruns(op) for op in ops):  # a loop might never end
         with contextlib.suppress(Refusal):
             outputs = sandbox.infer(Runtime.MICRO, source, model.tensors, len(graph.outputs), feeds)
             return Reference(graph, feeds, tuple(map(tuple, outputs)), kinds, Runtime.MICRO.value, use_micro, ())

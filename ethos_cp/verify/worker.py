@@ -5,7 +5,6 @@ It is a script that imports nothing of ethos-cp, so that it starts quickly.
 
 import os
 import pickle
-import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -53,8 +52,9 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the runtimes print
     load_once = lru_cache(maxsize=256)(_load)
-    while sys.stdin.buffer.peek(1):
-        description, runs, stateless = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        description, runs, stateless = pickle.load(requests)
         reply: list[list[Any]] | str
         try:
             infer = (load_once if stateless else _load)(*description)

@@ -227,7 +227,8 @@ class _Walk:
             return False
         if source._replace(signed=ofm.signed, zero_point=ofm.zero_point) == ofm:
             return True
-        return np.array_equal(*(element_addresses(side, self.base(side.region)) for side in (source, ofm)))
+        read, written = (element_addresses(side, self.base(side.region)) for side in (source, ofm))
+        return np.array_equal(read, written)
 
     def check_blockdep(self, command: KernelCommand, reads: list[_Read], destroys_tables: bool) -> Iterator[Finding]:
         previous, _, written = self.kernels[-1]

@@ -1,0 +1,79 @@
+"""The simulator earns its trust on streams that another compiler wrote."""
+
+from dataclasses import replace
+
+import pytest
+
+from ethos_cp.formats.tflite import read_image
+from ethos_cp.ir.program import BuiltIn, Operation, Upscale
+from ethos_cp.sim.decode import decode
+from ethos_cp.sim.decoded import KernelCommand
+from ethos_cp.verify import judge, run_reference, verify
+from ethos_cp.verify.sandbox import Runtime, infer
+from models.builder import Builder
+from tools.simulator_on_vela import NO_SOURCE, cases, examine
+from tools.vela_builds import Build, compile_with_vela
+
+
+def sampler(dtype):
+    """Many operators side by side, so that none hides another's error."""
+    b = Builder(dtype, seed=2)
+    x = b.input((1, 18, 20, 19))
+    y = b.conv(x, 19, 3, activation="RELU6")
+    outputs = [b.conv(x, 37, (5, 6), dilation=2), b.conv(y, 1), b.depthwise(y, (11, 9), 3), b.fully_connected(y, 10)]
+    outputs += [b.max_pool(x, 3, 2, "SAME"), b.average_pool(x, 3, 1, "SAME"), b.average_pool(x, 2)]
+    outputs += [b.add(x, y), b.sub(b.random((19,)), y), b.sub(y, b.random((1,))), b.unary("ABS", x)]
+    outputs += [b.binary(kind, x, b.random((19,), quant=x.quantisation)) for kind in ("MINIMUM", "MAXIMUM")]
+    outputs += [b.unary("TANH", x), b.unary("LOGISTIC", x), b.leaky_relu(x, quant=x.quantisation)]
+    outputs += [b.resize("RESIZE_NEAREST_NEIGHBOR", y, (36, 40)), b.transpose(y, (0, 2, 1, 3))]
+    return b.build(*outputs, *([b.softmax(x)] if dtype == "int8" else []))
+
+
+@pytest.fixture(scope="module")
+def builds():
+    targets = [
+        ("int8", Build("ethos-u55-32", "Shared_Sram", "Size")),
+        ("int16", Build("ethos-u55-64", "Sram_Only")),
+        ("int8", Build("ethos-u55-128", "Dedicated_Sram", legacy_core=True)),
+        ("int16", Build("ethos-u55-256", "Shared_Sram", "Size")),
+        ("int16", Build("ethos-u65-256", "Dedicated_Sram")),
+        ("int8", Build("ethos-u65-512", "Dedicated_Sram")),
+    ]
+    return [(build, sampler(dtype), compile_with_vela(sampler(dtype), build)) for dtype, build in targets]
+
+
+def test_velas_builds_are_bit_exact_and_free_of_hazards(builds):
+    for build, source, compiled in builds:
+        verdict = verify(source, compiled)
+        assert verdict.ok, (build, str(verdict))
+
+
+def test_velas_int16_softmax_is_that_of_litert():
+    b = Builder("int16")
+    source = b.build(b.softmax(b.input((1, 18, 20, 19))))
+    compiled, micro = compile_with_vela(source, Build()), run_reference(source)
+    litert = replace(micro, outputs=infer(Runtime.LITERT, source, [], 1, micro.inputs))
+    assert judge(litert, compiled).ok and not judge(micro, compiled).ok
+
+
+def test_those_builds_use_every_operation(builds):
+    streams = [decode(call.payload) for _, _, compiled in builds for call in read_image(compiled).calls]
+    kernels = [command for stream in streams for command in stream.commands if isinstance(command, KernelCommand)]
+    assert {kernel.operation for kernel in kernels} == set(Operation)
+    assert {kernel.built_in for kernel in kernels} == {None, *BuiltIn}
+    assert {kernel.operand_scaling.mode for kernel in kernels} == {0, 1, 2}
+    assert Upscale.NEAREST in {kernel.window.upscale for kernel in kernels}
+
+
+def test_a_slice_of_the_campaign(corpus):
+    expected = {
+        "resnet8 without softmax": "bit-exact",
+        "keyword_scrambled": "bit-exact",
+        "mnist_lstm without softmax": "bit-exact",
+        "mww_okay_nabu_v2": "bit-exact",
+        "compiled/person_detect_vela": "bit-exact",
+        "compiled/face_landmark_vela_imx93": NO_SOURCE,
+        "compiled/selfie_segmenter_vela_imx93": "Vela's fault",
+    }
+    chosen = {case.name: case for case in cases(corpus) if case.name in expected}
+    assert {name: examine(case)["result"] for name, case in chosen.items()} == expected

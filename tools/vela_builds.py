@@ -1,0 +1,27 @@
+"""Runs Vela, whose files are the simulator's independent evidence."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Build(NamedTuple):
+    npu: str = "ethos-u55-128"
+    memory_mode: str = "Shared_Sram"
+    optimise: str = "Performance"
+    legacy_core: bool = False
+
+
+def compile_with_vela(source: bytes, build: Build) -> bytes:
+    # A cache needs an arena in DRAM, which only the U65 systems have.
+    has_dram = "u65" in build.npu or build.memory_mode == "Dedicated_Sram"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.tflite").write_bytes(source)
+        command = [sys.executable, "-m", "ethosu.vela", "model.tflite", "--output-dir", ".", "--config", "Arm/vela.ini"]
+        command += ["--system-config", "Ethos_U65_High_End" if has_dram else "Ethos_U55_High_End_Embedded"]
+        command += ["--accelerator-config", build.npu, "--memory-mode", build.memory_mode, "--optimise", build.optimise]
+        command += ["--debug-force-legacy-core"] * build.legacy_core
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        return Path(folder, "model_vela.tflite").read_bytes()

@@ -11,7 +11,7 @@ from ethos_cp.lower.maths.broadcast import BROADCASTS, aligned
 from ethos_cp.lower.maths.kernels import combine, multiply_32
 from ethos_cp.lower.maths.sums import reference_sum, sum_scaling, weighted
 from ethos_cp.lower.maths.tables import centred_values, clamp, stored_as, tabulate
-from ethos_cp.lower.rules import FUSED_ACTIVATION, Rule, fused_activation, same
+from ethos_cp.lower.rules import FUSED_ACTIVATION, QUANTISED_TYPES, Limit, Rule, fused_activation, same
 from ethos_cp.lower.scaling import (
     activation_range,
     apply_scale,
@@ -22,6 +22,7 @@ from ethos_cp.lower.scaling import (
 )
 from ethos_cp.lower.views import raw
 
+Lowering = Callable[[Op, Builder], None]
 Reference = Callable[[Op, Array, Array], Array]  # from operands to result, all less their zero points
 
 
@@ -48,21 +49,34 @@ def _views(op: Op, build: Builder) -> Iterator[tuple[View, ...]]:
     return aligned(build, *op.operands, op.outputs[0])
 
 
-def _or_table(reference: Reference, lower: Callable[[Op, Builder], None]) -> Callable[[Op, Builder], None]:
+def _or_table(reference: Reference, lower: Lowering) -> Lowering:
     """An 8-bit function of one tensor becomes a table, which the kernel before it can apply for nothing."""
 
     def lower_or_tabulate(op: Op, build: Builder) -> None:
         output, found = op.outputs[0], _against_a_number(op)
-        if not found or output.dtype == "int16":
-            return lower(op, build)
+        if not found or output.dtype not in ("int8", "uint8"):
+            lower(op, build)
+            return
         tensor, other, value = found
         operands = centred_values(tensor), np.array(value - zero_point_of(other))
         results = reference(op, *(operands if tensor is op.operands[0] else operands[::-1]))
         for ifm, ofm in aligned(build, tensor, output):
             tabulate(build, ifm, ofm, np.clip(stored_as(output, results), *_bounds(op)))
-        return None
 
     return lower_or_tabulate
+
+
+def _or_plain(lower: Lowering) -> Lowering:
+    """The reference does not scale int32 values. Their overflow is undefined there, and saturates here."""
+
+    def lower_or_combine(op: Op, build: Builder) -> None:
+        if op.outputs[0].dtype != "int32":
+            lower(op, build)
+            return
+        for views in _views(op, build):
+            combine(build, Operation[op.kind], *map(raw, views))
+
+    return lower_or_combine
 
 
 def _lower_sum(op: Op, build: Builder) -> None:
@@ -136,10 +150,26 @@ _ONE_TYPE = same(
     "convert between types with a QUANTIZE",
 )
 _LIMITS = (_ONE_TYPE, BROADCASTS)
+_NO_INT32_CLAMP = Limit(
+    "an int32 result must have no fused activation",
+    lambda op: fused_activation(op) if op.outputs[0].dtype == "int32" and fused_activation(op) != "NONE" else None,
+    "quantise it to 8 or 16 bits",
+)
 
 RULES = (
-    Rule(("ADD", "SUB"), _or_table(reference_sum, _lower_sum), (*_LIMITS, FUSED_ACTIVATION), (0, 1)),
-    Rule(("MUL",), _or_table(_reference_product, _lower_product), (*_LIMITS, FUSED_ACTIVATION), (0, 1)),
+    *(
+        Rule(
+            kinds,
+            _or_plain(_or_table(reference, lower)),
+            (*_LIMITS, FUSED_ACTIVATION, _NO_INT32_CLAMP),
+            (0, 1),
+            types=(*QUANTISED_TYPES, "int32"),
+        )
+        for kinds, reference, lower in (
+            (("ADD", "SUB"), reference_sum, _lower_sum),
+            (("MUL",), _reference_product, _lower_product),
+        )
+    ),
     Rule(
         ("MAXIMUM", "MINIMUM"),
         _lower_extreme,

@@ -9,6 +9,7 @@ import numpy as np
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import Operation, Scale, View, Window
 from ethos_cp.lower.builder import Builder
+from ethos_cp.lower.maths.channels import greatest_channel, in_rows
 from ethos_cp.lower.maths.kernels import (
     UNSCALED,
     combine,
@@ -102,7 +103,7 @@ def _along_depth(op: Op, ifm: View, ofm: View) -> tuple[View, View]:
     height, width, depth = natural_shape(op.operands[0].shape)
     if (height * width, depth) != (ifm.height, ifm.width):
         height, width = ifm.height, 1
-    return reshape(ifm, (height, width, ifm.width)), reshape(ofm, (height, width, 1))
+    return reshape(ifm, (height, width, ifm.width)), reshape(ofm, (height, width, ofm.depth))
 
 
 def _long_sum(build: Builder, ifm: View) -> View:
@@ -125,13 +126,6 @@ def _greatest(build: Builder, ifm: View, ofm: View) -> View:
     return build.add(Operation.MAX_POOL, raw(ifm), raw(ofm), window=_window(ifm, ofm))
 
 
-def greatest_channel(build: Builder, ifm: View) -> View:
-    """Of a dense view. A pool cannot cross channels, so they are viewed as columns."""
-    count = ifm.height * ifm.width
-    greatest = _greatest(build, reshape(ifm, (count, ifm.depth, 1)), place(build, ifm.dtype, (count, 1, 1)))
-    return reshape(greatest, (ifm.height, ifm.width, 1))
-
-
 def _lower_extreme(op: Op, build: Builder) -> None:
     pivot = sum(type_range(op.outputs[0].dtype))  # taking values from it reverses their order
     for ifm, ofm in _windows(op, build):
@@ -144,31 +138,30 @@ def _lower_extreme(op: Op, build: Builder) -> None:
 
 def _lower_arg_max(op: Op, build: Builder) -> None:
     source, target = raw(_gathered(op, build)), op.outputs[0]
-    # An int64 is written as two words, the second zero.
-    words = 2 if target.dtype == "int64" else 1
+    words = 2 if target.dtype == "int64" else 1  # the second of which is zero
     indices = View.dense(build.storage.of(target), "int32", (source.height, source.depth, words))
-    for rows in spans(source.height):
-        ifm = crop(source, y=rows)
-        is_short = ifm.depth == 1 and ifm.width <= SEGMENT_LENGTH and ifm.element_bytes == 1
-        negated = (_first_greatest_by_key if is_short else _first_greatest)(build, ifm)
+    if source.depth == 1 and source.width <= SEGMENT_LENGTH and source.element_bytes == 1:
+        search, pieces = _first_greatest_by_key, in_rows(*_along_depth(op, source, indices))
+    else:
+        search, pieces = _first_greatest, ((crop(source, y), crop(indices, y)) for y in spans(source.height))
+    for ifm, ofm in pieces:
+        negated = reshape(search(build, ifm), (ofm.height, ofm.width, 1))
         for word, factor in enumerate((-1, 0)[:words]):
-            ofm = crop(indices, y=rows, c=slice(word, word + 1))
-            combine(build, Operation.MUL, reshape(negated, ofm.shape), factor, ofm)
+            combine(build, Operation.MUL, negated, factor, crop(ofm, c=slice(word, word + 1)))
 
 
 def _first_greatest_by_key(build: Builder, ifm: View) -> View:
-    """Minus the index. It is packed below each value in a 16-bit key, and a table takes it out of the greatest."""
-    count, last = ifm.width, SEGMENT_LENGTH - 1
-    weights = uniform_weights(np.full((count, 1, 1, 1), SEGMENT_LENGTH), UNSCALED, last - np.arange(count))
-    values = reshape(ifm, (ifm.height, 1, count))
-    keys = convolve(build, Operation.DEPTHWISE, values, place(build, "int16", values.shape), weights)
+    """Minus the channel. It is packed below each value in a 16-bit key, and a table takes it out of the greatest."""
+    last = SEGMENT_LENGTH - 1
+    weights = uniform_weights(np.full((ifm.depth, 1, 1, 1), SEGMENT_LENGTH), UNSCALED, last - np.arange(ifm.depth))
+    keys = convolve(build, Operation.DEPTHWISE, ifm, place(build, "int16", ifm.shape), weights)
     table = segment_table(np.full(SEGMENTS, -last), np.full(SEGMENTS, SEGMENT_LENGTH))
     greatest = greatest_channel(build, keys)
     return build.look_up(greatest, like(build, greatest), table)
 
 
 def _first_greatest(build: Builder, ifm: View) -> View:
-    """Minus the index. Any shortfall from the greatest value saturates, and so loses to every index."""
+    """Minus the column. Any shortfall from the greatest value saturates, and so loses to every column."""
     shape = (ifm.height, 1, ifm.depth)
     greatest = _greatest(build, ifm, place(build, ifm.dtype, shape))
     penalties = combine(build, Operation.SUB, ifm, greatest, "int16", scale=Scale(1 << 15, 0))

@@ -1,7 +1,6 @@
 """SOFTMAX, step for step as the reference computes it, so that every rounding falls the same way."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,31 +8,26 @@ from ethos_cp.ir.graph import Array, Op
 from ethos_cp.ir.program import Lut, Operation, Rounding, Scale, View
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.maths import fixed_point, functions
+from ethos_cp.lower.maths.channels import greatest_channel, in_rows
 from ethos_cp.lower.maths.fixed_point import INT32_MAX, NEWTON_INTERCEPT, NEWTON_ONE, NEWTON_SLOPE, NEWTON_STEPS
 from ethos_cp.lower.maths.kernels import (
     UNSCALED,
     combine,
     convolve,
-    largest_divisor,
     leading_zeros,
     like,
     multiply_32,
     place,
     shift_right,
-    spans,
     uniform_weights,
     with_zero_point,
 )
-from ethos_cp.lower.maths.reduce import greatest_channel
 from ethos_cp.lower.maths.tables import SEGMENT_LENGTH, SEGMENTS, byte_table, clamp, sample_segments, segment_table
 from ethos_cp.lower.rules import Rule, between, one_of
 from ethos_cp.lower.scaling import apply_scale, quantise_multiplier, scale_of, type_range
-from ethos_cp.lower.views import MAX_EXTENT, crop, natural_shape, raw, reshape
+from ethos_cp.lower.views import MAX_EXTENT, natural_shape, raw
 
 _SUM_INTEGER_BITS = 12
-_LANES = 8  # channels that the NPU handles at once
-_ROW_POSITIONS = 64  # enough to fill blocks
-_ROW_VALUES = 2048  # few enough that some rows of 32-bit values are small
 
 
 def _lower_softmax(op: Op, build: Builder) -> None:
@@ -42,31 +36,13 @@ def _lower_softmax(op: Op, build: Builder) -> None:
     shape = natural_shape(source.shape)
     ifm, ofm = raw(build.view(source)), raw(build.view(target, shape))
     if source.dtype == "int16":
-        for piece in _pieces(ifm, ofm):
-            _softmax_16(build, *piece, real_scale)
+        for rows, results in in_rows(ifm, ofm):
+            _softmax_16(build, rows, results, real_scale)
     elif ifm.depth <= 2 and max(shape) <= MAX_EXTENT:
         _softmax_by_difference(build, ifm, ofm, _exponentials(real_scale))
     else:
-        for piece in _pieces(ifm, ofm):
-            _softmax_8(build, *piece, _exponentials(real_scale))
-
-
-def _pieces(ifm: View, ofm: View) -> Iterator[tuple[View, View]]:
-    """Arranges positions in rows that are cheap to work on and, a few at a time, to hold in 32 bits."""
-    count, depth = ifm.height * ifm.width, ifm.depth
-    widest = max(min(_ROW_POSITIONS, _ROW_VALUES // depth), 1)
-    if count <= MAX_EXTENT and ifm.height >= _LANES and ifm.width >= _LANES:
-        yield ifm, ofm
-        return
-    for span in spans(count):
-        width = largest_divisor(span.stop - span.start, widest)
-        width = width if 4 * width >= min(widest, count) else widest
-        end = span.stop - (span.stop - span.start) % width
-        for start, stop, columns in ((span.start, end, width), (end, span.stop, span.stop - end)):
-            if stop > start:
-                rows, shape = slice(start, stop), ((stop - start) // columns, columns, depth)
-                source, target = (reshape(crop(reshape(v, (count, 1, depth)), rows), shape) for v in (ifm, ofm))
-                yield source, target
+        for rows, results in in_rows(ifm, ofm):
+            _softmax_8(build, rows, results, _exponentials(real_scale))
 
 
 def _exponentials(real_scale: float) -> Array:
@@ -124,11 +100,11 @@ def _softmax_8(build: Builder, ifm: View, ofm: View, exponentials: Array) -> Non
         step = multiply_32(build, multiply_32(build, error, inverse), 4, 0)
         inverse = combine(build, Operation.ADD, step, inverse)
     bits = combine(build, Operation.SUB, _SUM_INTEGER_BITS + 31 - 8 * ofm.element_bytes, zeros)
-    shares, low = multiply_32(build, powers, _spread(inverse), 30), type_range(ofm.dtype)[0]
+    shares, low = multiply_32(build, powers, inverse, 30), type_range(ofm.dtype)[0]
     if ofm.dtype == "int16":  # nothing shows that the NPU can add a zero point to a value beyond 16 bits
-        combine(build, Operation.ADD, shift_right(build, shares, _spread(bits)), low, ofm)
+        combine(build, Operation.ADD, shift_right(build, shares, bits), low, ofm)
     else:
-        shift_right(build, shares, _spread(bits), with_zero_point(ofm, low))
+        shift_right(build, shares, bits, with_zero_point(ofm, low))
 
 
 def _softmax_16(build: Builder, ifm: View, ofm: View, real_scale: float) -> None:
@@ -142,27 +118,17 @@ def _softmax_16(build: Builder, ifm: View, ofm: View, real_scale: float) -> None
     zeros, total = _normalised_sum(build, powers)
     inverse = combine(build, Operation.SUB, shift_right(build, total, 14), 3 << 15, "int16", activation=inverse_table)
     bits = combine(build, Operation.SUB, 31, zeros)
-    shift_right(build, combine(build, Operation.MUL, powers, _spread(inverse)), _spread(bits), ofm)
+    shift_right(build, combine(build, Operation.MUL, powers, inverse), bits, ofm)
 
 
 def _normalised_sum(build: Builder, terms: View) -> tuple[View, View]:
-    """Each position's sum: its leading zeros, and itself shifted to leave just one.
-
-    Positions lie along the depth from here on, because one channel takes the NPU as long as eight.
-    """
+    """Each position's sum: its leading zeros, and itself shifted to leave just one."""
     height, width, _ = terms.shape
     total = place(build, "int32", (height, width, 1))
     wide = terms.dtype == "int16"
     build.add(Operation.REDUCE_SUM, terms, total, scale=UNSCALED, rounding=Rounding.NATURAL, wide_accumulators=wide)
-    columns = 2 if width % (2 * _LANES) == 0 else 1
-    total = reshape(total, (height, columns, width // columns))
     zeros = leading_zeros(build, total)
     return zeros, combine(build, Operation.SHL, total, combine(build, Operation.SUB, zeros, 1))
-
-
-def _spread(values: View) -> View:
-    """Back to one value for each position, to be repeated over its channels."""
-    return reshape(values, (values.height, values.width * values.depth, 1))
 
 
 RULES = (

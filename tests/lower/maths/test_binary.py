@@ -61,6 +61,14 @@ def test_sums_of_very_different_scales_are_exact(ratio):
     compile_and_verify(b.build(b.add(x, y, quant=(0.1, 1)), b.sub(y, x)))
 
 
+@pytest.mark.parametrize("kind", KINDS[:3])
+@pytest.mark.parametrize("activation", ["NONE", "RELU"])
+def test_int32_is_not_scaled_and_cannot_be_clamped(kind, activation):
+    b = Builder("int32")
+    result = apply(b, kind, b.constant([-7, 48, 300]), b.input((5, 3)), activation)
+    compile_and_verify(b.build(result), cpu_ops=[kind] * (activation != "NONE"))
+
+
 def test_most_byte_sums_use_the_faster_operand_scaling():
     b = Builder()
     sums = [b.add(any_input(b, (1, 4), least=4, most=12), any_input(b, (1, 4), least=4, most=12)) for _ in range(20)]

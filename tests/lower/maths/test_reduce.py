@@ -59,6 +59,13 @@ def test_arg_max_finds_the_first_greatest_along_any_axis(b, shape, dtype, npu, d
     compile_and_verify(b.build(arg_max(b, any_input(b, shape), axis, dtype)), npu)
 
 
+@pytest.mark.parametrize("shape", [(1, 16, 12, 21), (131, 5)])
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_arg_max_over_the_channels_of_many_positions(shape, dtype):
+    b = Builder()
+    compile_and_verify(b.build(arg_max(b, b.input(shape), -1, dtype)))
+
+
 @pytest.mark.parametrize("count", [128, 129, 32768, 32769])
 def test_arg_max_at_the_limits_of_each_method(count):
     b = Builder()

@@ -2,5 +2,6 @@
 
 from ethos_cp.lower.assembly import lower
 from ethos_cp.lower.catalogue import objection
+from ethos_cp.lower.page import supported_operators_page
 
-__all__ = ["lower", "objection"]
+__all__ = ["lower", "objection", "supported_operators_page"]

@@ -9,8 +9,8 @@ from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Program, Segment
 from ethos_cp.lower.builder import Storage
 from ethos_cp.lower.catalogue import translate
 from ethos_cp.lower.copies import make_copies
+from ethos_cp.lower.folding import fold_padding
 from ethos_cp.lower.fusion import fuse
-from ethos_cp.lower.padding import fold_pads
 from ethos_cp.lower.partition import partition
 from ethos_cp.lower.regions import Item, read_by, written_by
 from ethos_cp.lower.sharing import share
@@ -27,7 +27,7 @@ def lower(graph: Graph, options: Options) -> Program:
             return "inputs must have a known size, found one that is set at run time: export it with its shape"
         return found
 
-    folded = fold_pads(graph, lambda op: not isinstance(verdict(op), str))
+    folded = fold_padding(graph, lambda op: not isinstance(verdict(op), str))
     items = _needed(folded, {op: found for op in folded.ops if not isinstance(found := verdict(op), str)})
     graph = Graph(
         tuple(op for op in folded.ops if op in items or isinstance(verdict(op), str)), graph.inputs, graph.outputs

@@ -8,6 +8,7 @@ tensor's natural shape where there is a choice: rows can pass through a ring onl
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -102,6 +103,15 @@ class Builder:
             raise UnsupportedError(f"shapes must agree, found {source.shape} and {target.shape}: convert it again")
         if source.size_bytes:
             self.items.append(Move(source, target, self.origin))
+
+    def pad(self, source: Region, target: Region, margins: Sequence[tuple[int, int]], value: int) -> None:
+        """Moves `source` inside `target`, and fills the margins before and after it along each axis."""
+        for axis, (before, after) in enumerate(margins):
+            end = target.shape[axis] - after
+            self.fill(target.along(axis, slice(before)), value)
+            self.fill(target.along(axis, slice(end, None)), value)
+            target = target.along(axis, slice(before, end))
+        self.move(source, target)
 
     def fill(self, target: Region, value: int) -> None:
         one = Region.dense(self.constant(value, target.dtype).buffer, target.dtype, (1,) * len(target.shape))

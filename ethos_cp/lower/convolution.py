@@ -15,7 +15,7 @@ from ethos_cp.lower.filters import (
     layer_filters,
     layer_limits,
 )
-from ethos_cp.lower.ranges import MAX_STRIDE
+from ethos_cp.lower.ranges import MAX_KERNEL_AREA, MAX_KERNEL_ROWS, MAX_STRIDE
 from ethos_cp.lower.rules import FUSED_ACTIVATION, Limit, Rule, between, constant, operand, optional_operand
 from ethos_cp.lower.sliding import (
     IMAGE_LIMITS,
@@ -23,14 +23,17 @@ from ethos_cp.lower.sliding import (
     axes_of,
     images,
     lying_down,
+    needs_margins,
     piece_of,
     slide,
     split_at_edges,
     window_of,
+    with_margins,
 )
 from ethos_cp.lower.views import MAX_EXTENT, crop
 
 _MAC_DEPTH = 8  # the MAC array reads this many input channels at once, so thinner groups are run side by side
+_MOST_EDGE_COLUMNS = 4  # each takes a command; beyond this, a padded copy of the input is cheaper
 
 
 def _lower(op: Op, build: Builder) -> None:
@@ -76,9 +79,14 @@ def convolve(
         else:
             filters.apply(build, ifm, ofm, window_of(y, x), operation)
 
-    if operation is Operation.CONV and _is_far_strided(y) and x.size == x.taps == 1 and y.dilation == 1:
+    mixes = operation is Operation.CONV
+    in_patches = mixes and (_is_far_strided(x) or _is_oversized(y, x)) and _taps_are_adjacent(ifm, x)
+    if mixes and (_is_far_strided(y) or _is_oversized(y, x)) and x.size == x.count == x.taps == 1 and y.dilation == 1:
         convolve(build, _as_row(ifm), _as_row(ofm), x, y, transposed())
-    elif operation is Operation.CONV and _is_far_strided(x) and _taps_are_adjacent(ifm, x):
+    elif needs_margins(y, x) or (in_patches and x.is_padded and _has_costly_edges(y, x)):
+        padded, y, x = with_margins(build, ifm, y, x, ifm.zero_point)
+        convolve(build, padded, ofm, y, x, filters, operation)
+    elif in_patches:
         _convolve_patches(build, ifm, ofm, y, x, filters)
     else:
         slide(build, ifm, ofm, y, x, emit)
@@ -88,8 +96,17 @@ def _is_far_strided(axis: Axis) -> bool:
     return axis.stride > MAX_STRIDE and axis.count > 1 and axis.taps > 1
 
 
+def _is_oversized(y: Axis, x: Axis) -> bool:
+    return min(y.taps, x.taps) > MAX_KERNEL_ROWS or y.taps * x.taps > MAX_KERNEL_AREA
+
+
+def _has_costly_edges(y: Axis, x: Axis) -> bool:
+    return _is_oversized(y, x) or x.count - len(x.unpadded_outputs) > _MOST_EDGE_COLUMNS
+
+
 def _taps_are_adjacent(ifm: View, x: Axis) -> bool:
-    return x.dilation == 1 and ifm.stride_x == ifm.depth * ifm.element_bytes and x.taps * ifm.depth <= MAX_EXTENT
+    is_dense = ifm.stride_x == ifm.depth * ifm.element_bytes
+    return is_dense and x.dilation == 1 and x.taps > 1 and x.taps * ifm.depth <= MAX_EXTENT
 
 
 def _as_row(column: View) -> View:
@@ -101,7 +118,7 @@ def _convolve_patches(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, fi
     for run in split_at_edges(x):
         piece = piece_of(x, run)
         source, target = crop(ifm, x=piece.inputs), crop(ofm, x=piece.outputs)
-        if len(run) == 1:
+        if piece.axis.is_padded:
             convolve(build, source, target, y, piece.axis, filters)
             continue
         patches = replace(source, width=len(run), depth=x.taps * ifm.depth, stride_x=x.stride * ifm.stride_x)

@@ -8,7 +8,8 @@ import numpy as np
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.program import Operation, Rounding, Scale, View
 from ethos_cp.lower.builder import Builder
-from ethos_cp.lower.filters import centred, layer_filters, layer_limits, output_scales
+from ethos_cp.lower.convolution import convolve
+from ethos_cp.lower.filters import Filters, centred, layer_filters, layer_limits, output_scales
 from ethos_cp.lower.regions import Region
 from ethos_cp.lower.rules import (
     FUSED_ACTIVATION,
@@ -21,7 +22,8 @@ from ethos_cp.lower.rules import (
     optional_operand,
 )
 from ethos_cp.lower.scaling import activation_range, quantise_multiplier, rounded_once, zero_point_of
-from ethos_cp.lower.views import crop, natural_shape, reshape
+from ethos_cp.lower.sliding import Axis
+from ethos_cp.lower.views import MAX_EXTENT, crop, natural_shape, reshape
 
 _MAX_LINES = 4096  # each row or column of a product of two computed matrices takes two commands
 
@@ -40,7 +42,14 @@ def _lower_fully_connected(op: Op, build: Builder) -> None:
         multiplier, shift = _scale(op)
         scales = {"multipliers": np.full(units, multiplier), "shifts": np.full(units, shift)}
         filters = replace(filters, weights=replace(filters.weights, **scales), rounding=Rounding.NATURAL)
-    filters.apply(build, build.view(source, (height, width, depth)), build.view(result, (height, width, units)))
+    _apply(build, build.view(source, (height, width, depth)), build.view(result, (height, width, units)), filters)
+
+
+def _apply(build: Builder, ifm: View, ofm: View, filters: Filters) -> None:
+    for start in range(0, ofm.depth, MAX_EXTENT):
+        units = slice(start, start + MAX_EXTENT)
+        y, x = (Axis(extent, extent, 1) for extent in ifm.shape[:2])
+        convolve(build, ifm, crop(ofm, c=units), y, x, filters.with_values(filters.values[units], units))
 
 
 def _pixels(source: Tensor, rows: int, depth: int) -> tuple[int, int]:
@@ -73,7 +82,7 @@ def _lower_batch_matmul(op: Op, build: Builder) -> None:
         parts = [(slice(index, index + 1), matrix) for index, matrix in enumerate(matrices)]
     for part, matrix in parts:
         filters = layer_filters(op, left, matrix.reshape(units, 1, 1, -1), None)
-        filters.apply(build, crop(ifm, part), crop(ofm, part))
+        _apply(build, crop(ifm, part), crop(ofm, part), filters)
 
 
 def _matrices(build: Builder, tensor: Tensor, batch: list[int], transposed: bool) -> View:

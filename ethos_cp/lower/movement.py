@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from ethos_cp.ir.graph import Op, Tensor
-from ethos_cp.ir.program import Lut
+from ethos_cp.ir.program import Lut, View
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.filters import picking_filters
 from ethos_cp.lower.regions import Region
 from ethos_cp.lower.rules import (
+    FUSED_ACTIVATION,
     QUANTISED_TYPES,
     Limit,
     Rule,
@@ -23,7 +24,7 @@ from ethos_cp.lower.rules import (
     same,
     values_of,
 )
-from ethos_cp.lower.scaling import scale_of, zero_point_of
+from ethos_cp.lower.scaling import activation_range, quantise_multiplier, scale_of, zero_point_of
 from ethos_cp.lower.views import natural_shape, raw
 
 WIDE_TYPES = (*QUANTISED_TYPES, "int32")
@@ -146,16 +147,28 @@ def _lower_concatenation(op: Op, build: Builder) -> None:
     axis = _axis(op.options.get("axis", 0), result)
     parts = _parts(build.region(result), axis, [source.shape[axis] for source in op.operands])
     for source, part in zip(op.operands, parts, strict=True):
-        region = build.region(source)
-        if source.dtype == "uint8" and source.quantisation != result.quantisation and source.size:
-            rescaled = build.scratch("rescaled", "uint8", natural_shape(source.shape))
-            build.look_up(build.view(source), rescaled, _rescaling_table(source, result))
-            region = replace(region, buffer=rescaled.buffer)
-        build.move(region, part)
+        if source.size:
+            rescaled = _rescaled(op, build, source)
+            build.move(replace(build.region(source), buffer=rescaled.buffer), part)
+
+
+def _rescaled(op: Op, build: Builder, source: Tensor) -> View:
+    """The reference kernels rescale a uint8 part and copy an int16 one. They refuse int8, which follows QUANTIZE."""
+    view, result = build.view(source), op.outputs[0]
+    if source.quantisation != result.quantisation and source.quantisation and result.quantisation:
+        target = build.scratch("rescaled", source.dtype, view.shape, zero_point_of(result))
+        if source.dtype == "uint8":
+            view = build.look_up(view, target, _rescaling_table(source, result))
+        elif source.dtype == "int8":
+            view = build.map_values(view, target, quantise_multiplier(scale_of(source) / scale_of(result)))
+    if fused_activation(op) != "NONE":
+        clamp = activation_range(fused_activation(op), result)
+        view = build.map_values(raw(view), build.scratch("clamped", source.dtype, view.shape), clamp=clamp)
+    return view
 
 
 def _rescaling_table(source: Tensor, result: Tensor) -> Lut:
-    """The reference rescales the parts of a uint8 concatenation, in float32. Those of other types it only copies."""
+    """The reference works in float32."""
     scale = np.float32(scale_of(source)) * (np.float32(1) / np.float32(scale_of(result)))
     reals = (np.arange(256, dtype=np.float32) * scale + np.float32(-zero_point_of(source)) * scale).astype(np.float64)
     rounded = np.copysign(np.floor(np.abs(reals) + 0.5), reals)
@@ -222,7 +235,6 @@ def _zero(option: str, fix: str) -> Limit:
 
 
 _VIEW = "A view wherever strides allow."
-_NO_ACTIVATION = one_of("the fused activation", fused_activation, ("NONE",), "make it an operator of its own")
 RULES = (
     moves_data(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), _lower_reshape, types=WIDE_TYPES, note=_VIEW),
     moves_data(("TRANSPOSE",), _lower_transpose, constant("the order", 1), types=WIDE_TYPES, note="Any permutation."),
@@ -241,7 +253,7 @@ RULES = (
     moves_data(("SPLIT_V",), _lower_split, constant("the sizes and the axis", 1, 2), note=_VIEW),
     moves_data(("UNPACK",), _lower_unpack, note=_VIEW),
     moves_data(("PACK",), _lower_pack, feature_maps=None, note=_VIEW),
-    moves_data(("CONCATENATION",), _lower_concatenation, _NO_ACTIVATION, feature_maps=None, note=_VIEW),
+    moves_data(("CONCATENATION",), _lower_concatenation, FUSED_ACTIVATION, feature_maps=None, note=_VIEW),
     moves_data(("GATHER",), _lower_gather, constant("the indices", 1), _zero("batch_dims", "gather each batch apart")),
     moves_data(("SPACE_TO_DEPTH", "DEPTH_TO_SPACE"), _lower_blocks),
 )

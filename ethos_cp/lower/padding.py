@@ -1,41 +1,30 @@
-"""The operators that pad, and the folding of a PAD into the windows that read it."""
+"""The operators that pad."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import product
 
-from ethos_cp.ir.graph import Graph, Op, Tensor
+from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.movement import WIDE_TYPES, integers, move_into, moves_data
 from ethos_cp.lower.regions import Region
 from ethos_cp.lower.rules import Limit, constant, operand, optional_operand
-from ethos_cp.lower.scaling import type_range, zero_point_of
-from ethos_cp.lower.sliding import FOLDED_PADDING
+from ethos_cp.lower.scaling import zero_point_of
 from ethos_cp.lower.views import natural_shape
 
 Margins = Sequence[tuple[int, int]]
 
 
-def _margins(op: Op, index: int = 1) -> list[tuple[int, int]]:
+def margins_of(op: Op, index: int = 1) -> list[tuple[int, int]]:
     values = integers(op, index)
     return list(zip(values[::2], values[1::2], strict=True))
 
 
-def _fill_value(op: Op) -> int:
+def fill_value(op: Op) -> int:
     return zero_point_of(op.outputs[0]) if optional_operand(op, 2) is None else integers(op, 2)[0]
 
 
 def _lower_pad(op: Op, build: Builder) -> None:
-    _pad(build, build.region(operand(op, 0)), build.region(op.outputs[0]), _margins(op), _fill_value(op))
-
-
-def _pad(build: Builder, source: Region, target: Region, margins: Margins, value: int) -> None:
-    for axis, (before, after) in enumerate(margins):
-        end = target.shape[axis] - after
-        build.fill(target.along(axis, slice(before)), value)
-        build.fill(target.along(axis, slice(end, None)), value)
-        target = target.along(axis, slice(before, end))
-    build.move(source, target)
+    build.pad(build.region(operand(op, 0)), build.region(op.outputs[0]), margins_of(op), fill_value(op))
 
 
 def _lower_mirror_pad(op: Op, build: Builder) -> None:
@@ -52,7 +41,7 @@ def _lower_mirror_pad(op: Op, build: Builder) -> None:
             *(mirrored[1:] * (after > 0)),
         ]
 
-    for choice in product(*(bands(size, *margin) for size, margin in zip(source.shape, _margins(op), strict=True))):
+    for choice in product(*(bands(size, *margin) for size, margin in zip(source.shape, margins_of(op), strict=True))):
         build.move(source[[band for band, _ in choice]], target[[place for _, place in choice]])
 
 
@@ -71,7 +60,7 @@ def _blocks_as_batch(image: Region, block: list[int]) -> Region:
 
 def _with_margins(op: Op, build: Builder, image: Tensor) -> tuple[Region, Margins]:
     """Room for the image of a SPACE_TO_BATCH_ND or BATCH_TO_SPACE_ND before it is cropped or once it is padded."""
-    margins = [(0, 0), *_margins(op, 2)]
+    margins = [(0, 0), *margins_of(op, 2)]
     margins += [(0, 0)] * (len(image.shape) - len(margins))
     shape = tuple(before + size + after for size, (before, after) in zip(image.shape, margins, strict=True))
     return Region.dense(build.scratch("padded", image.dtype, natural_shape(shape)).buffer, image.dtype, shape), margins
@@ -79,7 +68,7 @@ def _with_margins(op: Op, build: Builder, image: Tensor) -> tuple[Region, Margin
 
 def _lower_space_to_batch(op: Op, build: Builder) -> None:
     padded, margins = _with_margins(op, build, operand(op, 0))
-    _pad(build, build.region(operand(op, 0)), padded, margins, zero_point_of(op.outputs[0]))
+    build.pad(build.region(operand(op, 0)), padded, margins, zero_point_of(op.outputs[0]))
     move_into(build, _blocks_as_batch(padded, integers(op, 1)), op.outputs[0])
 
 
@@ -88,33 +77,6 @@ def _lower_batch_to_space(op: Op, build: Builder) -> None:
     blocks = _blocks_as_batch(padded, integers(op, 1))
     build.move(build.region(operand(op, 0), blocks.shape), blocks)
     move_into(build, padded[[slice(before, -after or None) for before, after in margins]], op.outputs[0])
-
-
-def fold_pads(graph: Graph, on_npu: Callable[[Op], bool]) -> Graph:
-    """Lets windows pad for themselves where that gives the same values. A PAD that nothing reads then costs nothing."""
-
-    def folded(op: Op) -> Op:
-        pad = graph.producer.get(op.operands[0]) if op.kind in _WINDOWED and op.operands else None
-        if pad is None or pad.kind not in ("PAD", "PADV2") or not (on_npu(pad) and on_npu(op)):
-            return op
-        source, margins = operand(pad, 0), _margins(pad)
-        if len(margins) != 4 or any(margins[0] + margins[3]) or source.quantisation != pad.outputs[0].quantisation:
-            return op
-        if source.is_variable or _fill_value(pad) != _neutral_value(op):
-            return op
-        merged = replace(op, inputs=(source, *op.inputs[1:]), options={**op.options, FOLDED_PADDING: margins[1:3]})
-        return merged if on_npu(merged) else op
-
-    return replace(graph, ops=tuple(map(folded, graph.ops)))
-
-
-_WINDOWED = ("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D")
-
-
-def _neutral_value(op: Op) -> int:
-    """What the hardware's own padding amounts to."""
-    source = op.operands[0]
-    return type_range(source.dtype)[0] if op.kind == "MAX_POOL_2D" else zero_point_of(source)
 
 
 def _not_negative(index: int) -> Limit:
@@ -130,7 +92,7 @@ RULES = (
         _lower_pad,
         constant("the margins and the fill value", 1, 2),
         _not_negative(1),
-        note="Any axes. Folded into a convolution or a max pool wherever that is exact.",
+        note="Any axes. Folded into a convolution or a pool wherever that is exact.",
     ),
     moves_data(("MIRROR_PAD",), _lower_mirror_pad, constant("the margins", 1), _not_negative(1), types=WIDE_TYPES),
     moves_data(

@@ -1,12 +1,27 @@
 """MAX_POOL_2D and AVERAGE_POOL_2D. Like the reference kernels, they work on stored values and never rescale."""
 
+import numpy as np
+
 from ethos_cp.ir.graph import Op
-from ethos_cp.ir.program import Operation, Rounding, Scale, View
+from ethos_cp.ir.program import Operation, Rounding, Scale, View, Weights
 from ethos_cp.lower.builder import Builder
+from ethos_cp.lower.convolution import convolve
+from ethos_cp.lower.filters import Filters
 from ethos_cp.lower.ranges import MAX_PADDED_AVERAGE_SIDE, MAX_POOL_ROWS
 from ethos_cp.lower.rules import FUSED_ACTIVATION, SAME_TYPE, Limit, Rule, fused_activation, same
-from ethos_cp.lower.scaling import activation_range, average_scale
-from ethos_cp.lower.sliding import IMAGE_LIMITS, Axis, axes_of, images, lying_down, slide, window_of
+from ethos_cp.lower.scaling import activation_range, average_scale, type_range
+from ethos_cp.lower.sliding import (
+    FOLDED_PADDING,
+    IMAGE_LIMITS,
+    Axis,
+    axes_of,
+    images,
+    lying_down,
+    needs_margins,
+    slide,
+    window_of,
+    with_margins,
+)
 from ethos_cp.lower.views import raw
 
 _MAX_WIDE_AVERAGE = 32767  # beyond this, the reciprocal's excess could round an int16 average the wrong way
@@ -14,23 +29,52 @@ _MAX_WIDE_AVERAGE = 32767  # beyond this, the reciprocal's excess could round an
 
 def _lower(op: Op, build: Builder) -> None:
     clamp = activation_range(fused_activation(op), op.outputs[0])
-    is_average = op.kind == "AVERAGE_POOL_2D"
+    y, x = axes_of(op, (op.options["filter_height"], op.options["filter_width"]))
+    pool = _max_pool if op.kind == "MAX_POOL_2D" else _average_pool
+    source = build.view(op.operands[0])
+    if pool is _average_pool and FOLDED_PADDING in op.options:
+        pool = _average_with_zeros
+    else:
+        source, y, x = raw(source), y.trimmed()[1], x.trimmed()[1]
+    for ifm, ofm, image_y in images(source, raw(build.view(op.outputs[0])), y):
+        pool(build, ifm, ofm, image_y, x, clamp)
 
+
+def _max_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:
     def emit(ifm: View, ofm: View, y: Axis, x: Axis) -> None:
-        y, x = y.trimmed()[1], x.trimmed()[1]
-        if y.span > MAX_POOL_ROWS:
-            ifm, ofm, y, x = lying_down(ifm, ofm, y, x) or (ifm, ofm, y, x)
-        window, count = window_of(y, x), y.taps * x.taps
-        if not is_average:
-            build.add(Operation.MAX_POOL, ifm, ofm, window=window, clamp=clamp)
-            return
-        scale = None if y.is_padded or x.is_padded else average_scale(count) if count > 1 else Scale()
-        build.add(Operation.AVERAGE_POOL, ifm, ofm, window=window, clamp=clamp, scale=scale, rounding=Rounding.NATURAL)
+        ifm, ofm, y, x = _fitted(ifm, ofm, y, x)
+        build.add(Operation.MAX_POOL, ifm, ofm, window=window_of(y, x), clamp=clamp)
 
-    y, x = (axis.trimmed()[1] for axis in axes_of(op, (op.options["filter_height"], op.options["filter_width"])))
-    cut_edges = is_average and (y.is_padded or x.is_padded) and max(y.taps, x.taps) > MAX_PADDED_AVERAGE_SIDE
-    for ifm, ofm, image_y in images(raw(build.view(op.operands[0])), raw(build.view(op.outputs[0])), y):
-        slide(build, ifm, ofm, image_y, x, emit, cut_edges)
+    if needs_margins(y, x):
+        ifm, y, x = with_margins(build, ifm, y, x, type_range(ifm.dtype)[0])
+    slide(build, ifm, ofm, y, x, emit)
+
+
+def _average_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:
+    def emit(ifm: View, ofm: View, y: Axis, x: Axis) -> None:
+        ifm, ofm, y, x = _fitted(ifm, ofm, y, x)
+        count = y.taps * x.taps
+        scale = None if y.is_padded or x.is_padded else average_scale(count) if count > 1 else Scale()
+        arithmetic = {"scale": scale, "rounding": Rounding.NATURAL, "clamp": clamp}
+        build.add(Operation.AVERAGE_POOL, ifm, ofm, window=window_of(y, x), **arithmetic)
+
+    cut_edges = (y.is_padded or x.is_padded) and max(y.taps, x.taps) > MAX_PADDED_AVERAGE_SIDE
+    slide(build, ifm, ofm, y, x, emit, cut_edges)
+
+
+def _average_with_zeros(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:
+    """The elements of a folded PAD count towards the average, as a convolution's padding does."""
+    count, channels = y.taps * x.taps, np.ones(ifm.depth, np.int64)
+    multiplier, shift = average_scale(count)
+    ones = np.ones((ifm.depth, y.taps, x.taps, 1), np.int16)
+    # Halved and rounded up, the multiplier fits 31 bits like any other in a scale stream.
+    weights = Weights(ones, channels * count * ifm.zero_point, channels * (multiplier // 2 + 1), channels * (shift - 1))
+    convolve(build, ifm, ofm, y, x, Filters(weights, Rounding.NATURAL, clamp), Operation.DEPTHWISE)
+
+
+def _fitted(ifm: View, ofm: View, y: Axis, x: Axis) -> tuple[View, View, Axis, Axis]:
+    y, x = y.trimmed()[1], x.trimmed()[1]
+    return (y.span > MAX_POOL_ROWS and lying_down(ifm, ofm, y, x)) or (ifm, ofm, y, x)
 
 
 def _wide_average(op: Op) -> int | None:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import View, Window
 from ethos_cp.lower.builder import Builder
-from ethos_cp.lower.ranges import MAX_DILATION, MAX_KERNEL_ROWS, MAX_STRIDE
+from ethos_cp.lower.ranges import MAX_DILATION, MAX_KERNEL_ROWS, MAX_PADDING, MAX_STRIDE
+from ethos_cp.lower.regions import Region
 from ethos_cp.lower.rules import UnsupportedError, between, same
 from ethos_cp.lower.views import MAX_EXTENT, crop, swap_rows_and_columns
 
@@ -133,6 +134,27 @@ def slide(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, emit: Emit, cu
     for row in rows:
         for column in columns:
             emit(crop(ifm, row.inputs, column.inputs), crop(ofm, row.outputs, column.outputs), row.axis, column.axis)
+
+
+def needs_margins(*axes: Axis) -> bool:
+    """Whether some piece has more padding than the hardware takes, or a window that holds nothing else."""
+    return any(
+        piece.axis.size < 1 or max(piece.axis.pad, piece.axis.pad_after) > min(piece.axis.span - 1, MAX_PADDING)
+        for axis in axes
+        for piece in pieces(axis)
+    )
+
+
+def with_margins(build: Builder, ifm: View, y: Axis, x: Axis, value: int) -> tuple[View, Axis, Axis]:
+    """A copy of the input that holds its padding, and the axes that then apply."""
+    margins = [(max(axis.pad, 0), axis.pad_after) for axis in (y, x)]
+    y, x = (
+        replace(axis, size=before + axis.size + after, pad=axis.pad - before)
+        for axis, (before, after) in zip((y, x), margins, strict=True)
+    )
+    padded = build.scratch("padded", ifm.dtype, (y.size, x.size, ifm.depth), ifm.zero_point)
+    build.pad(Region.of(ifm), Region.of(padded), margins, value)
+    return padded, y, x
 
 
 def lying_down(ifm: View, ofm: View, y: Axis, x: Axis) -> tuple[View, View, Axis, Axis] | None:

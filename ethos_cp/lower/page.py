@@ -1,0 +1,75 @@
+"""The supported-operators page, made from the rows that decide where each operator runs."""
+
+from ethos_cp.lower import ranges
+from ethos_cp.lower.catalogue import RULES
+from ethos_cp.lower.rules import Rule
+from ethos_cp.lower.views import MAX_EXTENT
+
+# The U55 and U65 table of Vela 5.2's SUPPORTED_OPS.md, with the limits there that matter most in practice.
+VELA_OPERATORS = {
+    **dict.fromkeys(
+        """ABS ADD BATCH_MATMUL CONCATENATION EXP EXPAND_DIMS FULLY_CONNECTED HARD_SWISH LEAKY_RELU LOGISTIC MIRROR_PAD
+        MUL NEG PACK PAD PADV2 PRELU QUANTIZE REDUCE_MAX REDUCE_MIN RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 RESHAPE SLICE
+        SPLIT SPLIT_V SQUARED_DIFFERENCE SQUEEZE SUB SUM TANH TILE UNPACK""".split(),  # noqa: SIM905
+        "yes",
+    ),
+    **dict.fromkeys(("CONV_2D", "MAX_POOL_2D"), "strides above 3 only with VALID padding"),
+    **dict.fromkeys(("MAXIMUM", "MINIMUM"), "one quantisation throughout"),
+    **dict.fromkeys(("LOG", "RSQRT"), "int8, int16"),
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), "by 2, 4 or 8"),
+    "ARG_MAX": "over at most 127 channels",
+    "AVERAGE_POOL_2D": "up to 8x8 and stride 3 with SAME padding",
+    "DEPTHWISE_CONV_2D": "strides 1 to 3",
+    "ELU": "int8",
+    "GELU": "int8, uint8",
+    "MEAN": "batch 1; over channels only if a side is 1",
+    "REVERSE_V2": "some axes",
+    "SOFTMAX": "under 65536 pixels",
+    "STRIDED_SLICE": "positive strides, over rows and columns",
+    "TRANSPOSE": "sides up to 65536",
+    "TRANSPOSE_CONV": "strides 1x1 and 2x2; 2x1 and 1x2 on one row or column",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "no peephole, projection or normalisation",
+}
+
+_INTRODUCTION = f"""# Supported operators
+
+This page is generated from the compiler's own rules: `python -m tests.lower.test_page` rewrites it.
+
+An operator runs on the NPU only if it gives the same bits there as in TensorFlow Lite Micro, or in LiteRT's reference
+kernels where Micro cannot run it. Any other stays on the CPU unchanged, and the summary names the limit that it broke,
+the value found and what to change. `--ignore-ops` keeps the operators that it names on the CPU. `--require-npu` fails
+if any stay, apart from float conversions at the model's inputs and outputs.
+
+Operators whose inputs are all constant, such as the SHAPE arithmetic before a reshape, are worked out at compile time.
+
+## Limits on every operator
+
+- Feature maps have a fixed shape with no empty axis. A batch of -1 means 1.
+- Unless the operator only moves data, each 8-bit or 16-bit feature map has one positive scale, and a zero point that
+  fits its type.
+- Each side of a feature map is at most {MAX_EXTENT}, once the axes before the last two are folded into rows.
+  Convolutions, pools and data movement are cut into parts, so for them this holds only for input channels.
+- A depthwise kernel has at most {ranges.MAX_KERNEL_AREA} elements, and one side of at most {ranges.MAX_KERNEL_ROWS}.
+  For a pool the figures are {ranges.MAX_POOL_AREA} and {ranges.MAX_POOL_ROWS}.
+- A filter's absolute weights sum to at most {ranges.MAX_WEIGHT_SUM}, and a bias fits 40 bits.
+"""
+
+
+def supported_operators_page() -> str:
+    """In Markdown."""
+    kinds = sorted({*RULES, *VELA_OPERATORS})
+    rules = dict.fromkeys(RULES[kind] for kind in kinds if kind in RULES)
+    table = ["| Operator | Input types | Notes | Vela 5.2 |", "|---|---|---|---|", *map(_row, kinds)]
+    sections = ["## Operators", "\n".join(table), "## Limits on each operator"]
+    return "\n\n".join([_INTRODUCTION.rstrip(), *sections, *(_limits(rule) for rule in rules if rule.limits)]) + "\n"
+
+
+def _row(kind: str) -> str:
+    rule = RULES.get(kind)
+    types, note = (", ".join(rule.types), rule.note) if rule else ("none", "Stays on the CPU.")
+    return f"| {kind} | {types} | {note} | {VELA_OPERATORS.get(kind, 'no')} |"
+
+
+def _limits(rule: Rule) -> str:
+    rows = (f"| {limit.requirement} | {limit.fix} |" for limit in rule.limits)
+    return "\n".join([f"### {', '.join(rule.kinds)}", "", "| Limit | If it is broken |", "|---|---|", *rows])

@@ -175,8 +175,8 @@ def _activate(command: KernelCommand, results: Array, table: Array | None) -> Ar
         return np.asarray(results.clip(limits.min, limits.max))
     if command.built_in:
         results = _BUILT_INS[command.built_in](results)
-    low, high = command.clamp
-    results = (results + command.ofm.zero_point).clip(max(low, limits.min), min(high, limits.max))
+    low, high = (min(max(end, limits.min), limits.max) for end in command.clamp)
+    results = (results + command.ofm.zero_point).clip(low, high)
     if table is None:
         return results
     if limits.bits == 8:

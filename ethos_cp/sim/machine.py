@@ -4,9 +4,11 @@ Commands run one after another. That is what the hardware computes only if `find
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ethos_cp.errors import InputError
 from ethos_cp.hw.npus import BRICK_CHANNELS, LUT_SLOT_BYTES, Npu
@@ -24,6 +26,8 @@ from ethos_cp.sim.weights import WeightLayout, read_scales, read_weights
 # Takes a CPU operator and the values of its computed inputs; gives its outputs, and any variable that it changed.
 RunOnCpu = Callable[[Op, Mapping[Tensor, Any]], Mapping[Tensor, Any]]
 Regions = Mapping[int, Region]
+
+_thread_pools = cache(ThreadpoolController)
 
 
 def initial_state(tensor: Tensor) -> Array:
@@ -55,7 +59,9 @@ class Machine:
         for step, live, _, lost in self._layout.moments():
             if isinstance(step, NpuCall):
                 self._forget(lost, live)
-                self._call(step)
+                # On a busy machine, BLAS threads that wait for each other make small products several times slower.
+                with _thread_pools().limit(limits=1, user_api="blas"):
+                    self._call(step)
             else:
                 values = {tensor: self._load(tensor) for tensor in step.operands if tensor.data is None}
                 for tensor, value in self._run_on_cpu(step, values).items():

@@ -158,6 +158,8 @@ FAULTS = {
         Kind.OVERLAP, U55, [kernel(), dma(C, C + 16, regions=(1, 1))], [kernel(), dma(C, C, regions=(1, 1))]),
     "output overlaps itself": (Kind.LIMIT, U55, [kernel(), kernel(A, C, OFM_STRIDE_Y=127)], [kernel()]),
     "DMA overlaps itself": (Kind.LIMIT, U65, [kernel(), strided(-8)], [kernel(), strided(8)]),
+    "input repeated without end": (
+        Kind.LIMIT, U55, [kernel(), kernel(A, C, shape=(16, 16, 16), IFM_STRIDE_X=1, IFM_STRIDE_Y=1)], [kernel()]),
     "empty DMA": (Kind.LIMIT, U55, [kernel(), dma(0, C, 0)], [kernel(), dma(0, C, 16)]),
     "DMA from SHRAM": (
         Kind.UNKNOWN_BEHAVIOUR, U55, [kernel(), dma(22 * 1024, C, regions=(SHRAM_REGION, 1))], [kernel()]),
@@ -184,6 +186,8 @@ BROKEN_SETTINGS = [
     kernel(KERNEL_HEIGHT_M1=256),
     kernel(KERNEL_HEIGHT_M1=8, IFM_PAD_TOP=8),
     kernel(IFM_PRECISION=9),
+    convolution(WEIGHT_LENGTH=0),
+    convolution(SCALE_LENGTH=144),
     elementwise(8),
     elementwise(1, IFM2_PRECISION=5),
     kernel(start=SUM),

@@ -18,12 +18,14 @@ from ethos_cp.sim import shram
 from ethos_cp.sim.decoded import DmaCommand, FeatureMap, KernelCommand
 from ethos_cp.sim.hazards.kinds import Finding, Kind
 from ethos_cp.sim.kernels import clamp_type, is_padded, table_bytes
+from ethos_cp.sim.weights import SCALE_RECORD_BYTES
 
 _WEIGHTED = (Operation.CONV, Operation.DEPTHWISE)
 _POOLS = (Operation.MAX_POOL, Operation.AVERAGE_POOL)
 _WINDOWED = (*_WEIGHTED, *_POOLS, Operation.REDUCE_SUM)
 _SHIFTS = (Operation.CLZ, Operation.SHL, Operation.SHR)
 _SCALED = (Operation.MUL, Operation.ADD, Operation.SUB, Operation.LEAKY_RELU, Operation.ABS, Operation.REDUCE_SUM)
+_MOST_WEIGHTS_PER_BYTE = 64  # a bit stands for a run of at most 8 zeros
 _ALL = tuple(Operation)
 _TABLE_TYPES = (("int8", "int8"), ("uint8", "uint8"), ("int8", "int32"), ("int16", "int16"))  # index, entry
 
@@ -41,6 +43,18 @@ def _limit(operations: tuple[Operation, ...], text: str, holds: Callable[[Kernel
 
 def _known(operations: tuple[Operation, ...], text: str, holds: Callable[[KernelCommand], object]) -> _Rule:
     return _Rule(Kind.UNKNOWN_BEHAVIOUR, operations, holds, text)
+
+
+def _has_room_for_weights(command: KernelCommand) -> bool:
+    inputs = command.ifm.shape.depth if command.operation is Operation.CONV else 1
+    weights = command.ofm.shape.depth * command.window.height * command.window.width * inputs
+    return weights <= _MOST_WEIGHTS_PER_BYTE * sum(stream.size_bytes for stream in command.weights)
+
+
+def _has_room_for_scales(command: KernelCommand) -> bool:
+    channels, cores = command.ofm.shape.depth, len(command.scales)
+    shares = enumerate(command.scales)
+    return all(stream.size_bytes >= SCALE_RECORD_BYTES * len(range(core, channels, cores)) for core, stream in shares)
 
 
 _RULES = (
@@ -73,6 +87,8 @@ _RULES = (
         lambda c: not is_padded(c) or max(c.window.span_y, c.window.span_x) <= 8,
     ),
     _limit((*_WEIGHTED, *_POOLS), "the input must have 8 or 16 bits", lambda c: c.ifm.element_bytes < 4),
+    _limit(_WEIGHTED, "the weight stream is too short for any coding of its weights", _has_room_for_weights),
+    _limit(_WEIGHTED, "the scale stream needs 10 bytes for each channel", _has_room_for_scales),
     _limit(_SHIFTS, "the input must have 32 bits", lambda c: c.ifm.element_bytes == 4),
     _limit(_ALL, "both inputs have one width", lambda c: not c.ifm2 or c.ifm2.element_bytes == c.ifm.element_bytes),
     _limit((Operation.REDUCE_SUM,), "the output has one channel", lambda c: c.ofm.shape.depth == 1),

@@ -21,7 +21,7 @@ from ethos_cp.sim.kernels import is_padded, table_bytes
 from ethos_cp.sim.layout import Layout, Moment, Region
 
 _SECOND_CORE_BASES = registers.Code.WEIGHT1_BASE, registers.Code.SCALE1_BASE
-_MOST_REPEATS = 256  # of one byte in one feature map; it bounds the time that a damaged stream can take
+_MOST_REPEATS = 64  # of one byte in one feature map; it bounds the time that a damaged stream can take
 
 
 class Ledger:
@@ -77,7 +77,11 @@ def _check_header(payload: bytes, stream: Stream) -> Iterator[Finding]:
         yield Kind.DRIVER, f"the architecture is {architecture >> 28}.{architecture >> 20 & 255}, not the NPU's"
 
 
-class _Read(NamedTuple):
+def _extent(footprint: Footprint) -> int:
+    return sum(box.end - box.start for box in footprint)
+
+
+class _Access(NamedTuple):
     name: str
     region: int
     boxes: Footprint
@@ -119,7 +123,7 @@ class _Walk:
         writes = map_bytes(ofm, ofm_base, whole_bricks=True)  # a partial brick may be written whole
         findings = [
             *settings.check_kernel(command, self.npu, self.ledger.layout.strict),
-            *self.check_ranges(reads, "OFM", ofm.region, writes),
+            *self.check_ranges(reads, _Access("OFM", ofm.region, writes, ofm)),
         ]
         yield from findings
         if any(kind.prevents_running for kind, _ in findings):
@@ -141,32 +145,32 @@ class _Walk:
         for box in map_bytes(ofm, ofm_base) if partial else writes:
             box.of(self.ledger.defined)[...] = True
 
-    def reads(self, command: KernelCommand) -> list[_Read]:
+    def reads(self, command: KernelCommand) -> list[_Access]:
         reads = [
-            _Read(name, source.region, map_bytes(source, self.base(source.region)), source)
+            _Access(name, source.region, map_bytes(source, self.base(source.region)), source)
             for name, source in zip(("IFM", "IFM2"), command.inputs, strict=False)
         ]
         for name, ranges in (("weights", command.weights), ("scales", command.scales)):
             for region, address, size_bytes in ranges:
                 start = self.base(region) + address
-                reads.append(_Read(name, region, [Box(start, start + size_bytes)] if size_bytes else []))
+                reads.append(_Access(name, region, [Box(start, start + size_bytes)] if size_bytes else []))
         if command.lut_slot is not None:
             start = self.ledger.layout.tables.start + command.lut_slot * LUT_SLOT_BYTES
-            reads.append(_Read("table", registers.SHRAM_REGION, [Box(start, start + table_bytes(command))]))
+            reads.append(_Access("table", registers.SHRAM_REGION, [Box(start, start + table_bytes(command))]))
         return reads
 
     def dma(self, command: DmaCommand) -> Iterator[Finding]:
         ends = source, destination = command.source, command.destination
         reads, writes = (dma_bytes(command, end, self.base(end.region)) for end in ends)
-        read = _Read("DMA source", source.region, reads)
+        read = _Access("DMA source", source.region, reads)
         findings = [
             *settings.check_dma(command, self.npu),
-            *self.check_ranges([read], "DMA destination", destination.region, writes),
+            *self.check_ranges([read], _Access("DMA destination", destination.region, writes)),
         ]
         yield from findings
         if any(kind.prevents_running for kind, _ in findings):
             return
-        if self.ledger.canvas.count(writes) != command.size_bytes:
+        if command.size_bytes > _extent(writes) or self.ledger.canvas.count(writes) != command.size_bytes:
             yield Kind.LIMIT, "a DMA writes some bytes twice"
             return
         if self.meet(reads, writes) and (reads != writes or source[2:] != destination[2:]):
@@ -180,8 +184,8 @@ class _Walk:
         copy[...] = known
         writes[0].of(self.ledger.written)[...] = True
 
-    def check_ranges(self, reads: list[_Read], name: str, region: int, writes: Footprint) -> Iterator[Finding]:
-        for what, number, boxes, _ in (*reads, _Read(name, region, writes)):
+    def check_ranges(self, reads: list[_Access], write: _Access) -> Iterator[Finding]:
+        for what, number, boxes, feature_map in (*reads, write):
             if number not in self.regions:
                 yield Kind.OUT_OF_RANGE, f"the {what} is in region {number}, which does not exist"
                 continue
@@ -190,12 +194,12 @@ class _Walk:
                 if box.start < base + first or box.end > base + end:
                     where = f"bytes {box.start - base} to {box.end - base} of region {number}"
                     yield Kind.OUT_OF_RANGE, f"the {what} takes {where}, which has {first} to {end}"
-                elif math.prod(box.shape) > _MOST_REPEATS * (box.end - box.start):
-                    yield Kind.LIMIT, f"the strides of the {what} repeat its bytes over {_MOST_REPEATS} times"
-        if region in self.regions and not self.regions[region].writable:
-            yield Kind.CONSTANT_WRITE, f"the {name} is in region {region}"
+            if feature_map and math.prod(feature_map.shape) > _MOST_REPEATS * _extent(boxes):
+                yield Kind.LIMIT, f"the strides of the {what} repeat its bytes over {_MOST_REPEATS} times"
+        if write.region in self.regions and not self.regions[write.region].writable:
+            yield Kind.CONSTANT_WRITE, f"the {write.name} is in region {write.region}"
 
-    def check_defined(self, reads: list[_Read]) -> Iterator[Finding]:
+    def check_defined(self, reads: list[_Access]) -> Iterator[Finding]:
         for name, region, boxes, _ in reads:
             if region == 0 or all(box.of(self.ledger.defined).all() for box in boxes):
                 continue
@@ -206,11 +210,11 @@ class _Walk:
             else:
                 yield Kind.UNDEFINED_READ, f"in the {name}, which starts at byte {start} of region {region}"
 
-    def check_overlaps(self, command: KernelCommand, reads: list[_Read], writes: Footprint) -> Iterator[Finding]:
+    def check_overlaps(self, command: KernelCommand, reads: list[_Access], writes: Footprint) -> Iterator[Finding]:
         ofm = command.ofm
         height, width, depth = ofm.shape
         stored = height * width * (depth + -depth % BRICK_CHANNELS * ofm.bricked) * ofm.element_bytes
-        if self.ledger.canvas.count(writes) != stored:
+        if stored > _extent(writes) or self.ledger.canvas.count(writes) != stored:
             yield Kind.LIMIT, "the OFM's strides or tiles make it overlap itself"
             return
         for name, _, boxes, source in reads:
@@ -230,7 +234,7 @@ class _Walk:
         read, written = (element_addresses(side, self.base(side.region)) for side in (source, ofm))
         return np.array_equal(read, written)
 
-    def check_blockdep(self, command: KernelCommand, reads: list[_Read], destroys_tables: bool) -> Iterator[Finding]:
+    def check_blockdep(self, command: KernelCommand, reads: list[_Access], destroys_tables: bool) -> Iterator[Finding]:
         previous, _, written = self.kernels[-1]
         assert isinstance(previous, KernelCommand)
         if destroys_tables and previous.lut_slot is not None:

@@ -30,7 +30,7 @@ class Subject(NamedTuple):
     reference: Reference
     wider_reference: Reference
 
-    defXX
+    def changed(self, codes, change):
         payloads = list(mutants.changed(self.image.calls[0].payload, codes, change))
         return random.Random(0).sample(payloads, min(6 * EFFORT, len(payloads)))
 
@@ -104,7 +104,9 @@ def test_a_change_that_passes_is_harmless_on_other_inputs_too(subjects, name):
         for payload in subject.changed(*VALUE_CHANGES[name]):
             if subject.verdict(payload, subject.reference).ok:
                 assert subject.verdict(payload, subject.wider_reference).ok
-                assert not mutants.fails_on_slow_hardware(mutants.with_payload(subject.image, payload), subject.reference)
+                assert not mutants.fails_on_slow_hardware(
+                    mutants.with_payload(subject.image, payload), subject.reference
+                )
             else:
                 caught += 1
     assert caught >= 3

@@ -1,18 +1,19 @@
 """UNIDIRECTIONAL_SEQUENCE_LSTM, unrolled in time, with TensorFlow Lite Micro's arithmetic.
 
-The four gates share each kernel that can serve them all, and so do the rows of a batch.
+The three sigmoid gates share their kernels, and so do the rows of a batch. Stacking the fourth too would save two
+kernels a step, but neither activation could then run in place.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ethos_cp.ir.graph import Op, Tensor
+from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.program import BuiltIn, Operation, Rounding, Scale, View, Weights
 from ethos_cp.lower.builder import Builder
-from ethos_cp.lower.maths.kernels import combine, convolve, like, place, with_zero_point
+from ethos_cp.lower.maths.kernels import Result, combine, convolve, like, place, with_zero_point
 from ethos_cp.lower.maths.unary import BUILT_IN_STEPS
 from ethos_cp.lower.rules import SAME_TYPE, Limit, Rule, between, constant, one_of, operand, optional_operand, values_of
 from ethos_cp.lower.scaling import (
@@ -29,53 +30,48 @@ _INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES = (1, 2, 4, 3), (5, 6, 8, 7), (12, 1
 _HIDDEN, _CELL = 18, 19
 _VARIANTS = {"peepholes": (9, 10, 11), "a projection": (16, 17), "layer normalisation": (20, 21, 22, 23)}
 
-_GATE_INPUT_SCALE = 2.0**-12
+_GATE_INPUT_BITS = 12  # of fraction
 _GATE_SCALE = 2.0**-15
 # The reference saturates a gate's input at 8, and the NPU does not. These are the sigmoids of -8 and 8.
 _SIGMOID_BOUNDS = (11, 32757)
 
 
-@dataclass(frozen=True)
-class _Cell:
-    op: Op
-    build: Builder
+class _Gates(NamedTuple):
+    """Gates with one activation, stacked along the depth."""
+
     input_weights: Weights
     recurrent_weights: Weights
+    function: BuiltIn
+    bounds: tuple[int, int] | None
 
-    def step(self, x: View, hidden: View, cell: View, new_hidden: View, new_cell: View) -> None:
-        build, units = self.build, cell.depth
-        cell_scale, hidden_scale = (scale_of(operand(self.op, index)) for index in (_CELL, _HIDDEN))
-        terms = [self._project(x, self.input_weights), self._project(hidden, self.recurrent_weights)]
-        gates = self._activate(terms, slice(3 * units), BuiltIn.SIGMOID, _SIGMOID_BOUNDS)
-        candidate = self._activate(terms, slice(3 * units, None), BuiltIn.TANH, None)
-        admit, keep, emit = (crop(gates, c=slice(gate * units, (gate + 1) * units)) for gate in range(3))
-        admitted = self._gate(candidate, admit, _GATE_SCALE / cell_scale, like(build, cell))
-        kept = self._gate(cell, keep, 1, like(build, cell))
-        combine(build, Operation.ADD, kept, admitted, new_cell, clamp=self._cell_bounds(cell_scale))
-        power = round(math.log2(cell_scale))
-        scale = Scale((BUILT_IN_STEPS >> 12) << max(power + 12, 0), max(-12 - power, 0))
-        squashed = build.map_values(new_cell, like(build, cell), scale, activation=BuiltIn.TANH)
-        self._gate(squashed, emit, _GATE_SCALE / hidden_scale, new_hidden)
+    def evaluate(self, build: Builder, x: View, hidden: View) -> View:
+        terms = _project(build, x, self.input_weights), _project(build, hidden, self.recurrent_weights)
+        scale = Scale(BUILT_IN_STEPS >> _GATE_INPUT_BITS, 0)
+        return combine(build, Operation.ADD, *terms, "int16", scale=scale, activation=self.function, clamp=self.bounds)
 
-    def _project(self, values: View, weights: Weights) -> View:
-        sums = place(self.build, "int16", (values.height, values.width, len(weights.values)))
-        rounding = Rounding.NATURAL if values.dtype == "int16" else Rounding.DOUBLE
-        return convolve(self.build, Operation.CONV, values, sums, weights, rounding=rounding)
 
-    def _activate(
-        self, terms: Sequence[View], channels: slice, function: BuiltIn, bounds: tuple[int, int] | None
-    ) -> View:
-        a, b = (crop(term, c=channels) for term in terms)
-        scale = Scale(int(BUILT_IN_STEPS * _GATE_INPUT_SCALE), 0)
-        return combine(self.build, Operation.ADD, a, b, "int16", scale=scale, activation=function, clamp=bounds)
+def _project(build: Builder, values: View, weights: Weights) -> View:
+    sums = place(build, "int16", (values.height, values.width, len(weights.values)))
+    rounding = Rounding.NATURAL if values.dtype == "int16" else Rounding.DOUBLE
+    return convolve(build, Operation.CONV, values, sums, weights, rounding=rounding)
 
-    def _gate(self, values: View, gate: View, ratio: float, result: View) -> View:
-        return combine(self.build, Operation.MUL, values, gate, result, scale=quantise_multiplier(ratio * _GATE_SCALE))
 
-    def _cell_bounds(self, cell_scale: float) -> tuple[int, int] | None:
-        clip = self.op.options.get("cell_clip", 0)
-        limit = int(min(clip / cell_scale, 32767))
-        return (-limit, limit) if clip > 0 else None
+def _update(op: Op, build: Builder, gates: View, candidate: View, cell: View, hidden: View) -> None:
+    """Rewrites the cell state, and writes a new hidden state."""
+    cell_scale, hidden_scale = (scale_of(operand(op, index)) for index in (_CELL, _HIDDEN))
+
+    def gated(values: View, gate: int, ratio: float, result: Result = "int16") -> View:
+        factors = crop(gates, c=slice(gate * cell.depth, (gate + 1) * cell.depth))
+        return combine(build, Operation.MUL, values, factors, result, scale=quantise_multiplier(ratio * _GATE_SCALE))
+
+    clip = op.options.get("cell_clip", 0)
+    limit = int(min(clip / cell_scale, 32767))
+    terms = gated(candidate, 0, _GATE_SCALE / cell_scale), gated(cell, 1, 1)
+    combine(build, Operation.ADD, *terms, cell, clamp=(-limit, limit) if clip > 0 else None)
+    excess_bits = round(math.log2(cell_scale)) + _GATE_INPUT_BITS
+    scale = Scale(BUILT_IN_STEPS >> _GATE_INPUT_BITS << max(excess_bits, 0), max(-excess_bits, 0))
+    squashed = build.map_values(cell, like(build, cell), scale, activation=BuiltIn.TANH)
+    gated(squashed, 2, _GATE_SCALE / hidden_scale, hidden)
 
 
 def _lower_lstm(op: Op, build: Builder) -> None:
@@ -84,25 +80,33 @@ def _lower_lstm(op: Op, build: Builder) -> None:
     if not op.options.get("time_major"):
         inputs, outputs = swap_rows_and_columns(inputs), swap_rows_and_columns(outputs)
     state_shape = (1, outputs.width, outputs.depth)
-    first_hidden, first_cell = build.view(hidden_state, state_shape), raw(build.view(operand(op, _CELL), state_shape))
-    weights = _stacked(op, source, _INPUT_WEIGHTS, _BIASES), _stacked(op, hidden_state, _RECURRENT_WEIGHTS, ())
-    lstm, hidden, cell = _Cell(op, build, *weights), first_hidden, first_cell
+    state, cell = build.view(hidden_state, state_shape), raw(build.view(operand(op, _CELL), state_shape))
+    sigmoids = _Gates(*_weights(op, slice(3)), BuiltIn.SIGMOID, _SIGMOID_BOUNDS)
+    candidates = _Gates(*_weights(op, slice(3, 4)), BuiltIn.TANH, None)
+    hidden = state
     for time in range(inputs.height):
-        x, new_hidden = (crop(view, y=slice(time, time + 1)) for view in (inputs, outputs))
-        lstm.step(x, hidden, cell, new_hidden, first_cell)
-        hidden = new_hidden
-    build.move(hidden, first_hidden)
+        x, result = (crop(view, y=slice(time, time + 1)) for view in (inputs, outputs))
+        _update(op, build, sigmoids.evaluate(build, x, hidden), candidates.evaluate(build, x, hidden), cell, result)
+        hidden = result
+    build.move(hidden, state)
 
 
-def _stacked(op: Op, source: Tensor, weight_indices: Sequence[int], bias_indices: Sequence[int]) -> Weights:
-    """The four gates' weights as one convolution."""
-    tensors = [operand(op, index) for index in weight_indices]
-    values = np.concatenate([values_of(tensor).astype(np.int16) - zero_point_of(tensor) for tensor in tensors])
-    biases = np.concatenate([values_of(operand(op, index)) for index in bias_indices] or [np.zeros(len(values))])
-    reals = np.array([scale_of(source) * scale_of(tensor) / _GATE_INPUT_SCALE for tensor in tensors])
-    scales = quantise_multipliers(reals.repeat(len(values) // len(tensors)))
-    scales = reduce_multipliers(*scales) if source.dtype == "int16" else scales
-    return Weights(values[:, None, None, :], biases.astype(np.int64), *scales)
+def _weights(op: Op, gates: slice) -> tuple[Weights, Weights]:
+    """For the input, and for the hidden state."""
+    biases = np.concatenate([values_of(operand(op, index)) for index in _BIASES[gates]]).astype(np.int64)
+
+    def stacked(source: Tensor, indices: Sequence[int], offsets: Array) -> Weights:
+        tensors = [operand(op, index) for index in indices]
+        values = np.concatenate([values_of(tensor).astype(np.int16) - zero_point_of(tensor) for tensor in tensors])
+        reals = np.array([scale_of(source) * scale_of(tensor) * 2**_GATE_INPUT_BITS for tensor in tensors])
+        scales = quantise_multipliers(reals.repeat(len(values) // len(tensors)))
+        scales = reduce_multipliers(*scales) if source.dtype == "int16" else scales
+        return Weights(values[:, None, None, :], offsets, *scales)
+
+    return (
+        stacked(op.operands[0], _INPUT_WEIGHTS[gates], biases),
+        stacked(operand(op, _HIDDEN), _RECURRENT_WEIGHTS[gates], np.zeros_like(biases)),
+    )
 
 
 def _variant(op: Op) -> str | None:

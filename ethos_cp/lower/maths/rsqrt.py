@@ -34,7 +34,7 @@ def _lower_rsqrt(op: Op, build: Builder) -> None:
         else:
             positive = widen(build, clamp(build, ifm, like(build, ifm), ifm.zero_point + 1, high))
             roots_view = multiply_32(build, _iterate(build, positive), *scale, like(build, ofm))
-            at_zero = combine(build, Operation.SUB, 1, ifm, like(build, ofm), scale=Scale(2 * high, 0))
+            at_zero = combine(build, Operation.SUB, 1, ifm, like(build, ofm), scale=Scale(high, 0))
             combine(build, Operation.MAX, raw(roots_view), raw(at_zero), raw(ofm))
 
 

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from ethos_cp.hw.rates import CHANNEL_GROUP
 from ethos_cp.ir.graph import Array, Op
-from ethos_cp.ir.program import Lut, Operation, Rounding, Scale, View
+from ethos_cp.ir.program import Lut, Operation, Rounding, View
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.maths import fixed_point, functions
 from ethos_cp.lower.maths.channels import greatest_channel, in_rows
@@ -14,6 +15,7 @@ from ethos_cp.lower.maths.kernels import (
     UNSCALED,
     combine,
     convolve,
+    largest_divisor,
     leading_zeros,
     like,
     multiply_32,
@@ -25,7 +27,7 @@ from ethos_cp.lower.maths.kernels import (
 from ethos_cp.lower.maths.tables import SEGMENT_LENGTH, SEGMENTS, byte_table, clamp, sample_segments, segment_table
 from ethos_cp.lower.rules import Rule, between, one_of
 from ethos_cp.lower.scaling import apply_scale, quantise_multiplier, scale_of, type_range
-from ethos_cp.lower.views import MAX_EXTENT, natural_shape, raw
+from ethos_cp.lower.views import MAX_EXTENT, natural_shape, raw, reshape
 
 _SUM_INTEGER_BITS = 12
 
@@ -63,19 +65,25 @@ def _softmax_by_difference(build: Builder, ifm: View, ofm: View, exponentials: A
     def at(leads: Array) -> Array:
         return np.asarray(results[np.clip(leads, -255, 255) + 255])
 
-    def look_up(target: View, table: Lut, scale: Scale = UNSCALED, offset: int = 0) -> View:
-        weights = uniform_weights(np.array([[1, -1], [-1, 1]]).reshape(2, 1, 1, 2), scale, offset)
-        return convolve(build, Operation.CONV, ifm, target, weights, activation=table)
+    # Several positions share a pixel, to fill the NPU's lanes.
+    fold = largest_divisor(ifm.width, CHANNEL_GROUP // 2)
+    ifm, ofm = (reshape(view, (view.height, view.width // fold, 2 * fold)) for view in (ifm, ofm))
+    differences = np.kron(np.eye(fold), [[1, -1], [-1, 1]])[:, None, None, :]
+
+    def look_up(target: View, offset: int, entries: Array) -> View:
+        weights = uniform_weights(differences, biases=offset)
+        return convolve(build, Operation.CONV, ifm, target, weights, activation=byte_table(entries))
 
     steps = np.arange(256)
     if ofm.dtype == "int16":
+        weights = uniform_weights(differences * SEGMENT_LENGTH)
         table = segment_table(at(np.arange(SEGMENTS) - SEGMENTS // 2), np.zeros(SEGMENTS))
-        look_up(ofm, table, Scale(SEGMENT_LENGTH, 0))
+        build.look_up(convolve(build, Operation.CONV, ifm, like(build, ofm), weights), ofm, table)
     elif np.array_equal(at(np.clip(np.arange(-255, 256), -128, 127)), results):
-        look_up(ofm, byte_table(at(steps - 128)), offset=low + 128)
+        look_up(ofm, low + 128, at(steps - 128))
     else:
-        behind = look_up(like(build, ofm), byte_table(at(steps - 255)), offset=high)
-        ahead = look_up(like(build, ofm), byte_table(np.where(steps > 0, at(steps), low)), offset=low)
+        behind = look_up(like(build, ofm), high, at(steps - 255))
+        ahead = look_up(like(build, ofm), low, np.where(steps > 0, at(steps), low))
         combine(build, Operation.MAX, behind, ahead, ofm)
 
 

@@ -8,7 +8,7 @@ from ethos_cp.ir.program import BuiltIn, Operation, Scale, View
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.maths import functions
 from ethos_cp.lower.maths.broadcast import aligned
-from ethos_cp.lower.maths.kernels import UNSCALED, combine, multiply_32, widen
+from ethos_cp.lower.maths.kernels import UNSCALED, combine, multiply_32, place, widen
 from ethos_cp.lower.maths.sums import weighted
 from ethos_cp.lower.maths.tables import (
     centred_values,
@@ -83,9 +83,12 @@ def _lower_neg(op: Op, build: Builder) -> None:
         if ifm.element_bytes == 1:
             tabulate(build, ifm, ofm, (-stored_values("int8")).astype("int8").astype("int64"))
             continue
-        # 2x + 65535 is negative only for the least value, and the scale drives either sign to its limit.
-        spread = {"operand_scaling": weighted(2, 3), "scale": Scale(1 << 15, 0)}
-        ceilings = combine(build, Operation.ADD, raw(ifm), 65535 // 3, "int16", **spread)
+        # Of the two least values, 2x + 65535 takes one to -1 and the other to 1; the scale makes those the limits.
+        least = clamp(build, ifm, place(build, "int16", ifm.shape), -32768, -32767)
+        spread = weighted(2, 3)
+        ceilings = combine(
+            build, Operation.ADD, least, 65535 // 3, "int16", operand_scaling=spread, scale=Scale(1 << 15)
+        )
         combine(build, Operation.MIN, combine(build, Operation.MUL, raw(ifm), -1, "int16"), ceilings, raw(ofm))
 
 

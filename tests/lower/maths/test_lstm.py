@@ -3,6 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ethos_cp.lower import objection
+from ethos_cp.options import Options
 from models.builder import Builder
 from tests.lower.maths.strategies import builders, kernels_of, npus
 from tests.support import compile_and_verify
@@ -38,16 +40,13 @@ def test_lstm_is_exact_over_successive_runs(b, sizes, time_major, cell_power, ce
 
 
 @pytest.mark.parametrize("time_major", [False, True])
-def test_a_step_takes_nine_kernels_whatever_the_batch(time_major):
+def test_a_step_takes_eleven_kernels_whatever_the_batch(time_major):
     b = Builder()
     compilation = compile_and_verify(b.build(lstm(b, batch=3, steps=4, time_major=time_major)))
-    assert len(kernels_of(compilation)) == 4 * 9 + 1
+    assert len(kernels_of(compilation)) == 4 * 11 + 1
 
 
 def test_peepholes_are_named_as_the_reason_for_the_cpu():
-    from ethos_cp.lower import objection
-    from ethos_cp.options import Options
-
     b = Builder()
     lstm(b, peepholes=True)
     assert "found peepholes" in objection(b.ops[-1], Options())

@@ -41,7 +41,7 @@ def test_int8_to_int16_is_exact(classes):
         ("uint8", 0.3, {}, 1),
         ("int8", 0.02, {}, 3),
         ("uint8", 0.004, {}, 3),
-        ("int8", 0.03, WIDE_OUTPUT, 1),
+        ("int8", 0.03, WIDE_OUTPUT, 2),
     ],
 )
 def test_two_classes_take_few_kernels_and_are_exact_on_every_lead(dtype, scale, output, kernels):

@@ -11,6 +11,7 @@ from ethos_cp.lower.catalogue import translate
 from ethos_cp.lower.copies import make_copies
 from ethos_cp.lower.folding import fold_padding
 from ethos_cp.lower.fusion import fuse
+from ethos_cp.lower.lanes import fill_lanes
 from ethos_cp.lower.partition import partition
 from ethos_cp.lower.regions import Item, read_by, written_by
 from ethos_cp.lower.sharing import share
@@ -56,7 +57,10 @@ def _is_placed(tensor: Tensor) -> bool:
 
 
 def _tensors(step: Segment | CpuOp) -> tuple[Tensor, ...]:
-    return (*step.inputs, *step.outputs) if isinstance(step, Segment) else (*step.op.operands, *step.op.outputs)
+    """A variable that only the CPU uses is left to the runtime, which keeps it outside the planned arena."""
+    if isinstance(step, Segment):
+        return *step.inputs, *step.outputs
+    return tuple(tensor for tensor in (*step.op.operands, *step.op.outputs) if not tensor.is_variable)
 
 
 def _needed(graph: Graph, items: Mapping[Op, list[Item]]) -> dict[Op, list[Item]]:
@@ -86,7 +90,7 @@ def _kernels(items: list[Item], ports: Set[Buffer], storage: Storage, options: O
     items = share(fuse(share(items, ports, options), ports), ports, options)
     # The copies that remain can take on tables too.
     items = share(fuse(list(make_copies(items, storage)), ports), ports, options)
-    return make_copies(items, storage)
+    return map(fill_lanes, make_copies(items, storage))
 
 
 def _require_npu(graph: Graph, program: Program) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ethos_cp.ir.graph import Array
-from ethos_cp.lower.ranges import MAX_STRIDE
+from ethos_cp.lower.ranges import MAX_KERNEL_ROWS, MAX_STRIDE
 from ethos_cp.lower.regions import Run, joined
 from ethos_cp.lower.views import MAX_EXTENT
 
@@ -100,34 +100,41 @@ def _plain(runs: list[Run], size: int) -> Iterator[CopyShape]:
 
 
 def _picking(runs: list[Run], size: int) -> Iterator[CopyShape]:
-    """`across` is adjacent in the target, and `along` in the source."""
+    """`across` is the axis that is adjacent in the target. A chunk of it becomes the output channels."""
     across = next((run for run in runs if abs(run.target_stride) == size), None)
     if across is None or across[1:] == (size, size):
         return
     others = [run for run in runs if run is not across]
-    chunk, step = _chunk(across.extent), across.source_stride // size
-    if chunk == 1:
+    for chunk in dict.fromkeys((_chunk(across.extent), across.extent)):
+        if 1 < chunk <= MAX_KERNEL_ROWS:
+            order = np.arange(chunk)[:: 1 if across.target_stride > 0 else -1]
+            for shape in (*_from_channels(others, across, order, size), *_from_rows(others, across, order, size)):
+                yield replace(shape, backwards=int(order[0]))
+
+
+def _from_channels(others: list[Run], across: Run, order: Array, size: int) -> Iterator[CopyShape]:
+    """The chunk's elements lie close enough to be read, with all between them, as one pixel."""
+    picks = order * (across.source_stride // size)
+    if picks.max() < _MAX_WINDOW:
+        shape = _spread([*others, _outer(across, len(order))], int(picks.max()) + 1, len(order), size)
+        yield replace(shape, picks=picks)
+
+
+def _from_rows(others: list[Run], across: Run, order: Array, size: int) -> Iterator[CopyShape]:
+    """The chunk's elements are the rows of a window, which slides along the axis that is adjacent in the source."""
+    along, taps = next((run for run in others if run.source_stride == size), None), len(order)
+    if along is None or across.source_stride == 0:
         return
-    picks = np.arange(chunk)[:: 1 if across.target_stride > 0 else -1]
-    backwards = int(picks[0])
-    if (chunk - 1) * step < _MAX_WINDOW:
-        shape = _spread([*others, _outer(across, chunk)], (chunk - 1) * step + 1, chunk, size)
-        yield replace(shape, picks=picks * step, backwards=backwards)
-    along = next((run for run in others if run.source_stride == size), None)
-    if along is None or step == 0:
-        return
-    others = [run for run in others if run is not along]
-    is_interleaved = chunk == across.extent and along.target_stride == chunk * size
-    for depth in (1, _chunk(along.extent)) if is_interleaved and chunk < 8 else (1,):
-        interleaved = (np.arange(depth)[:, None] + picks * depth).reshape(-1)
-        loops = [run for run in (*others, _outer(across, chunk)) if run.extent > 1]
-        # Where the taps of one output row follow those of the last, the hardware's own stride steps through them.
-        strided = (run for run in loops if chunk <= MAX_STRIDE and run.source_stride == chunk * across.source_stride)
+    loops = [run for run in (*others, _outer(across, taps)) if run.extent > 1 and run is not along]
+    # Where the taps of one output row follow those of the last, the hardware's own stride steps through them.
+    strided = [run for run in loops if taps <= MAX_STRIDE and run.source_stride == taps * across.source_stride]
+    is_interleaved = taps == across.extent < 8 and along.target_stride == taps * size
+    for depth in (1, _chunk(along.extent)) if is_interleaved else (1,):
         x = _outer(along, depth)
-        y = next(strided, _idle(x))
+        y = strided[0] if strided else _idle(x)
+        picks = (np.arange(depth)[:, None] + order * depth).reshape(-1)
         rest = tuple(run for run in loops if run is not y)
-        rows = y._replace(source_stride=across.source_stride)
-        yield CopyShape(rows, x, depth, depth * chunk, rest, interleaved, chunk, backwards)
+        yield CopyShape(y._replace(source_stride=across.source_stride), x, depth, depth * taps, rest, picks, taps)
 
 
 def _spread(runs: list[Run], depth_in: int, depth_out: int, size: int) -> CopyShape:

@@ -148,6 +148,15 @@ def test_a_cpu_operator_that_widens_its_input_waits():
     assert _layout(lower(graph, Options(ignore_ops=("MAX_POOL_2D",)))) == ["NPU", "MAX_POOL_2D", "NPU", "DEQUANTIZE"]
 
 
+def test_a_branch_that_widens_waits_for_the_segment_that_reads_it():
+    b = Builder()
+    x = b.conv(b.input((1, 4, 4, 3)), 4)
+    wide = b.conv(b.conv(x, 2), 16, quant=(0.05, 0))
+    model = b.build(b.add(wide, b.conv(b.max_pool(x, 1), 16)))
+    first, _, _ = lower_and_check(model, ["MAX_POOL_2D"], ignore_ops=("MAX_POOL_2D",)).steps
+    assert [tensor.shape[3] for tensor in first.outputs] == [4]
+
+
 def test_an_output_that_a_custom_operator_sizes_itself_is_left_to_the_runtime():
     b = Builder()
     (unsized,) = b.op_with_outputs("CUSTOM", [b.input((1, 4))], [()], custom_code="Detect")

@@ -33,7 +33,7 @@ _thread_pools = cache(ThreadpoolController)
 def initial_state(tensor: Tensor) -> Array:
     """What the runtime puts in a variable tensor."""
     zero = tensor.quantisation.zero_point if tensor.quantisation and tensor.dtype == "int8" else 0
-    return np.full(tensor.shape, zero).astype(tensor.dtype)
+    return np.full(tensor.shape, np.array(zero).astype(tensor.dtype))
 
 
 class Machine:

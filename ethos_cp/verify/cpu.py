@@ -19,6 +19,18 @@ Values = Mapping[Tensor, Any]
 _Kernel = Callable[[Sequence[Array]], list[Array]]  # from the computed inputs to the outputs, then the variables
 
 _MOST_ITERATIONS = 10_000
+_MOST_ELEMENTS = 1 << 28
+
+
+def require_runnable(model: Source) -> None:
+    if any(op.custom_code == NPU_CUSTOM_CODE for graph in model.subgraphs[1:] for op in graph.ops):
+        raise InputError("only the first subgraph's ethos-u operators can be simulated: compile with ethos-cp")
+    used = (t for graph in model.subgraphs for op in graph.ops for t in (*op.operands, *op.outputs))
+    for tensor in (*model.graph.inputs, *model.graph.outputs, *used):
+        if tensor.size > _MOST_ELEMENTS:
+            raise InputError(f"tensor '{tensor.name}' is too large to run: use a smaller input")
+        if tensor.is_variable and tensor.size_bytes is None:
+            raise InputError(f"variable '{tensor.name}' is {tensor.dtype}, which has no fixed size: export it again")
 
 
 class Cpu:
@@ -29,7 +41,7 @@ class Cpu:
         self._use_micro = use_micro
         self._kernels: dict[tuple[Op, tuple[tuple[int, ...], ...]], _Kernel] = {}
         self._variables: dict[Tensor, Array] = {}
-        self._resources: dict[object, Array] = {}
+        self._resources: dict[bytes, Array] = {}
         self._initialised: set[int] = set()
         self._active: set[int] = set()
         self.stand_ins: set[str] = set()  # custom operators that no runtime knows
@@ -56,11 +68,12 @@ class Cpu:
 
     def run_op(self, op: Op, values: Values) -> Values:
         """The operator's outputs, and the variable tensors among its inputs."""
-        if op.custom_code == NPU_CUSTOM_CODE:
-            raise InputError("an ethos-u operator outside the first subgraph cannot be simulated")
         if native := _NATIVE.get(op.kind):
-            results = native(self, op, [values.get(tensor, tensor.data) for tensor in op.operands])
-            return dict(zip(op.outputs, results, strict=True))
+            try:
+                results = native(self, op, [values.get(tensor, tensor.data) for tensor in op.operands])
+                return dict(zip(op.outputs, results, strict=True))
+            except (LookupError, ValueError):
+                raise InputError(f"{op.kind} lacks an input, an output or an option: export the model again") from None
         computed = _computed(op)
         arrays = [values[tensor] for tensor in computed]
         key = op, tuple(array.shape for array in arrays)
@@ -100,14 +113,14 @@ class Cpu:
         return kernel, self._run(op, kernel, arrays)
 
     def _handle(self, op: Op, _: Sequence[Any]) -> list[Any]:
-        return [(op.options.get("container"), op.options.get("shared_name"))]
+        return [np.array(f"{op.options.get('container')}/{op.options.get('shared_name')}")]
 
     def _assign(self, _: Op, inputs: Sequence[Any]) -> list[Any]:
-        self._resources[inputs[0]] = inputs[1]
+        self._resources[inputs[0].tobytes()] = inputs[1]
         return []
 
     def _read(self, op: Op, inputs: Sequence[Any]) -> list[Any]:
-        return [self._resources.get(inputs[0], initial_state(op.outputs[0]))]
+        return [self._resources.get(inputs[0].tobytes(), initial_state(op.outputs[0]))]
 
     def _call_once(self, op: Op, _: Sequence[Any]) -> list[Any]:
         if (number := op.options["init_subgraph_index"]) not in self._initialised:
@@ -160,7 +173,8 @@ def _imitated(op: Op, imitation: micro_kernels.Imitation) -> _Kernel:
     def kernel(arrays: Sequence[Array]) -> list[Array]:
         values = {t: t.data for t in op.operands if t.data is not None} | dict(zip(_computed(op), arrays, strict=True))
         try:
-            results = imitation(op, {tensor: value.astype(np.int64) for tensor, value in values.items()})
+            with np.errstate(divide="raise", invalid="raise"):
+                results = imitation(op, {tensor: value.astype(np.int64) for tensor, value in values.items()})
             return [value.astype(t.dtype).reshape(t.shape) for t, value in zip(_results(op), results, strict=True)]
         except (ArithmeticError, LookupError, ValueError):
             raise Refusal("its shapes or scales do not agree") from None

@@ -10,7 +10,7 @@ from ethos_cp.formats.tflite import Source, read
 from ethos_cp.formats.tflite.vocabulary import NPU_CUSTOM_CODE
 from ethos_cp.ir.graph import Array, Graph
 from ethos_cp.verify import sandbox, stimuli
-from ethos_cp.verify.cpu import Cpu, micro_misruns
+from ethos_cp.verify.cpu import Cpu, micro_misruns, require_runnable
 from ethos_cp.verify.sandbox import Refusal, Runtime
 from ethos_cp.verify.stimuli import Run
 
@@ -56,8 +56,7 @@ def _read_source(source: bytes) -> Source:
     model = read(source)
     if any(op.custom_code == NPU_CUSTOM_CODE for graph in model.subgraphs for op in graph.ops):
         raise InputError("the source model is already compiled: give the original first, then the compiled file")
-    if sum(tensor.size for tensor in model.tensors) > 1 << 31:
-        raise InputError("the source model's tensors are too large to run: use a smaller input")
+    require_runnable(model)
     return model
 
 

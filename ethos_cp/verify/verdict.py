@@ -13,7 +13,7 @@ from ethos_cp.ir.image import Image
 from ethos_cp.sim.hazards import Hazard, find_hazards
 from ethos_cp.sim.machine import Machine
 from ethos_cp.verify.container import check_container
-from ethos_cp.verify.cpu import Cpu
+from ethos_cp.verify.cpu import Cpu, require_runnable
 from ethos_cp.verify.reference import DEFAULT_RUNS, Reference, run_reference
 
 _SATURATED_SHARE = 0.9
@@ -56,6 +56,7 @@ def judge(reference: Reference, compiled: bytes) -> Verdict:
     image, model = read_image(compiled), read(compiled)
     ours = model.metadata(PROVENANCE_METADATA) is not None
     _require_same_interface(reference.graph, image)
+    require_runnable(model)
     hazards = (*check_container(compiled, model), *find_hazards(image, strict=ours))
     runs, difference = 0, next(_changed_quantisation(reference.graph, image), None)
     if difference is None and not any(hazard.kind.prevents_running for hazard in hazards):

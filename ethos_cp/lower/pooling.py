@@ -1,5 +1,7 @@
 """MAX_POOL_2D and AVERAGE_POOL_2D. Like the reference kernels, they work on stored values and never rescale."""
 
+import math
+
 import numpy as np
 
 from ethos_cp.ir.graph import Op
@@ -7,7 +9,7 @@ from ethos_cp.ir.program import Operation, Rounding, Scale, View, Weights
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.convolution import convolve
 from ethos_cp.lower.filters import Filters
-from ethos_cp.lower.ranges import MAX_PADDED_AVERAGE_SIDE, MAX_POOL_ROWS
+from ethos_cp.lower.ranges import MAX_PADDED_AVERAGE_SIDE, MAX_POOL_ROWS, MAX_STRIDE
 from ethos_cp.lower.rules import FUSED_ACTIVATION, SAME_TYPE, Limit, Rule, fused_activation, same
 from ethos_cp.lower.scaling import activation_range, average_scale, type_range
 from ethos_cp.lower.sliding import (
@@ -45,9 +47,24 @@ def _max_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tup
         ifm, ofm, y, x = _fitted(ifm, ofm, y, x)
         build.add(Operation.MAX_POOL, ifm, ofm, window=window_of(y, x), clamp=clamp)
 
+    (near_y, far_y), (near_x, far_x) = _factored(y), _factored(x)
+    if near_y.taps * near_x.taps > 1:
+        partial = build.scratch("partial", ifm.dtype, (near_y.count, near_x.count, ifm.depth))
+        slide(build, ifm, partial, near_y, near_x, emit)
+        _max_pool(build, partial, ofm, far_y, far_x, clamp)
+        return
     if needs_margins(y, x):
         ifm, y, x = with_margins(build, ifm, y, x, type_range(ifm.dtype)[0])
     slide(build, ifm, ofm, y, x, emit)
+
+
+def _factored(axis: Axis) -> tuple[Axis, Axis]:
+    """A maximum with a large stride is a maximum of maxima with smaller ones, if window and padding divide alike."""
+    common = math.gcd(axis.stride, axis.taps, axis.pad) if axis.stride > MAX_STRIDE and axis.count > 1 else 1
+    factor = max(factor for factor in range(1, MAX_STRIDE + 1) if common % factor == 0)
+    size = -(-axis.size // factor)
+    far = Axis(size, axis.count, axis.taps // factor, axis.stride // factor, pad=axis.pad // factor)
+    return Axis(axis.size, size, factor, factor), far
 
 
 def _average_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:

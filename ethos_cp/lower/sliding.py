@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 from ethos_cp.ir.graph import Op
@@ -124,16 +125,49 @@ def images(ifm: View, ofm: View, y: Axis) -> Iterator[tuple[View, View, Axis]]:
 def slide(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, emit: Emit, cut_edges: bool = False) -> None:
     """Calls `emit` for each piece. With `cut_edges`, each output that sees padding is a piece of its own."""
     rows, columns = pieces(y, cut_edges), pieces(x, cut_edges)
-    if len(rows) * len(columns) > _MOST_PIECES and min(y.stride, x.stride) > MAX_STRIDE and len(columns) > 4:
+    if (
+        len(rows) * len(columns) > _MOST_PIECES
+        and min(y.stride, x.stride) > MAX_STRIDE
+        and min(y.count - 1, x.count - 4) > 0
+    ):
         stride = max(step for step in range(1, MAX_STRIDE + 1) if x.stride % step == 0)
         surplus = x.stride // stride
         wide = build.scratch("columns", ofm.dtype, (y.count, (x.count - 1) * surplus + 1, ofm.depth), ofm.zero_point)
         slide(build, ifm, wide, y, replace(x, stride=stride, count=wide.width), emit, cut_edges)
         build.move(crop(wide, x=slice(None, None, surplus)), ofm)
         return
-    for row in rows:
-        for column in columns:
+    if y == replace(y, size=1, count=1, taps=1, pad=0):
+        for source, target, beside, axis in _side_by_side(ifm, ofm, columns):
+            emit(source, target, beside, axis)
+    elif x == replace(x, size=1, count=1, taps=1, pad=0):
+        for source, target, beside, axis in _side_by_side(swap_rows_and_columns(ifm), swap_rows_and_columns(ofm), rows):
+            emit(swap_rows_and_columns(source), swap_rows_and_columns(target), axis, beside)
+    else:
+        for row, column in product(rows, columns):
             emit(crop(ifm, row.inputs, column.inputs), crop(ofm, row.outputs, column.outputs), row.axis, column.axis)
+
+
+def _side_by_side(ifm: View, ofm: View, columns: list[Piece]) -> Iterator[tuple[View, View, Axis, Axis]]:
+    """Data of one row leaves an axis free, so pieces that are alike and evenly spaced become the rows of one kernel."""
+
+    def gaps(one: Piece, other: Piece) -> tuple[int, int]:
+        return other.inputs.start - one.inputs.start, other.outputs.start - one.outputs.start
+
+    groups: list[list[Piece]] = []
+    for piece in columns:
+        group = groups[-1] if groups else []
+        is_alike = 0 < len(group) < MAX_EXTENT and piece.axis == group[0].axis and min(gaps(group[-1], piece)) > 0
+        if is_alike and (len(group) == 1 or gaps(group[-1], piece) == gaps(*group[:2])):
+            group.append(piece)
+        else:
+            groups.append([piece])
+    for first, *others in groups:
+        source, target, count = crop(ifm, x=first.inputs), crop(ofm, x=first.outputs), len(others) + 1
+        if others:
+            input_gap, output_gap = gaps(first, others[0])
+            source = replace(source, height=count, stride_y=input_gap * ifm.stride_x)
+            target = replace(target, height=count, stride_y=output_gap * ofm.stride_x)
+        yield source, target, Axis(count, count, 1), first.axis
 
 
 def needs_margins(*axes: Axis) -> bool:

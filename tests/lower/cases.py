@@ -1,6 +1,7 @@
 """Seeded random models. Each function adds one case to a builder, drawing from the builder's own generator."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def any_shape(b, low_rank=1, high_rank=4):
 
 
 def _window(b, depth, dilations=(1, 1, 1, 2, 3, 4, 6)):
-    kernel = tuple(pick(b, 1, 1, 2, 3, 3, 5, 9) for _ in "yx")
+    kernel = tuple(pick(b, 1, 1, 2, 3, 3, 4, 5, 6, 9) for _ in "yx")
     stride = tuple(pick(b, 1, 1, 1, 2, 2, 3, 4, 5, 6) for _ in "yx")
     dilation = tuple(pick(b, *dilations) if taps % 2 else min(pick(b, *dilations), 2) for taps in kernel)
     padding = pick(b, "SAME", "VALID")
@@ -48,6 +49,17 @@ def _window(b, depth, dilations=(1, 1, 1, 2, 3, 4, 6)):
     x = b.input((pick(b, 1, 1, 1, 2), *(span + pick(b, 0, 1, 4, 7, 15) for span in spans), depth))
     window = {"kernel": kernel, "stride": stride, "padding": padding, "activation": pick(b, *ACTIVATIONS)}
     return x, window, dilation
+
+
+def one_dimensional(b):
+    """Along rows or along columns."""
+    order = pick(b, 1, -1)
+    taps, stride, dilation = pick(b, 2, 3, 4, 6, 9, 12), pick(b, 1, 1, 2, 4, 6, 7), pick(b, 1, 3, 4, 8, 16)
+    x = b.input((1, *(1, taps * dilation + number(b, 0, 40))[::order], pick(b, 2, 9)))
+    window = {"kernel": (1, taps)[::order], "stride": (1, stride)[::order], "padding": pick(b, "SAME", "VALID")}
+    if pick(b, True, False):
+        return pick(b, b.max_pool, b.average_pool)(x, **window)
+    return pick(b, partial(b.conv, channels=5), b.depthwise)(x, dilation=(1, dilation)[::order], **window)
 
 
 def _layer(b):
@@ -332,6 +344,6 @@ def tangle(b):
 
 CASES = (
     *(convolution, grouped_convolution, depthwise, pool, fully_connected, computed_weights, batch_matmul),
-    *(transpose_conv, padded_window, all_parts, space_and_depth, space_and_batch, tangle),
+    *(one_dimensional, transpose_conv, padded_window, all_parts, space_and_depth, space_and_batch, tangle),
     *map(_alone, MOVES),
 )

@@ -16,6 +16,7 @@ LEVERS = {
     "overlap": "outputs that overwrite the finished rows of an input",
     "bottom-up": "stripes that run from the last row to the first",
     "in-place": "elementwise kernels that write over an input",
+    "channel-slices": "a convolution and the depthwise layer or pool after it, 16 channels at a time",
     "views": "concatenations and slices without a copy",
     "order": "operator orders other than the file's",
     "buffering": "weights copied to SRAM before they are used",

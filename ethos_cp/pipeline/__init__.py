@@ -1,6 +1,7 @@
 """The stages as one function.
 
-bytes -read-> Graph -simplify, lower-> Program -pose-> Problem -search-> Plan -resolve-> Schedule -emit-> Image -write-> bytes
+bytes -read-> Graph -simplify, lower-> Program -pose-> Problem
+      -search-> Plan -resolve-> Schedule -emit-> Image -write-> bytes
 """
 
 from ethos_cp.pipeline.compilation import Compilation

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ethos_cp.hw.npus import Hwc
 from ethos_cp.hw.target import Target
@@ -18,6 +18,9 @@ from ethos_cp.npu.u55.schedule import KernelPlan, Schedule
 from ethos_cp.options import Options
 from ethos_cp.plan.solution import Proof
 from ethos_cp.sim.timing import CommandTiming, Timing
+
+if TYPE_CHECKING:
+    from ethos_cp.pipeline.tables import Tables
 
 
 class Layer(NamedTuple):
@@ -93,6 +96,12 @@ class Compilation:
         from ethos_cp.pipeline.plan_file import plan_json
 
         return plan_json(self)
+
+    @cached_property
+    def tables(self) -> Tables:
+        from ethos_cp.pipeline.tables import tables_of_compile
+
+        return tables_of_compile(self)
 
     @cached_property
     def buffers(self) -> tuple[Allocation, ...]:

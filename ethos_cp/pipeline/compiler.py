@@ -64,7 +64,7 @@ class Compiler:
     @cached_property
     def default_budget_bytes(self) -> int:
         rule_bytes = default_budget_bytes(self.source.graph, count_edges=not self.uses_cache)
-        return rule_bytes - rule_bytes % self.poser.storages.alignment_bytes
+        return rule_bytes - rule_bytes % self.poser.alignment_bytes
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -76,16 +76,16 @@ class Compiler:
 
     def realise(self, posed: Posed, result: Result, options: Options | None = None) -> Compilation:
         with self.stage("emit"):
-            schedule = resolve(self.program, self.target, posed, result.plan)
+            schedule = resolve(self.target, posed, result.plan)
         return self.build(schedule, result.plan.cycles, result.proof, options)
 
     def build(
         self, schedule: Schedule, predicted_cycles: int, proof: Proof, options: Options | None = None
     ) -> Compilation:
         """The file for a schedule, once its streams have passed the hazard check. It records `options` as its own."""
-        options = options or self.options
+        options, program = options or self.options, self.poser.programs[schedule.variant]
         with self.stage("emit"):
-            emitted = emit(self.program, schedule, self.target, self._encoder, options.max_block_dependency)
+            emitted = emit(program, schedule, self.target, self._encoder, options.max_block_dependency)
         with self.stage("check"):
             if hazards := find_hazards(emitted.image, strict=True):
                 raise InternalError(
@@ -104,7 +104,7 @@ class Compiler:
             proof=proof,
             source_sha256=self.source_sha256,
             graph=self.source.graph,
-            program=self.program,
+            program=program,
             schedule=schedule,
             image=emitted.image,
             timing=timing,

@@ -61,7 +61,7 @@ class _Goal:
             if found:
                 return found
         with compiler.stage("pose"):
-            posed = compiler.poser.pose(None)
+            posed = compiler.poser.smallest()
         with compiler.stage("search"):
             search = Search(posed.problem, self.options, compiler.progress)
             result = search.smallest()
@@ -74,7 +74,7 @@ class _Goal:
 
     def least_that_meets_limits(self, first: Compilation) -> Compilation:
         """Bisects between a plan that misses the cycle or flash limit and the most SRAM that is allowed."""
-        unit, roomiest_bytes = self.compiler.poser.storages.alignment_bytes, self.compiler.poser.roomiest_bytes
+        unit, roomiest_bytes = self.compiler.poser.alignment_bytes, self.compiler.poser.roomiest_bytes
         most_bytes = roomiest_bytes if self.limit_bytes is None else min(self.limit_bytes, roomiest_bytes)
         already_tried = self.options.optimise == "Performance" and self.fills_limit
         best = first if already_tried else self._fastest(most_bytes) or first
@@ -94,13 +94,11 @@ class _Goal:
 
     def notes_on(self, compilation: Compilation) -> Iterator[str]:
         compiler, options = self.compiler, self.options
-        if options.force_block_config and (count := compiler.poser.kernels_without_forced_block()):
+        if options.force_block_config and (count := compiler.poser.kernels_without_forced_block(compilation.program)):
             yield f"the forced block config is illegal for {count} kernels, which keep the solver's choice"
         roomy_bytes = compiler.default_budget_bytes
         if options.optimise == "Size" and not compiler.uses_cache and roomy_bytes > compilation.sram_bytes:
-            problem = compiler.poser.pose(None).problem
-            roomy = greedy.select(problem, Limits(roomy_bytes))
-            roomy_cycles = cost.total_cycles(problem, roomy, roomy_bytes) if roomy else 0
+            roomy_cycles = greedy.estimate(compiler.poser.smallest().problem, roomy_bytes)
             if 0 < roomy_cycles * NOTABLE_SLOWDOWN <= compilation.predicted_cycles:
                 yield (
                     f"the least SRAM takes about {compilation.predicted_cycles / roomy_cycles:.1f} times the cycles "
@@ -118,7 +116,7 @@ class _Goal:
     def _fastest(self, cap_bytes: int, roomy: bool = False) -> Compilation | None:
         compiler = self.compiler
         with compiler.stage("pose"):
-            posed = compiler.poser.pose_roomy(cap_bytes) if roomy else compiler.poser.pose(cap_bytes)
+            posed = compiler.poser.within(cap_bytes, roomy)
         with compiler.stage("search"):
             search = Search(posed.problem, self.options, compiler.progress)
             result = search.fastest(Limits(cap_bytes))

@@ -18,8 +18,8 @@ def advance(problem: Problem, stock: Stock, option: Option, room_bytes: int) -> 
     """The cycles that `option` waits for its preloads, and the stock that it leaves."""
     if problem.steps[option.first].is_barrier:
         return 0, Stock()
-    # A buffer is allocated whole, so none of it arrives early unless all of it fitted beside the option before.
-    used = min(stock.cycles, option.preload_cycles) if sum(option.preloads) <= stock.room_bytes else 0
+    # A buffer is allocated whole, so nothing arrives early unless the first one fitted beside the option before.
+    used = min(stock.cycles, option.preload_cycles) if sum(option.preloads[:1]) <= stock.room_bytes else 0
     left = min(stock.cycles - used + option.idle_cycles, problem.transfer_cycles(room_bytes))
     return option.preload_cycles - used, Stock(left, room_bytes)
 

@@ -1,13 +1,15 @@
 """Places a selection without a solver, and completes a placed selection into a plan."""
 
-from ethos_cp.hw.rates import round_up
 from ethos_cp.options import Allocator
-from ethos_cp.plan import cost, packing, prefetch
+from ethos_cp.plan import cost, packing
 from ethos_cp.plan.packing import Addresses, Packing, Stuck
+from ethos_cp.plan.prefetch import Prefetched, allocate, with_head_starts
 from ethos_cp.plan.problem import Problem
 from ethos_cp.plan.solution import Plan, Selection
 
-SPARE_SHARE = 8  # a plan that needs less than the cap may spread its prefetch over one eighth more
+FILLS = (1.0, 0.9, 0.75, 0.5)  # shares of the free bytes that prefetch may take, tried until the boxes pack
+ROOM_BISECTIONS = 3
+NEGLIGIBLE_SHARE = 0.002  # of all cycles
 
 
 def pack(boxes: Packing, peak_bytes: int, cap_bytes: int, allocator: Allocator) -> Addresses | Stuck:
@@ -24,22 +26,54 @@ def pack(boxes: Packing, peak_bytes: int, cap_bytes: int, allocator: Allocator) 
 
 def finish(problem: Problem, selection: Selection, addresses: Addresses, cap_bytes: int) -> Plan:
     """Gives the preloads their head starts, and the spilled values their addresses."""
-    near = packing.packing_of(problem, selection)
-    starts = prefetch.wanted_starts(problem, selection, cap_bytes)
-    earliest, live = [], cost.memory_bytes(problem, selection)
-    for turn, index in enumerate(selection.options):
-        barrier = problem.steps[problem.options[index].first].is_barrier
-        earliest.append(turn + 1 if barrier else earliest[-1] if earliest else 0)
-    for key, start in starts.items():
-        for turn in range(start, key.owner):
-            live[turn] += near.boxes[key].size_bytes
-    wanted_bytes = round_up(max(live) + max(live) // SPARE_SHARE, problem.alignment_bytes)
-    room_bytes = min(cap_bytes, max(near.height_bytes(addresses), wanted_bytes))
-    boxes, addresses = prefetch.extend_preloads(near.boxes, addresses, starts, earliest, room_bytes)
     far = packing.packing_of(problem, selection, spilled=True)
+    found = _Prefetcher(problem, selection, addresses, cap_bytes).best()
     return Plan(
         selection,
-        boxes | dict(far.boxes),
-        addresses | packing.best_first_fit(far),
+        found.boxes | dict(far.boxes),
+        found.addresses | packing.best_first_fit(far),
         cost.total_cycles(problem, selection, cap_bytes),
     )
+
+
+class _Prefetcher:
+    """The objective treats prefetched weights as a fluid. This finds whole buffers that lose little against it."""
+
+    def __init__(self, problem: Problem, selection: Selection, addresses: Addresses, cap_bytes: int) -> None:
+        self.problem, self.addresses, self.cap_bytes = problem, addresses, cap_bytes
+        self.options = [problem.options[index] for index in selection.options]
+        self.boxes = packing.packing_of(problem, selection)
+        self.waits = cost.waits(problem, selection, cap_bytes)
+        self.used = cost.memory_bytes(problem, selection)
+        self.aim_cycles = sum(self.waits) + round(NEGLIGIBLE_SHARE * sum(option.cycles for option in self.options))
+
+    def best(self) -> Prefetched:
+        """In no more memory than its waits need."""
+        unit, least_bytes = self.problem.alignment_bytes, self.boxes.height_bytes(self.addresses)
+        best = self._around(self.boxes, self.addresses, self.cap_bytes)
+        if best.wait_cycles > self.aim_cycles:
+            return min(best, self._repacked() or best, key=lambda found: found.wait_cycles)
+        failed_bytes, room_bytes = least_bytes, self.cap_bytes
+        for attempt in range(ROOM_BISECTIONS + 1):
+            tried_bytes = round((failed_bytes * room_bytes) ** 0.5) // unit * unit if attempt else least_bytes
+            if not least_bytes <= tried_bytes < room_bytes:
+                break
+            found = self._around(self.boxes, self.addresses, tried_bytes)
+            if found.wait_cycles <= best.wait_cycles:
+                best, room_bytes = found, tried_bytes
+            else:
+                failed_bytes = tried_bytes
+        return best
+
+    def _around(self, boxes: Packing, addresses: Addresses, room_bytes: int) -> Prefetched:
+        return allocate(self.problem, self.options, boxes, addresses, room_bytes, self.aim_cycles)
+
+    def _repacked(self) -> Prefetched | None:
+        """Places the feature maps anew, together with preloads that have their head starts."""
+        for fill in FILLS:
+            rooms = [round((self.cap_bytes - used) * fill) for used in self.used]
+            boxes = with_head_starts(self.problem, self.options, self.boxes, self.waits, rooms)
+            addresses = packing.any_fit(boxes, self.cap_bytes)
+            if addresses is not None:
+                return self._around(boxes, addresses, self.cap_bytes)
+        return None

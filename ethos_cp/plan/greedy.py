@@ -31,6 +31,13 @@ def select(problem: Problem, limits: Limits, step_caps: Sequence[int] | None = N
     return None
 
 
+def estimate(problem: Problem, cap_bytes: int) -> int:
+    """The cycles of the selection for a cap that some path fits, whether or not it can be placed."""
+    selection = select(problem, Limits(cap_bytes))
+    assert selection
+    return cost.total_cycles(problem, selection, cap_bytes)
+
+
 def _search(problem: Problem, cap_bytes: int, step_caps: Sequence[int] | None, flash_price: int) -> Selection | None:
     values = problem.values
     arrived: list[list[_Partial]] = [[] for _ in range(len(problem.steps) + 1)]

@@ -12,7 +12,6 @@ from ethos_cp.plan.solution import Box, BoxId, Selection
 
 Addresses = dict[BoxId, int]
 UNBOUNDED_BYTES = 1 << 40
-TRIES_PER_BOX = 40
 
 
 class Distance(NamedTuple):
@@ -114,6 +113,15 @@ def best_first_fit(packing: Packing) -> Addresses:
     return min((first_fit(packing, order) for order in _ORDERS), key=packing.height_bytes)
 
 
+def any_fit(packing: Packing, cap_bytes: int) -> Addresses | None:
+    """A quick try, for when failing is no harm."""
+    for order in _ORDERS:
+        if packing.height_bytes(addresses := first_fit(packing, order)) <= cap_bytes:
+            return addresses
+    found = from_both_ends(packing, cap_bytes, tries_per_box=4)
+    return None if isinstance(found, Stuck) else found
+
+
 def in_running_order(packing: Packing) -> Addresses:
     return first_fit(packing, _ORDERS[-1])
 
@@ -122,28 +130,26 @@ class Stuck(NamedTuple):
     turn: int  # at which a search found no address
 
 
-def from_both_ends(packing: Packing, cap_bytes: int) -> Addresses | Stuck:
+def from_both_ends(packing: Packing, cap_bytes: int, tries_per_box: int = 40) -> Addresses | Stuck:
     """Pushes each box to the nearer end of the memory, as chains of overlaps need. Tries time in both directions."""
-    boxes = packing.boxes
-    forwards = _backtrack(
-        packing, sorted(boxes, key=lambda k: (boxes[k].first, -boxes[k].last, -boxes[k].size_bytes)), cap_bytes
-    )
+    boxes, tries = packing.boxes, tries_per_box * len(packing.boxes) + 1
+    by_birth = sorted(boxes, key=lambda key: (boxes[key].first, -boxes[key].last, -boxes[key].size_bytes))
+    forwards = _backtrack(packing, by_birth, cap_bytes, tries)
     if not isinstance(forwards, Stuck):
         return forwards
-    backwards = _backtrack(
-        packing, sorted(boxes, key=lambda k: (-boxes[k].last, boxes[k].first, -boxes[k].size_bytes)), cap_bytes
-    )
+    by_death = sorted(boxes, key=lambda key: (-boxes[key].last, boxes[key].first, -boxes[key].size_bytes))
+    backwards = _backtrack(packing, by_death, cap_bytes, tries)
     return forwards if isinstance(backwards, Stuck) else backwards
 
 
-def _backtrack(packing: Packing, order: Sequence[BoxId], cap_bytes: int) -> Addresses | Stuck:
+def _backtrack(packing: Packing, order: Sequence[BoxId], cap_bytes: int, tries: int) -> Addresses | Stuck:
     """Depth-first search that jumps back to the latest box to blame for a dead end."""
     depth_of = {key: depth for depth, key in enumerate(order)}
     placed: Addresses = {}
     untried: list[list[int]] = []
     blamed: list[set[int]] = []
     deepest = 0
-    for _ in range(TRIES_PER_BOX * len(order) + 1):
+    for _ in range(tries):
         depth = len(placed)
         if depth == len(order):
             return placed

@@ -1,73 +1,139 @@
 """Turns the objective's stock of prefetched bytes into addresses and starting turns for whole buffers."""
 
-from collections.abc import Mapping
+from __future__ import annotations
 
-from ethos_cp.plan import cost
-from ethos_cp.plan.packing import Addresses, free_ranges
-from ethos_cp.plan.problem import Problem
-from ethos_cp.plan.solution import Box, BoxId, Selection
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-# Transfers are planned as if only this share of the idle time were there, since the costs are estimates.
-TRUSTED_SHARE = 0.85
+import numpy as np
+
+from ethos_cp.plan.packing import Addresses, Packing, free_ranges
+from ethos_cp.plan.problem import Option, Problem
+from ethos_cp.plan.solution import Box, BoxId
+
+Gaps = list[tuple[int, int]]
 
 
-def wanted_starts(problem: Problem, selection: Selection, cap_bytes: int) -> dict[BoxId, int]:
-    """The latest turn at which each preload can start without a wait that the objective did not count."""
-    options = [problem.options[index] for index in selection.options]
-    waits = cost.waits(problem, selection, cap_bytes)
-    idle = [option.idle_cycles * TRUSTED_SHARE for option in options]
-    starts, host = {}, len(options)
+class Style(NamedTuple):
+    choose: Callable[[Gaps], int]
+    lookahead: int  # how many buffers that find no room may be overtaken by later ones
+    courtesy: int  # turns for which it avoids, if it can, the places that coming preloads fall back on
+
+
+def _highest(gaps: Gaps) -> int:
+    return gaps[-1][1]
+
+
+def _tightest(gaps: Gaps) -> int:
+    return min(reversed(gaps), key=lambda gap: gap[1] - gap[0])[1]
+
+
+STYLES = (Style(_highest, 0, 1), Style(_tightest, 6, 2), Style(_highest, 6, 0), Style(_tightest, 0, 0))
+
+
+class Prefetched(NamedTuple):
+    wait_cycles: int
+    boxes: dict[BoxId, Box]
+    addresses: Addresses
+
+
+def allocate(
+    problem: Problem, options: Sequence[Option], packing: Packing, addresses: Addresses, cap_bytes: int, aim_cycles: int
+) -> Prefetched:
+    """The fewest waits that a few styles of allocation reach, or the first that reach `aim_cycles`."""
+    low = _compacted(packing, addresses, cap_bytes)
+    found = []
+    for style in STYLES:
+        found.append(_allocate(problem, options, packing, low, cap_bytes, style))
+        if found[-1].wait_cycles <= aim_cycles:
+            break
+    return min(found, key=lambda each: each.wait_cycles)
+
+
+def with_head_starts(
+    problem: Problem, options: Sequence[Option], packing: Packing, waits: Sequence[int], rooms: Sequence[int]
+) -> Packing:
+    """Each preload lives from the latest turn that avoids more than these waits, as far as the free bytes allow."""
+    idle = [float(option.idle_cycles) for option in options]
+    wanted, host = {}, len(options)
     for turn, option in reversed(list(enumerate(options))):
-        waiting = float(waits[turn])
-        host = min(host, turn - 1)
+        waiting, host = float(waits[turn]), min(host, turn - 1)
         for part, size in reversed(list(enumerate(option.preloads))):
             needed = option.preload_cycles * size / sum(option.preloads)
             needed, waiting = max(0.0, needed - waiting), max(0.0, waiting - needed)
-            start = turn
             while needed > 0 and host >= 0 and not problem.steps[options[host].first].is_barrier:
                 moved = min(needed, idle[host])
-                needed, idle[host], start = needed - moved, idle[host] - moved, host
+                needed, idle[host], wanted[BoxId("preload", turn, part)] = needed - moved, idle[host] - moved, host
                 host -= needed > 0
-            starts[BoxId("preload", turn, part)] = start
-    return starts
+    boxes, free = dict(packing.boxes), list(rooms)
+    for key, start in sorted(wanted.items()):
+        first, size_bytes = key.owner, boxes[key].size_bytes
+        while first > start and free[first - 1] >= size_bytes:
+            first -= 1
+            free[first] -= size_bytes
+        boxes[key] = boxes[key]._replace(first=first)
+    return Packing(boxes, packing.overlaps)
 
 
-def extend_preloads(
-    boxes: Mapping[BoxId, Box],
-    addresses: Mapping[BoxId, int],
-    starts: Mapping[BoxId, int],
-    earliest: list[int],
-    cap_bytes: int,
-) -> tuple[dict[BoxId, Box], Addresses]:
-    """Moves each preload to where it can start soonest. Its present address always serves, so this cannot fail.
+def _compacted(packing: Packing, addresses: Addresses, cap_bytes: int) -> Addresses:
+    """Weights to the top and feature maps to the bottom, which leaves the free bytes of each turn in one piece."""
+    moved = dict(addresses)
+    for _ in range(2):
+        for key in sorted(moved, key=moved.__getitem__, reverse=True):
+            if key.kind == "preload":
+                moved[key] = packing.gaps(key, moved, cap_bytes)[-1][1]
+        for key in sorted(moved, key=moved.__getitem__):
+            if key.kind != "preload":
+                moved[key] = packing.gaps(key, moved, cap_bytes)[0][0]
+    return moved
 
-    `earliest` gives, for each turn, the first turn after the latest barrier.
+
+def _allocate(
+    problem: Problem, options: Sequence[Option], packing: Packing, addresses: Addresses, cap_bytes: int, style: Style
+) -> Prefetched:
+    """Walks through time and spends idle cycles on the next preloads that find room.
+
+    A preload keeps its given address until it finds a better one, so each has a place in its own turn.
     """
-    boxes, addresses = dict(boxes), dict(addresses)
-    live: list[set[BoxId]] = [set() for _ in earliest]
-    for key, box in boxes.items():
-        for turn in range(box.first, box.last + 1):
-            live[turn].add(key)
+    keys = list(packing.boxes)
+    sizes, firsts, lasts = (np.array([packing.boxes[key][field] for key in keys], np.int64) for field in range(3))
+    starts = np.array([addresses[key] for key in keys], np.int64)
+    queue = deque(row for row, key in sorted(enumerate(keys), key=lambda pair: pair[1]) if key.kind == "preload")
+    left = {
+        row: options[keys[row].owner].preload_cycles * sizes[row] / sum(options[keys[row].owner].preloads)
+        for row in queue
+    }
+    barriers = deque([*(t for t, option in enumerate(options) if problem.steps[option.first].is_barrier), len(options)])
 
-    def stretch(key: BoxId, start: int, may_move: bool) -> None:
-        box, barred = boxes[key], set[tuple[int, int]]()
-        if not may_move:
-            barred = {(-1, addresses[key]), (addresses[key], cap_bytes)}
-        for turn in range(box.last if may_move else box.first - 1, start - 1, -1):
-            others = live[turn] - {key}
-            barred |= {(addresses[k] - box.size_bytes, addresses[k] + boxes[k].size_bytes) for k in others}
-            if not (ranges := free_ranges(barred, cap_bytes - box.size_bytes)):
-                return
-            # The tightest gap, so that large ones stay whole.
-            low, high = min(ranges, key=lambda gap: gap[1] - gap[0])
-            addresses[key] = high if cap_bytes - box.size_bytes - high <= low else low
-            boxes[key] = box._replace(first=turn)
-            live[turn].add(key)
+    is_preload = np.array([key.kind == "preload" for key in keys])
 
-    # Later buffers first for the addresses: they outlive the others, so they belong at the bottom of the pile.
-    for key in sorted(starts, reverse=True):
-        if starts[key] < boxes[key].last:
-            stretch(key, starts[key], may_move=True)
-    for key in sorted(starts):
-        stretch(key, max(earliest[boxes[key].last], min(starts[key], boxes[key].last) - 2), may_move=False)
-    return boxes, addresses
+    def finds_room(row: int, turn: int) -> bool:
+        if firsts[row] <= turn:
+            return True
+        for courtesy in dict.fromkeys((style.courtesy, 0)):
+            rivals = (firsts - courtesy * is_preload <= lasts[row]) & (lasts >= turn)
+            rivals[row] = False
+            barred = zip((starts[rivals] - sizes[row]).tolist(), (starts[rivals] + sizes[rivals]).tolist(), strict=True)
+            if gaps := free_ranges(barred, cap_bytes - int(sizes[row])):
+                starts[row], firsts[row] = style.choose(gaps), turn
+                return True
+        return False
+
+    wait_cycles = 0.0
+    for turn, option in enumerate(options):
+        while queue and lasts[queue[0]] == turn:
+            wait_cycles += left[queue.popleft()]
+        while barriers[0] < turn:
+            barriers.popleft()
+        idle_cycles, overtaken = float(option.idle_cycles), 0
+        for row in queue:
+            if idle_cycles <= 0 or overtaken > style.lookahead or lasts[row] > barriers[0]:
+                break
+            if left[row] and finds_room(row, turn):
+                moved = min(idle_cycles, left[row])
+                idle_cycles, left[row] = idle_cycles - moved, left[row] - moved
+            elif left[row]:
+                overtaken += 1
+    boxes = {key: packing.boxes[key]._replace(first=first) for key, first in zip(keys, firsts.tolist(), strict=True)}
+    return Prefetched(round(wait_cycles), boxes, dict(zip(keys, starts.tolist(), strict=True)))

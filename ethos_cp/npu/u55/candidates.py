@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from ethos_cp.hw.npus import LUT_SLOTS
+from ethos_cp.hw.npus import BRICK_CHANNELS, LUT_SLOTS
+from ethos_cp.hw.rates import ceil_div
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.program import CpuOp, Kernel
 from ethos_cp.npu.u55 import tables, ways
@@ -19,6 +20,8 @@ from ethos_cp.options import Options
 from ethos_cp.plan.problem import Option, Overlap, Step
 
 RESIDENT_SHARES = (0.6, 0.9, 1.0)  # of the cycles that resident weights could save in a cascade
+LEAST_PIECE_BYTES = 8192
+PIECES_PER_PEAK = 5  # weight buffers are at most this share of the unstriped peak, or they would not pack
 IDLE_SHARE = 0.95  # of the time that a bus is free, what transfers can really use
 
 
@@ -53,6 +56,7 @@ class Candidates:
         )
         users = [kernel.weights for kernel in kernels if kernel and kernel.weights]
         self._shared = {weights for weights, later in zip(users, _later(users), strict=True) if later}
+        self._piece_bytes = max(LEAST_PIECE_BYTES, lineup.whole_peak_bytes // PIECES_PER_PEAK)
         self._striped: dict[tuple[object, ...], tuple[Way, Way | None]] = {}
 
     def whole(self, step: int) -> Iterator[Candidate]:
@@ -80,11 +84,12 @@ class Candidates:
         may_guard = (
             self.target.npu.lut_shares_banks and 0 < len(bare) < len(kernels) and all(map(tables.may_guard, bare))
         )
+        paired = {*cascade.pairs, *(step + 1 for step in cascade.pairs)}
         near_bytes = sum(lineup.near_bytes[index] for index in run.stored)
         for homes, guard in product(self._boundary_homes(cascade), (False, True) if may_guard else (False,)):
             memory_bytes = cascade.memory_bytes - near_bytes + self._stored_bytes(homes)
             pairs = [
-                self._striped_ways(step, cuts, homes, guard and not kernel.lut, len(kernels) > 1)
+                self._striped_ways(step, cuts, homes, guard and not kernel.lut, len(kernels) > 1, step in paired)
                 for step, (kernel, cuts) in enumerate(zip(kernels, cascade.cuts, strict=True), run.first)
             ]
             for chosen in _residency_ladder(pairs):
@@ -123,29 +128,38 @@ class Candidates:
         costs, cuts = self._costs_of(kernel, guard), Cuts(1, kernel.ofm.height, 1)
         yield from ways.unsliced(costs, cuts, storages, CONSTANTS, interleaved=False)
         if kernel.weights and self._buffer_region:
-            yield from ways.unsliced(costs, cuts, storages, self._buffer_region, interleaved=False)
-            if kernel.weights not in self._shared:  # or flash would hold them once for each slicing
-                yield from ways.sliced(costs, storages, self._buffer_region)
+            shared = kernel.weights in self._shared  # flash would hold them once for each slicing
+            pieces = [] if shared else list(ways.sliced(costs, storages, self._buffer_region, self._piece_bytes))
+            whole = ways.unsliced(costs, cuts, storages, self._buffer_region, interleaved=False)
+            yield from (way for way in whole if not pieces or way.preloads[0] <= self._piece_bytes)
+            yield from pieces
 
-    def _striped_ways(self, step: int, cuts: Cuts, homes: Homes, guard: bool, mixed: bool) -> tuple[Way, Way | None]:
+    def _striped_ways(
+        self, step: int, cuts: Cuts, homes: Homes, guard: bool, mixed: bool, paired: bool
+    ) -> tuple[Way, Way | None]:
         """With weights from flash, and with them resident."""
-        storages = self._storages(step, homes)
-        key = step, cuts, storages, guard, mixed
+        lineup = self.lineup
+        key = step, cuts, guard, mixed, paired, *(homes.get(i, lineup.near[i]) for i in lineup.touches[step])
         if key not in self._striped:
-            costs = self._costs_of(self.lineup.kernel(step), guard)
+            costs, storages = self._costs_of(lineup.kernel(step), guard), self._storages(step, homes)
             region = self._buffer_region if costs.kernel.weights else None
-            self._striped[key] = (
-                next(ways.unsliced(costs, cuts, storages, CONSTANTS, mixed)),
-                next(ways.unsliced(costs, cuts, storages, region, mixed)) if region else None,
-            )
+            if paired:  # the slice between the two is as dense as a brick
+                between = Storage(lineup.storages.budget_region, bricked=True)
+                storages = (storages[0], between) if step in lineup.pairs else (between, storages[1])
+                self._striped[key] = ways.paired(costs, cuts, storages), None
+            else:
+                self._striped[key] = (
+                    next(ways.unsliced(costs, cuts, storages, CONSTANTS, mixed)),
+                    next(ways.unsliced(costs, cuts, storages, region, mixed)) if region else None,
+                )
         return self._striped[key]
 
     def _option(self, run: Run, homes: Homes, memory_bytes: int, recipe: Recipe, overlap: Overlap | None) -> Option:
         aligned, cascade = self.lineup.storages.aligned, recipe.cascade
-        preloads = tuple(aligned(way.buffer_bytes[0]) for way in recipe.ways if way.buffer_bytes)
-        scratch = tuple(aligned(size) for way in recipe.ways for size in way.buffer_bytes[1:])
+        preloads = tuple(aligned(size) for way in recipe.ways for size in way.preloads)
+        scratch = tuple(aligned(size) for way in recipe.ways for size in way.scratch)
         cycles = sum(way.cycles for way in recipe.ways)
-        idle_cycles = IDLE_SHARE * (cycles - sum(way.weight_bus_cycles for way in recipe.ways))
+        idle_cycles = IDLE_SHARE * sum(way.idle_cycles for way in recipe.ways)
         with_table = sum(self.lineup.kernel(step).lut is not None for step in range(run.first, run.last + 1))
         wipes = self.target.npu.lut_shares_banks and not recipe.guarded and with_table < len(recipe.ways)
         alone = run.first == run.last
@@ -162,7 +176,7 @@ class Candidates:
             scratch,
             overlap,
             round(sum(way.preload_cycles for way in recipe.ways)),
-            max(0, round(idle_cycles)) if self._buffer_region and self.options.allows("prefetch") else 0,
+            round(idle_cycles) if self._buffer_region and self.options.allows("prefetch") else 0,
             sum(way.flash_bytes for way in recipe.ways),
             uses_table=alone and (recipe.guarded or bool(with_table)),
             wipes_tables=wipes or (bool(with_table) and not alone),
@@ -170,8 +184,12 @@ class Candidates:
 
     def _table_cycles(self, cascade: Cascade, wipes: bool, guard: bool) -> int:
         """A cascade loads its own tables: once if they all stay, and otherwise for every stripe."""
+
+        def slices(step: int) -> int:
+            return ceil_div(self.lineup.kernel(step).ofm.depth, BRICK_CHANNELS)
+
         uses = [
-            (table, cuts.count)
+            (table, cuts.count * (slices(step) if step in cascade.pairs or step - 1 in cascade.pairs else 1))
             for step, cuts in enumerate(cascade.cuts, cascade.run.first)
             if self.lineup.kernel(step).lut and (table := self.steps[step].table)
         ]
@@ -192,7 +210,7 @@ def _residency_ladder(pairs: Sequence[tuple[Way, Way | None]]) -> Iterator[tuple
     chosen = [streamed for streamed, _ in pairs]
     yield tuple(chosen)
     gains = [
-        (gain / resident.buffer_bytes[0], gain, index, resident)
+        (gain / resident.preloads[0], gain, index, resident)
         for index, (streamed, resident) in enumerate(pairs)
         if resident and (gain := _burden(streamed) - _burden(resident)) > 0
     ]

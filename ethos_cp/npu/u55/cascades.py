@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ethos_cp.hw.npus import BRICK_CHANNELS
 from ethos_cp.hw.rates import ceil_div
 from ethos_cp.npu.u55.lineup import Lineup, Run
-from ethos_cp.npu.u55.stripes import Timeline
+from ethos_cp.npu.u55.stripes import Rows, Timeline, through
 from ethos_cp.options import Options
 from ethos_cp.plan.bounds import bottleneck
 from ethos_cp.plan.problem import Overlap
@@ -35,6 +36,7 @@ class Cascade(NamedTuple):
     ring_bytes: tuple[int, ...]
     overlap: Overlap | None
     memory_bytes: int  # without weights, and with all that it stores in near homes
+    pairs: tuple[int, ...]  # steps that take turns with the next, a slice of channels at a time
 
 
 def stripe_heights(rows: int) -> list[int]:
@@ -54,10 +56,10 @@ def useful_runs(lineup: Lineup, last: int, hot_bytes: int, options: Options) -> 
         if cool > COOL_STEPS or len(runs) == MAX_KERNELS or weighted > MAX_WEIGHTED_KERNELS:
             break
         # Cool steps at either end pay only if less is handed over beyond them.
-        if cool and not useful and run.first and lineup.cut_bytes(run.first - 1) <= lineup.cut_bytes(last):
+        if cool and not useful and lineup.cut_bytes(run.first - 1) <= lineup.cut_bytes(last):
             break
         runs.append(run)
-        if not cool or (useful and run.first and lineup.cut_bytes(run.first - 1) < lineup.cut_bytes(last - useful)) or (useful and not run.first):
+        if not cool or (useful and lineup.cut_bytes(run.first - 1) < lineup.cut_bytes(last - useful)):
             useful = len(runs)
         if not options.allows("cascades"):
             break
@@ -65,7 +67,7 @@ def useful_runs(lineup: Lineup, last: int, hot_bytes: int, options: Options) -> 
 
 
 def cascades_of(
-    lineup: Lineup, runs: Sequence[Run], stripe_rows: int, ceiling_bytes: int, options: Options
+    lineup: Lineup, runs: Sequence[Run], stripe_rows: int, ceiling_bytes: int, options: Options, paired: bool = False
 ) -> Iterator[Cascade]:
     """For each of `runs`, which grow backwards: the cascade without an overlap, and with one if that saves memory."""
     storages = lineup.storages
@@ -74,27 +76,55 @@ def cascades_of(
     cuts: tuple[Cuts, ...] = ()
     lines: tuple[int, ...] = ()
     rings: tuple[int, ...] = ()
+    pairs: tuple[int, ...] = ()
     for run in runs:
-        kernel = lineup.kernel(run.first)
-        heights = [line.prepend(storages.rows(kernel, line.bottom_up)) for line in timelines][0].tolist()
+        step = run.first
+        if paired and step - 1 in lineup.pairs:
+            continue  # it joins the timelines together with the step before
+        is_pair = paired and step in lineup.pairs and step < run.last
+        each_way = [line.prepend(rows_at(lineup, step, is_pair, line.bottom_up)).tolist() for line in timelines]
+        heights = each_way[0]
         cuts = (Cuts(len(heights), max(heights), heights.count(max(heights))), *cuts)
+        if is_pair:
+            between, window = lineup.kernel(step).ofm, lineup.kernel(step + 1).window
+            rows = min(between.height, (max(map(max, each_way)) - 1) * window.stride_y + window.span_y)
+            cuts, pairs = (cuts[0]._replace(rows=rows), *cuts), (step, *pairs)
         for index in run.inner[len(lines) :]:
             buffer = lineup.buffers[index]
-            lines += (max(timeline.ring_lines(buffer) for timeline in timelines),)
-            rings += (storages.size_bytes(buffer, lineup.near[index], lines[-1]),)
+            if is_pair and buffer is between.buffer:
+                lines += (rows,)
+                rings += (storages.aligned(rows * between.width * BRICK_CHANNELS * between.element_bytes),)
+            else:
+                lines += (max(timeline.ring_lines(buffer) for timeline in timelines),)
+                rings += (storages.size_bytes(buffer, lineup.near[index], lines[-1]),)
         if sum(rings) > ceiling_bytes:
             return
+        if paired and not pairs:
+            continue
         memory_bytes = run.other_bytes + sum(rings) + sum(lineup.near_bytes[index] for index in run.stored)
         if run.inner:
-            yield Cascade(run, stripe_rows, cuts, lines, rings, None, memory_bytes)
+            yield Cascade(run, stripe_rows, cuts, lines, rings, None, memory_bytes, pairs)
         if run.dying and run.born and options.allows("overlap"):
             overlap, saved_bytes = _overlap(lineup, timelines, run.dying[0], run.born[0])
             if saved_bytes > 0:
-                yield Cascade(run, stripe_rows, cuts, lines, rings, overlap, memory_bytes - saved_bytes)
+                yield Cascade(run, stripe_rows, cuts, lines, rings, overlap, memory_bytes - saved_bytes, pairs)
+
+
+def rows_at(lineup: Lineup, step: int, is_pair: bool, bottom_up: bool) -> Rows:
+    rows = lineup.storages.rows(lineup.kernel(step), bottom_up)
+    return through(rows, lineup.storages.rows(lineup.kernel(step + 1), bottom_up)) if is_pair else rows
+
+
+def has_pairs(lineup: Lineup, runs: Sequence[Run], options: Options) -> bool:
+    return (
+        options.allows("channel-slices")
+        and not options.force_block_config
+        and any(run.first in lineup.pairs for run in runs[1:])
+    )
 
 
 def _overlap(lineup: Lineup, timelines: Sequence[Timeline], source: int, target: int) -> tuple[Overlap, int]:
-    """The saving is what both directions give, so that the placement is free to take either."""
+    """The saving is that of the better direction. The placement may take the other if there is room."""
     storages = lineup.storages
     buffers = lineup.buffers[source], lineup.buffers[target]
     source_line, target_line = (storages.line_bytes(lineup.buffers[i], lineup.near[i]) for i in (source, target))
@@ -107,7 +137,7 @@ def _overlap(lineup: Lineup, timelines: Sequence[Timeline], source: int, target:
         frames = storages.frames
         ends_apart = frames[buffers[0]].lines * source_line - frames[buffers[1]].lines * target_line
         above = storages.aligned((leads[1] or 0) + ends_apart)
-        joint_bytes = max(joint_bytes, max(above, 0) + target_bytes)
+        joint_bytes = min(joint_bytes, max(max(above, 0) + target_bytes, source_bytes))
     return Overlap(source, target, below, above), source_bytes + target_bytes - joint_bytes
 
 
@@ -129,7 +159,8 @@ def least_peak_bytes(lineup: Lineup, options: Options) -> int:
             if len(runs) > explored[last]:
                 explored[last] = len(runs)
                 for height in stripe_heights(lineup.kernel(last).ofm.height)[:1]:
-                    found = cascades_of(lineup, runs, height, peak_bytes, options)
-                    arcs += [(cascade.run.first, last, cascade.memory_bytes) for cascade in found]
+                    for paired in {False, has_pairs(lineup, runs, options)}:
+                        found = cascades_of(lineup, runs, height, peak_bytes, options, paired)
+                        arcs += [(cascade.run.first, last, cascade.memory_bytes) for cascade in found]
         peak_bytes = bottleneck(len(steps), arcs)
     return peak_bytes

@@ -53,6 +53,11 @@ def work_of(kernel: Kernel, plan: KernelPlan, stripe: Pass, channels: range, loc
     return Work(kernel, plan, (located,), ofm, Padding(top, left, right, bottom), stripe.table_slot)
 
 
+def rows_read(kernel: Kernel, rows: range) -> range:
+    window = kernel.window
+    return _reach(rows, window.stride_y, window.span_y, window.pad_top, kernel.ifm.height, window.zoom)[1]
+
+
 def _reach(outputs: range, stride: int, span: int, padding: int, inputs: int, zoom: int) -> tuple[int, range, int]:
     """The padding before, the inputs and the padding after. No register holds the input's size: these imply it."""
     start, end = outputs[0] * stride - padding, outputs[-1] * stride - padding + span

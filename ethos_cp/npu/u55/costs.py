@@ -71,12 +71,15 @@ def ordering_of(kernel: Kernel, traversal: Traversal, block_depth: int) -> weigh
 
 
 class KernelCosts:
-    def __init__(self, kernel: Kernel, target: Target, options: Options) -> None:
+    def __init__(self, kernel: Kernel, target: Target, options: Options, known: dict[object, KernelCosts]) -> None:
+        """Networks repeat layers, so kernels that differ in their values alone share one search through `known`."""
         self.kernel, self.target, self.options = kernel, target, options
         self.shape = blocks.shape_of(kernel)
         sizes = kernel.ifm.element_bytes, kernel.ofm.element_bytes
         rescales = kernel.operand_scaling.mode != 0
         self._class = rates.output_class(kernel.operation.name, *sizes, kernel.wide_accumulators, rescales)
+        layouts = tuple((view.shape, view.stride_x, view.element_bytes) for view in kernel.views)
+        self._twin = known.setdefault((self.shape, self._class, layouts, kernel.activation is None), self)
         self._fits: dict[Setting, tuple[Fit, ...]] = {}
         self._works: dict[tuple[Traversal, int, int], _Work] = {}
         self._sizes: dict[tuple[Traversal, int, int, int, bool], int] = {}
@@ -84,9 +87,15 @@ class KernelCosts:
     def fits(self, setting: Setting) -> tuple[Fit, ...]:
         """The best few, fastest first."""
         if setting not in self._fits:
-            ranked = sorted(entry for traversal in self._traversals for entry in self._estimates(setting, traversal))
-            count = min(SHORTLIST, self.options.block_config_limit or SHORTLIST)
-            found = [self._exact(setting, Hwc(*block), Traversal(name)) for _, name, block in ranked[:count]]
+            if self._twin is self:
+                whole = setting.depth is None and setting.rows == self.shape.ofm.height
+                count = min(SHORTLIST - (not whole), self.options.block_config_limit or SHORTLIST)
+                ranked = sorted(each for traversal in self._traversals for each in self._estimates(setting, traversal))
+                found = [self._exact(setting, Hwc(*block), Traversal(name)) for _, name, block in ranked[:count]]
+            else:
+                found = list(self._twin.fits(setting))
+                if self.kernel.weights and setting.weight_region == CONSTANTS:  # here the stream's size matters
+                    found = [self._exact(setting, fit.block, fit.traversal) for fit in found]
             self._fits[setting] = tuple(sorted(found, key=lambda fit: fit.cycles + self._tie_cycles(fit)))
         return self._fits[setting]
 
@@ -230,8 +239,9 @@ class KernelCosts:
     def _exact(self, setting: Setting, block: Hwc, traversal: Traversal) -> Fit:
         cost = kernel_cost(self.target, self._workload(setting, block, traversal))
         spatial_blocks = ceil_div(setting.rows, block.height) * ceil_div(self.shape.ofm.width, block.width)
-        bubble = _exposure(spatial_blocks) * _drain_cycles(cost) + _caution(sum(cost.port_cycles), cost.blocks)
-        return Fit(block, traversal, cost.steady_cycles, float(bubble), cost.port_cycles[self.target.constants.port])
+        steady = float(cost.steady_cycles + _caution(sum(cost.port_cycles), cost.blocks))
+        bubble = float(_exposure(spatial_blocks) * _drain_cycles(cost))
+        return Fit(block, traversal, steady, bubble, cost.port_cycles[self.target.constants.port])
 
     def _workload(self, setting: Setting, block: Hwc, traversal: Traversal) -> Workload:
         kernel, window, depth = self.kernel, self.kernel.window, setting.depth or self.shape.ofm.depth
@@ -279,4 +289,4 @@ def _exposure(spatial_blocks: Array | int) -> Array | float:
 
 def _caution(bus_cycles: Array | float, block_count: Array | int) -> Array | float:
     """A small charge that settles near ties for less traffic and larger blocks, where the model is surest."""
-    return 0.02 * bus_cycles + 2 * block_count
+    return 0.01 * bus_cycles + block_count

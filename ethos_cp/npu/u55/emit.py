@@ -19,7 +19,7 @@ from ethos_cp.npu.u55.constants import Constants, Encoder, Streams
 from ethos_cp.npu.u55.frames import frames_of
 from ethos_cp.npu.u55.lineup import buffers_of
 from ethos_cp.npu.u55.maps import Map, Span, map_of
-from ethos_cp.npu.u55.schedule import KernelPlan, Place, Schedule, Turn, WeightBuffer
+from ethos_cp.npu.u55.schedule import KernelPlan, Pass, Place, Schedule, Turn, WeightBuffer
 from ethos_cp.npu.u55.storage import ARENA, CACHE, CONSTANTS
 from ethos_cp.npu.u55.stream import payload_of, table_span
 from ethos_cp.npu.u55.transfers import Job, Transfer, interleave
@@ -76,6 +76,14 @@ def _served(command: Work | Copy, kernel: int) -> Served:
     return Served(kernel, kind, command.source.end - command.source.start)
 
 
+class _Located(NamedTuple):
+    """Where a command finds its weights and its scales, and the DMA that puts them there."""
+
+    weights: tuple[Span, ...]
+    scales: tuple[Span, ...]
+    copy: Copy | None
+
+
 class _Emitter:
     def __init__(self, program: Program, schedule: Schedule, target: Target, encoder: Encoder) -> None:
         self.target, self.encoder, self.constants = target, encoder, Constants()
@@ -93,30 +101,24 @@ class _Emitter:
         for number, turn in turns:
             first_job[number] = len(jobs)
             kernels = [self._kernel(plan) for plan in turn.kernels]
-            located: dict[tuple[int, int], tuple[tuple[Span, ...], tuple[Span, ...]]] = {}
+            located: dict[tuple[int, int], _Located] = {}
             for stripe in turn.passes:
                 kernel, plan = kernels[stripe.member], turn.kernels[stripe.member]
-                slices = [
-                    range(kernel.ofm.depth)[first:][: plan.slice_depth]
-                    for first in range(0, kernel.ofm.depth, plan.slice_depth)
-                ]
-                idle_cycles = plan.idle_cycles * (stripe.end_row - stripe.first_row) / kernel.ofm.height
-                for part, channels in enumerate(slices):
+                buffers = plan.weight_buffers
+                for part, channels, idle_cycles in _slices(kernel, plan, stripe):
                     work = work_of(kernel, plan, stripe, channels, self._locate)
+                    if kernel.weights and (stripe.member, part) not in located:
+                        buffer = buffers[part % len(buffers)] if buffers else None
+                        found = located[stripe.member, part] = self._weights(kernel, plan, channels, buffer)
+                        if found.copy and buffer:
+                            # A buffer is free for another slice once the slice after its last one is running.
+                            refills = part >= len(buffers)
+                            free_at = len(jobs) - len(buffers) + 1 if refills else first_job[buffer.first_turn]
+                            transfers.append(Transfer(found.copy, plan.kernel, free_at, len(jobs), refills))
                     if kernel.weights:
-                        if (stripe.member, part) not in located:
-                            buffer = plan.weight_buffers[part % 2] if plan.weight_buffers else None
-                            weights, scales, copy = self._weights(kernel, plan, channels, buffer)
-                            located[stripe.member, part] = weights, scales
-                            if copy and buffer:
-                                # A later slice's buffer is free once the slice before is running.
-                                free_at = len(jobs) - 1 if part else first_job[buffer.first_turn]
-                                transfers.append(Transfer(copy, plan.kernel, free_at, len(jobs), bool(part)))
-                        weights, scales = located[stripe.member, part]
-                        work = work._replace(weights=weights, scales=scales)
-                    jobs.append(
-                        Job(work, idle_cycles / len(slices), self._table_load(kernel, stripe.table_slot, slots))
-                    )
+                        found = located[stripe.member, part]
+                        work = work._replace(weights=found.weights, scales=found.scales)
+                    jobs.append(Job(work, idle_cycles, self._table_load(kernel, stripe.table_slot, slots)))
         return interleave(self.target, jobs, transfers)
 
     def _kernel(self, plan: KernelPlan) -> Kernel:
@@ -130,23 +132,20 @@ class _Emitter:
             )
         return map_of(view, self.frames[buffer], self.places[buffer], rows, width, channels)
 
-    def _weights(
-        self, kernel: Kernel, plan: KernelPlan, channels: range, buffer: WeightBuffer | None
-    ) -> tuple[tuple[Span, ...], tuple[Span, ...], Copy | None]:
-        """Where a command finds its weights and its scales, and the DMA that puts them there."""
+    def _weights(self, kernel: Kernel, plan: KernelPlan, channels: range, buffer: WeightBuffer | None) -> _Located:
         streams = self.encoder.streams(kernel, plan, channels)
         self.weight_bytes[plan.kernel] += sum(map(len, (*streams.weights, *streams.scales)))
         # The buffer was sized by an estimate. In the rare case that it falls short, the rest is read from flash.
         kinds = sum(total <= buffer.size_bytes for total in _running_sizes(streams)) if buffer else 0
         spans = [tuple(map(self.constants.add, parts)) for parts in streams[kinds:]]
         if not (buffer and kinds):
-            return spans[0], spans[1], None
+            return _Located(spans[0], spans[1], None)
         source = self.constants.add(b"".join(part for parts in streams[:kinds] for part in parts))
         edges = accumulate((len(part) for parts in streams[:kinds] for part in parts), initial=buffer.address)
         copied = [Span(buffer.region, start, end) for start, end in pairwise(edges)]
         cores = len(streams.weights)
         copy = Copy(source, Span(buffer.region, buffer.address, copied[-1].end))
-        return tuple(copied[:cores]), tuple(copied[cores:]) or spans[0], copy
+        return _Located(tuple(copied[:cores]), tuple(copied[cores:]) or spans[0], copy)
 
     def _table_load(self, kernel: Kernel, slot: int | None, slots: dict[int, tuple[Lut, int]]) -> Copy | None:
         """Follows what each slot holds."""
@@ -159,6 +158,17 @@ class _Emitter:
             return None
         slots |= wanted
         return Copy(self.constants.add(kernel.lut.data), table_span(self.target.npu, slot, len(kernel.lut.data)))
+
+
+def _slices(kernel: Kernel, plan: KernelPlan, stripe: Pass) -> Iterator[tuple[int, range, float]]:
+    """The channels of each command, and its idle cycles. It has none if a later slice arrives meanwhile."""
+    depth = kernel.ofm.depth
+    firsts = range(0, depth, plan.slice_depth)
+    busy = len(firsts) - len(plan.weight_buffers) + 1 if plan.weight_mode == "sliced" else 0
+    idle_cycles = plan.idle_cycles * (stripe.end_row - stripe.first_row) / kernel.ofm.height / (len(firsts) - busy)
+    for part, first in enumerate(firsts):
+        if stripe.only_slice in (None, part):
+            yield part, range(first, min(first + plan.slice_depth, depth)), idle_cycles * (part >= busy)
 
 
 def _running_sizes(streams: Streams) -> Iterator[int]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Program
+from ethos_cp.hw.npus import BRICK_CHANNELS
+from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Operation, Program, View
 from ethos_cp.npu.u55.orders import Order
 from ethos_cp.npu.u55.storage import Storages, in_place_inputs
 from ethos_cp.npu.u55.stripes import may_stripe
@@ -32,6 +34,7 @@ class Lineup:
         self.index = {buffer: index for index, buffer in enumerate(self.buffers)}
         self._ports = {self.index[buffer] for buffer in program.ports.values()}
         self.reads, self.writes = zip(*(self._touched(program, step) for step in order), strict=True)
+        self.touches = [(*reads, *writes) for reads, writes in zip(self.reads, self.writes, strict=True)]
 
         inputs, outputs = (
             {self.index[program.ports[tensor]] for tensor in tensors if tensor in program.ports}
@@ -60,7 +63,9 @@ class Lineup:
         self.near_bytes = [value.homes[home].budget_bytes for value, home in zip(self.values, self.near, strict=True)]
         self._least = _Totals(self.values, [value.homes[0].budget_bytes for value in self.values], len(order))
         self._nearby = _Totals(self.values, self.near_bytes, len(order))
+        self.whole_peak_bytes = max(map(self.whole_bytes, range(len(order))))
         self.stripeable = [isinstance(step, Kernel) and may_stripe(step) for step in order]
+        self.pairs = {step for step in range(len(order) - 1) if self._starts_pair(step, uses)}
 
     def kernel(self, step: int) -> Kernel:
         kernel = self.steps[step]
@@ -72,8 +77,8 @@ class Lineup:
         return self._nearby.live(step, step)
 
     def cut_bytes(self, step: int) -> int:
-        """What is handed from `step` to the next."""
-        return self._nearby.live(step + 1, step)
+        """What is handed from `step` to the next. Step -1 hands over the model's inputs."""
+        return self._nearby.live(step + 1, step) if step >= 0 else sum(self.near_bytes[i] for i in self._given)
 
     def runs_ending_at(self, last: int) -> Iterator[Run]:
         """The step alone, and then ever longer runs for as long as their kernels can be striped."""
@@ -83,7 +88,7 @@ class Lineup:
         for first in range(last, -1, -1):
             if first < last and not (self.stripeable[first] and self.stripeable[last]):
                 return
-            for index in (*self.reads[first], *self.writes[first]):
+            for index in self.touches[first]:
                 if index not in stored:
                     stored[index] = None
                     touched_bytes += self.values[index].homes[0].budget_bytes
@@ -114,6 +119,25 @@ class Lineup:
             return None
         sources = (self.index[view.buffer] for view in in_place_inputs(step))
         return next((source for source in sources if source in run.dying), None)
+
+    def _starts_pair(self, step: int, uses: list[list[int]]) -> bool:
+        """Whether this kernel and the next, which keeps channels apart, can take turns on 16 channels at a time."""
+        if not (self.stripeable[step] and self.stripeable[step + 1]):
+            return False
+        first, second = self.kernel(step), self.kernel(step + 1)
+        between, index = first.ofm, self.writes[step][0]
+        return (
+            first.operation is Operation.CONV
+            and second.operation in (Operation.DEPTHWISE, Operation.MAX_POOL, Operation.AVERAGE_POOL)
+            and first.window.zoom == second.window.zoom == 1
+            and between.depth >= 2 * BRICK_CHANNELS
+            and between.height > 1
+            and between == View.dense(between.buffer, between.dtype, between.shape, between.zero_point)
+            and between.buffer.size_bytes == between.height * between.stride_y
+            and second.ifm == replace(between, zero_point=second.ifm.zero_point)
+            and uses[index] == [step, step + 1]
+            and index not in self._ports
+        )
 
     def _homes(self, buffer: Buffer) -> tuple[Home, ...]:
         return tuple(

@@ -76,7 +76,10 @@ def map_of(view: View, frame: Frame, place: Place, rows: range, width: int, chan
     start = view.offset + rows[0] * view.stride_y + channels[0] * size
     height, stride_y, stride_x, stride_c = len(rows), view.stride_y, view.stride_x, 0
     top_rows, wrapped = height, 0
-    if place.bricked or place.ring_rows:
+    if place.is_slice:
+        stride_x = BRICK_CHANNELS * size
+        start, stride_y = 0, view.width * stride_x
+    elif place.bricked or place.ring_rows:
         pitch = frame.stored_line_bytes(place.bricked)
         line, inside = divmod(start, frame.line_bytes)
         step = max(1, view.stride_y // frame.line_bytes) if view.height > 1 else 1

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
 
 from ethos_cp.hw.npus import LUT_SLOTS
 from ethos_cp.hw.rates import KERNEL_START_CYCLES
@@ -12,65 +14,124 @@ from ethos_cp.hw.target import Target
 from ethos_cp.ir.program import Kernel, Program
 from ethos_cp.npu.u55 import tables
 from ethos_cp.npu.u55.candidates import Candidate, Candidates, Recipe
-from ethos_cp.npu.u55.cascades import cascades_of, least_peak_bytes, stripe_heights, unstriped_bytes, useful_runs
+from ethos_cp.npu.u55.cascades import (
+    MAX_HEIGHTS,
+    MAX_KERNELS,
+    cascades_of,
+    has_pairs,
+    least_peak_bytes,
+    stripe_heights,
+    unstriped_bytes,
+    useful_runs,
+)
 from ethos_cp.npu.u55.costs import KernelCosts
 from ethos_cp.npu.u55.lineup import Lineup
 from ethos_cp.npu.u55.orders import candidate_orders, file_order
-from ethos_cp.npu.u55.storage import storages_of
+from ethos_cp.npu.u55.storage import Storages, storages_of
+from ethos_cp.npu.u55.variants import variants_of
 from ethos_cp.options import Options
+from ethos_cp.plan.greedy import estimate
 from ethos_cp.plan.problem import Problem
 from ethos_cp.plan.prune import needed_cascades, unbeaten
 
-SPILLING_KERNELS = 12  # the longest cascade that is offered with a cache
+
+class Scope(NamedTuple):
+    """Which cascades are offered."""
+
+    hot_bytes: int  # each holds a step that needs more than this unstriped
+    kernels: int = MAX_KERNELS
+    heights: int = MAX_HEIGHTS  # the highest so many
+    paired_heights: int = 2  # the lowest so many: pairs cost many commands, which only the last bytes are worth
+    cache_bytes: int | None = None
 
 
 @dataclass(frozen=True)
 class Posed:
     problem: Problem
+    variant: str
+    program: Program
     lineup: Lineup
     recipes: tuple[Recipe, ...]  # like the problem's options
 
 
 class Poser:
-    """Poses problems for one program at any budget, and keeps the work that they share."""
+    """Poses problems for one program at any budget, and keeps the work that they share.
+
+    The options do not depend on the budget, but for those that it makes pointless, so more memory is never slower.
+    """
 
     def __init__(self, program: Program, target: Target, options: Options, use_cache: bool) -> None:
-        self.program, self.target, self.options, self.use_cache = program, target, options, use_cache
-        self.storages = storages_of(program, target, options, use_cache)
+        self.target, self.options, self.use_cache = target, options, use_cache
+        self.programs = variants_of(program, target.npu, options)
         self._costs: dict[tuple[Kernel, bool], KernelCosts] = {}
-        self._candidates: dict[Lineup, Candidates] = {}
-        self._whole: dict[Lineup, list[Candidate]] = {}
-        self._posed: dict[tuple[object, ...], Posed] = {}
+        self._twins: dict[object, KernelCosts] = {}
+        self._variants = [_Variant(self, name, each) for name, each in self.programs.items()]
 
-    def pose(self, cap_bytes: int | None) -> Posed:
-        """The options do not depend on the cap, but for those that it makes pointless. None is the least cap."""
+    def smallest(self) -> Posed:
         if self.use_cache:
-            return self._pose(self._least_unstriped[1], (cap_bytes or 0) * 3 // 4, cap_bytes or 0)
-        least_bytes, lineup = self._least_striped
-        # A step that fits beside all the weights gains nothing from being smaller.
-        return self._pose(lineup, max(least_bytes - 1, (cap_bytes or 0) - self.weight_bytes), None)
+            return self.within(0)
+        return min(self._variants, key=lambda variant: variant.least_striped[0]).pose(0)
 
-    def pose_roomy(self, cap_bytes: int) -> Posed:
-        """A smaller problem for a cap that whole kernels fit: it stripes only the steps that nearly fill it."""
-        peak_bytes, lineup = self._least_unstriped
-        if self.use_cache or peak_bytes > cap_bytes:
-            return self.pose(cap_bytes)
-        return self._pose(lineup, cap_bytes * 3 // 4, None)
+    def within(self, cap_bytes: int, roomy: bool = False) -> Posed:
+        """A `roomy` problem is smaller: if whole kernels fit, it stripes only the steps that nearly fill the cap."""
+        fastest = self._variants[0]
+        if self.use_cache:
+            return fastest.pose_with_cache(cap_bytes)
+        if fastest.least_unstriped[0] <= cap_bytes:
+            return fastest.pose_roomy(cap_bytes) if roomy else fastest.pose(cap_bytes)
+        fitting = [variant for variant in self._variants if variant.least_striped[0] <= cap_bytes]
+        if len(fitting) < 2:
+            return fitting[0].pose(cap_bytes) if fitting else self.smallest()
+        return min((variant.pose(cap_bytes) for variant in fitting), key=lambda p: estimate(p.problem, cap_bytes))
+
+    @property
+    def alignment_bytes(self) -> int:
+        return self._variants[0].storages.alignment_bytes
 
     @cached_property
     def weight_bytes(self) -> int:
         """More than all weights and scales can take in SRAM."""
-        weights = {kernel.weights for kernel in self.program.kernels if kernel.weights}
+        weights = {kernel.weights for kernel in self._variants[0].program.kernels if kernel.weights}
         return sum(2 * each.values.size + 32 * len(each.values) + 256 for each in weights)
 
     @property
     def roomiest_bytes(self) -> int:
         """A cap above which nothing is to be gained."""
-        lineup = self._least_unstriped[1]
-        return 2 * max(map(lineup.whole_bytes, range(len(lineup.steps)))) + self.weight_bytes
+        return 2 * self._variants[0].least_unstriped[1].whole_peak_bytes + self.weight_bytes
 
-    def kernels_without_forced_block(self) -> int:
-        return sum(self._costs_of(kernel, False).forced_block is None for kernel in self.program.kernels)
+    def kernels_without_forced_block(self, program: Program) -> int:
+        return sum(self.costs_of(kernel, False).forced_block is None for kernel in program.kernels)
+
+    def costs_of(self, kernel: Kernel, guard: bool) -> KernelCosts:
+        if (kernel, guard) not in self._costs:
+            costed = tables.guarded(kernel) if guard else kernel
+            self._costs[kernel, guard] = KernelCosts(costed, self.target, self.options, self._twins)
+        return self._costs[kernel, guard]
+
+
+class _Variant:
+    def __init__(self, poser: Poser, name: str, program: Program) -> None:
+        self.poser, self.name, self.program = poser, name, program
+        self.target, self.options = poser.target, poser.options
+        self._candidates: dict[Lineup, Candidates] = {}
+        self._whole: dict[Lineup, list[Candidate]] = {}
+        self._posed: dict[tuple[object, ...], Posed] = {}
+
+    def pose(self, cap_bytes: int) -> Posed:
+        # A step that fits beside all the weights gains nothing from being smaller.
+        least_bytes, lineup = self.least_striped
+        return self._pose(lineup, Scope(max(least_bytes - 1, cap_bytes - self.poser.weight_bytes)))
+
+    def pose_roomy(self, cap_bytes: int) -> Posed:
+        return self._pose(self.least_unstriped[1], Scope(cap_bytes * 3 // 4, kernels=2, heights=3, paired_heights=0))
+
+    def pose_with_cache(self, cap_bytes: int) -> Posed:
+        scope = Scope(cap_bytes * 3 // 4, kernels=12, paired_heights=0, cache_bytes=cap_bytes)
+        return self._pose(self.least_unstriped[1], scope)
+
+    @cached_property
+    def storages(self) -> Storages:
+        return storages_of(self.program, self.target, self.options, self.poser.use_cache)
 
     @cached_property
     def _lineups(self) -> list[Lineup]:
@@ -78,7 +139,7 @@ class Poser:
         return [Lineup(self.program, order, self.storages, self.options.preserve_inputs) for order in orders]
 
     @cached_property
-    def _least_unstriped(self) -> tuple[int, Lineup]:
+    def least_unstriped(self) -> tuple[int, Lineup]:
         peaks = [
             (max(unstriped_bytes(lineup, step, self.options) for step in range(len(lineup.steps))), lineup)
             for lineup in self._lineups
@@ -86,30 +147,22 @@ class Poser:
         return min(peaks, key=lambda pair: pair[0])
 
     @cached_property
-    def _least_striped(self) -> tuple[int, Lineup]:
+    def least_striped(self) -> tuple[int, Lineup]:
         return min(((least_peak_bytes(lineup, self.options), lineup) for lineup in self._lineups), key=lambda p: p[0])
 
-    def _costs_of(self, kernel: Kernel, guard: bool) -> KernelCosts:
-        if (kernel, guard) not in self._costs:
-            costed = tables.guarded(kernel) if guard else kernel
-            self._costs[kernel, guard] = KernelCosts(costed, self.target, self.options)
-        return self._costs[kernel, guard]
-
-    def _pose(self, lineup: Lineup, hot_bytes: int, cache_bytes: int | None) -> Posed:
+    def _pose(self, lineup: Lineup, scope: Scope) -> Posed:
+        scope = scope._replace(hot_bytes=min(scope.hot_bytes, lineup.whole_peak_bytes))
+        if (lineup, scope) in self._posed:
+            return self._posed[lineup, scope]
         steps = range(len(lineup.steps))
-        hot_bytes = min(hot_bytes, max(map(lineup.whole_bytes, steps)))
-        key = lineup, hot_bytes, cache_bytes
-        if key in self._posed:
-            return self._posed[key]
         if lineup not in self._candidates:
-            candidates = self._candidates[lineup] = Candidates(lineup, self.target, self.options, self._costs_of)
+            candidates = self._candidates[lineup] = Candidates(lineup, self.target, self.options, self.poser.costs_of)
             self._whole[lineup] = _kept([found for step in steps for found in candidates.whole(step)])
-        striped = _kept([found for last in steps for found in self._striped(lineup, last, hot_bytes, cache_bytes)])
+        striped = _kept([found for last in steps for found in self._striped(lineup, last, scope)])
         found = self._whole[lineup] + striped
-        if striped and cache_bytes is None:
-            found = [
-                found[index] for index in needed_cascades([option for option, _ in found], len(steps), hot_bytes + 1)
-            ]
+        if striped and scope.cache_bytes is None:
+            needed = needed_cascades([option for option, _ in found], len(steps), scope.hot_bytes + 1)
+            found = [found[index] for index in needed]
         rate = Fraction(self.target.bytes_per_cycle(self.target.constants)).limit_denominator(64) or Fraction(1, 64)
         problem = Problem(
             self._candidates[lineup].steps,
@@ -120,21 +173,20 @@ class Poser:
             KERNEL_START_CYCLES,
             self.storages.alignment_bytes,
         )
-        self._posed[key] = Posed(problem, lineup, tuple(recipe for _, recipe in found))
-        return self._posed[key]
+        posed = self._posed[lineup, scope] = Posed(problem, self.name, self.program, lineup, tuple(r for _, r in found))
+        return posed
 
-    def _striped(self, lineup: Lineup, last: int, hot_bytes: int, cache_bytes: int | None) -> list[Candidate]:
-        runs = useful_runs(lineup, last, hot_bytes, self.options)
-        if not runs:
+    def _striped(self, lineup: Lineup, last: int, scope: Scope) -> list[Candidate]:
+        runs, cache_bytes = useful_runs(lineup, last, scope.hot_bytes, self.options)[: scope.kernels], scope.cache_bytes
+        hottest = list(accumulate((lineup.whole_bytes(run.first) for run in runs), max))
+        if not runs or hottest[-1] <= scope.hot_bytes:
             return []
-        runs = runs if cache_bytes is None else runs[:SPILLING_KERNELS]
-        hottest = [lineup.whole_bytes(last)]
-        for run in runs[1:]:
-            hottest.append(max(hottest[-1], lineup.whole_bytes(run.first)))
+        heights = stripe_heights(lineup.kernel(last).ofm.height)
+        paired = heights[: scope.paired_heights] if has_pairs(lineup, runs, self.options) else []
         cascades = [
             cascade
-            for height in stripe_heights(lineup.kernel(last).ofm.height)
-            for cascade in cascades_of(lineup, runs, height, cache_bytes or hottest[-1], self.options)
+            for height, in_pairs in (*((h, False) for h in heights[-scope.heights :]), *((h, True) for h in paired))
+            for cascade in cascades_of(lineup, runs, height, cache_bytes or hottest[-1], self.options, in_pairs)
             if cache_bytes is not None or cascade.memory_bytes < hottest[last - cascade.run.first]
         ]
         found = [candidate for cascade in cascades for candidate in self._candidates[lineup].striped(cascade)]

@@ -18,6 +18,7 @@ class Place(NamedTuple):
     ring_rows: int | None  # None if it is stored whole
     first_turn: int
     last_turn: int
+    is_slice: bool = False  # holds just the rows and the 16 channels that one command wrote
 
 
 class WeightBuffer(NamedTuple):
@@ -46,6 +47,7 @@ class Pass(NamedTuple):
     first_row: int
     end_row: int
     table_slot: int | None
+    only_slice: int | None = None  # None for all its depth slices
 
 
 class Turn(NamedTuple):
@@ -59,6 +61,7 @@ class Turn(NamedTuple):
 class Schedule(NamedTuple):
     places: tuple[Place, ...]  # like `buffers_of(program)`
     turns: tuple[Turn, ...]
+    variant: str = "plain"  # which of the program's variants it schedules
 
     def height_bytes(self, region: int) -> int:
         buffers = [buffer for turn in self.turns for plan in turn.kernels for buffer in plan.weight_buffers]

@@ -5,6 +5,7 @@ Everything here counts rows and lines in the order in which they are worked on: 
 
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +72,13 @@ def rows_of(kernel: Kernel, frames: Mapping[Buffer, Frame], bottom_up: bool) -> 
     return Rows(count, tuple(r for r in reads if r.buffer.data is None), reach(kernel.ofm, rows, rows), next_cut)
 
 
+def through(producer: Rows, consumer: Rows) -> Rows:
+    """Two kernels as one, each stripe of which makes anew all the rows that it reads in between."""
+    (between,) = consumer.reads
+    reads = tuple(Reach(r.buffer, r.low[between.low], r.high[between.high - 1]) for r in producer.reads)
+    return consumer._replace(reads=reads)
+
+
 class _Touches(NamedTuple):
     stripes: Array  # indices into the timeline's ranks
     low: Array
@@ -119,7 +127,7 @@ class Timeline:
         found = []
         for position, ends in enumerate(self.ends):
             member, count, edges = len(self.ends) - 1 - position, int(ends[-1]), [0, *ends.tolist()]
-            for start, end in zip(edges, edges[1:], strict=False):
+            for start, end in pairwise(edges):
                 found.append(
                     Stripe(member, count - end, count - start) if self.bottom_up else Stripe(member, start, end)
                 )

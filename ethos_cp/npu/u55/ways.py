@@ -8,10 +8,10 @@ from ethos_cp.hw.rates import Traversal, ceil_div, round_up
 from ethos_cp.hw.target import Target
 from ethos_cp.npu.u55.cascades import Cuts
 from ethos_cp.npu.u55.costs import DMA_BYTES, KERNEL_BYTES, SLICE_BYTES, STRIPE_BYTES, Fit, KernelCosts, Setting
-from ethos_cp.npu.u55.storage import Storage
+from ethos_cp.npu.u55.storage import CONSTANTS, Storage
 
 WeightMode = Literal["none", "streamed", "resident", "sliced"]
-SLICE_COUNTS = (2, 4, 8)
+MAX_PRELOADS = 16
 
 
 class Way(NamedTuple):
@@ -22,8 +22,16 @@ class Way(NamedTuple):
     cycles: float
     weight_bus_cycles: float
     flash_bytes: int
-    buffer_bytes: tuple[int, ...] = ()  # the first is filled beforehand
+    preloads: tuple[int, ...] = ()  # bytes of the buffers that are filled beforehand
+    scratch: tuple[int, ...] = ()
     preload_cycles: float = 0.0
+
+    @property
+    def idle_cycles(self) -> float:
+        """What is left of the constants' port. A DMA takes half of it, which slows a kernel that streams more."""
+        free_cycles = max(0.0, self.cycles - self.weight_bus_cycles)
+        crowded = self.weight_mode == "streamed" and free_cycles < self.weight_bus_cycles
+        return free_cycles * (free_cycles / self.weight_bus_cycles if crowded else 1)
 
 
 def transfer_cycles(target: Target, size_bytes: int) -> float:
@@ -64,44 +72,84 @@ def unsliced(
             way = way._replace(
                 weight_mode="resident",
                 flash_bytes=way.flash_bytes + DMA_BYTES,
-                buffer_bytes=(costs.constant_bytes(fit.traversal, fit.block.depth, 0, depth, bound=True),),
-                preload_cycles=transfer_cycles(target, size_bytes) + transfer_latency(target),
+                preloads=(costs.constant_bytes(fit.traversal, fit.block.depth, 0, depth, bound=True),),
+                preload_cycles=transfer_cycles(target, size_bytes)
+                + transfer_latency(target) / target.npu.dmas_in_flight,
             )
         yield way
 
 
-def sliced(costs: KernelCosts, storages: tuple[Storage, ...], weight_region: int) -> Iterator[Way]:
-    """One command a depth slice, each working while the next slice's weights arrive in the other of two buffers."""
-    kernel, target = costs.kernel, costs.target
-    rows, depth = kernel.ofm.height, kernel.ofm.depth
-    unit = costs.fits(Setting(rows, storages, weight_region))[0].block.depth
-    depths = {round_up(ceil_div(depth, count), unit) for count in SLICE_COUNTS} | {BRICK_CHANNELS, 2 * BRICK_CHANNELS}
-    for slice_depth in sorted(d for d in depths if d < depth and d % BRICK_CHANNELS == 0):
-        if costs.forced_block and slice_depth % unit:
-            continue
-        fit = costs.fits(Setting(rows, storages, weight_region, slice_depth))[0]
-        edges = [(first, min(first + slice_depth, depth)) for first in range(0, depth, slice_depth)]
-        sizes, bounds = (
-            [costs.constant_bytes(fit.traversal, fit.block.depth, *edge, bound) for edge in edges]
-            for bound in (False, True)
-        )
-        transfers = [transfer_cycles(target, size + SLICE_BYTES) for size in sizes]
-        shares = [(end - first) / slice_depth for first, end in edges]
-        latency = transfer_latency(target)
-        cycles = fit.bubble_cycles + sum(
-            max(share * fit.steady_cycles + fit.bubble_cycles / 2, share * fit.weight_bus_cycles + following)
-            for share, following in zip(shares, [*(t + latency for t in transfers[1:]), 0], strict=True)
-        )
+def paired(costs: KernelCosts, cuts: Cuts, storages: tuple[Storage, ...]) -> Way:
+    """One command for each 16 channels of each stripe, with weights from flash."""
+    kernel, depth = costs.kernel, costs.kernel.ofm.depth
+    fit = costs.fits(Setting(cuts.rows, storages, CONSTANTS, BRICK_CHANNELS))[0]
+    cycles, bus_cycles = _command(costs.target, fit, KERNEL_BYTES)
+    slices = ceil_div(depth, BRICK_CHANNELS)
+    size_bytes = slices * costs.constant_bytes(fit.traversal, fit.block.depth, 0, BRICK_CHANNELS)
+    count = cuts.count * slices
+    mode: WeightMode = "streamed" if kernel.weights else "none"
+    return Way(
+        fit.block,
+        fit.traversal,
+        mode,
+        BRICK_CHANNELS,
+        count * cycles,
+        count * bus_cycles,
+        size_bytes + count * KERNEL_BYTES,
+    )
+
+
+def sliced(costs: KernelCosts, storages: tuple[Storage, ...], weight_region: int, piece_bytes: int) -> Iterator[Way]:
+    """One command a depth slice. Some slices are there beforehand; each of the others arrives as a buffer falls free.
+
+    No slice is much larger than `piece_bytes`, because large buffers find no room until late.
+    """
+    kernel, depth = costs.kernel, costs.kernel.ofm.depth
+    best = costs.fits(Setting(kernel.ofm.height, storages, weight_region))[0]
+    least_count = ceil_div(costs.constant_bytes(best.traversal, best.block.depth, 0, depth), piece_bytes)
+    depths = {BRICK_CHANNELS}
+    for count in {max(least_count, 2), 2 * least_count}:
+        even = round_up(ceil_div(depth, count), BRICK_CHANNELS)
+        depths |= {even, even // best.block.depth * best.block.depth}
+    unit = best.block.depth if costs.forced_block else BRICK_CHANNELS
+    for slice_depth in sorted(d for d in depths if 0 < d < depth and d % unit == d % BRICK_CHANNELS == 0):
+        fit = costs.fits(Setting(kernel.ofm.height, storages, weight_region, slice_depth))[0]
+        yield from _buffered(costs, fit, slice_depth)
+
+
+def _buffered(costs: KernelCosts, fit: Fit, slice_depth: int) -> Iterator[Way]:
+    target, depth = costs.target, costs.kernel.ofm.depth
+    edges = [(first, min(first + slice_depth, depth)) for first in range(0, depth, slice_depth)]
+    sizes, bounds = (
+        [costs.constant_bytes(fit.traversal, fit.block.depth, *edge, bound) for edge in edges]
+        for bound in (False, True)
+    )
+    count, latency = len(edges), transfer_latency(target)
+    transfers = [transfer_cycles(target, size + SLICE_BYTES) + latency / target.npu.dmas_in_flight for size in sizes]
+    works = [(end - first) / slice_depth * fit.steady_cycles + fit.bubble_cycles / 4 for first, end in edges]
+    for preloaded in sorted({1, min(ceil_div(count, 2), MAX_PRELOADS), count if count <= MAX_PRELOADS else 1}):
+        buffers = max(preloaded, 2)
+        ends, arrived = [0.0] * buffers, 0.0
+        for index, (transfer, work) in enumerate(zip(transfers, works, strict=True)):
+            if index >= preloaded:
+                arrived = max(
+                    arrived + transfer, ends[-buffers] + transfer + latency * (target.npu.dmas_in_flight > 1) / 2
+                )
+            ends.append(max(ends[-1], arrived) + work)
+        reserved = tuple(max(bounds[index::buffers]) for index in range(buffers))
         yield Way(
             fit.block,
             fit.traversal,
-            "sliced",
+            "resident" if preloaded == count else "sliced",
             slice_depth,
-            cycles + len(edges) * _command_charge(SLICE_BYTES + DMA_BYTES),
-            sum(shares) * fit.weight_bus_cycles + sum(transfers[1:]) + (len(edges) - 1) * latency,
-            sum(sizes) + KERNEL_BYTES + len(edges) * (SLICE_BYTES + DMA_BYTES),
-            (max(bounds[::2]), max(bounds[1::2])),
-            transfers[0] + latency,
+            ends[-1] + fit.bubble_cycles + _command_charge(KERNEL_BYTES + count * (SLICE_BYTES + DMA_BYTES)),
+            depth / slice_depth * fit.weight_bus_cycles
+            + sum(transfers[preloaded:])
+            + transfer_cycles(target, KERNEL_BYTES),
+            sum(sizes) + KERNEL_BYTES + count * (SLICE_BYTES + DMA_BYTES),
+            reserved[:preloaded],
+            reserved[preloaded:],
+            sum(transfers[:preloaded]),
         )
 
 

@@ -74,12 +74,13 @@ def prefetch_uses_idle_time_and_free_room(model: CpModel, problem: Problem, v: V
 
 
 def preloads_arrive_in_whole_buffers(model: CpModel, problem: Problem, v: Variables, limits: Limits) -> None:
-    """An option draws on the stock only if all its preloads fit in the room of the step before."""
+    """An option draws on the stock only if its first preload fits in the room of the step before."""
     for step in range(1, len(problem.steps)):
         if any(problem.options[index].preloads for index in v.starting[step]):
             early = model.new_bool_var("")
             model.add(v.drawn[step] == 0).only_enforce_if(~early)
-            model.add(v.total(v.starting[step], lambda o: sum(o.preloads)) <= v.room[step - 1]).only_enforce_if(early)
+            first_bytes = v.total(v.starting[step], lambda option: sum(option.preloads[:1]))
+            model.add(first_bytes <= v.room[step - 1]).only_enforce_if(early)
 
 
 def kept_tables_stay_put(model: CpModel, problem: Problem, v: Variables, limits: Limits) -> None:

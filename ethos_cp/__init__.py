@@ -11,27 +11,52 @@ if TYPE_CHECKING:
     from ethos_cp.hw.config import load_target
     from ethos_cp.hw.target import Target
     from ethos_cp.pipeline import Compilation, compile
+    from ethos_cp.pipeline.compare import Comparison, compare
+    from ethos_cp.pipeline.explore import Front, explore
+    from ethos_cp.pipeline.plan_file import read_tables
+    from ethos_cp.pipeline.rebuild import rebuild
+    from ethos_cp.pipeline.results import read_results
+    from ethos_cp.pipeline.sweep import sweep
+    from ethos_cp.pipeline.tables import Tables
 
 # Imported on first use, so that `ethos-cp --help` need not wait for NumPy.
 _MODULES = {
+    "Comparison": "pipeline.compare",
     "Compilation": "pipeline",
+    "Front": "pipeline.explore",
+    "Tables": "pipeline.tables",
     "Target": "hw.target",
+    "compare": "pipeline.compare",
     "compile": "pipeline",
+    "explore": "pipeline.explore",
     "load_target": "hw.config",
+    "read_results": "pipeline.results",
+    "read_tables": "pipeline.plan_file",
+    "rebuild": "pipeline.rebuild",
+    "sweep": "pipeline.sweep",
 }
 
 __all__ = [
     "BudgetError",
+    "Comparison",
     "Compilation",
     "EthosCpError",
+    "Front",
     "InputError",
     "InternalError",
     "Options",
+    "Tables",
     "Target",
     "UnmetRequestError",
     "__version__",
+    "compare",
     "compile",
+    "explore",
     "load_target",
+    "read_results",
+    "read_tables",
+    "rebuild",
+    "sweep",
 ]
 
 

@@ -1,0 +1,96 @@
+"""Builds a model again from its plan file, without solving."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import fields, replace
+
+from ethos_cp.errors import InputError
+from ethos_cp.formats.provenance import recorded_target
+from ethos_cp.hw.target import Target
+from ethos_cp.ir.program import Program
+from ethos_cp.npu.u55.lineup import buffers_of
+from ethos_cp.npu.u55.schedule import Schedule
+from ethos_cp.options import Options
+from ethos_cp.pipeline.compilation import Compilation
+from ethos_cp.pipeline.compiler import Compiler, Model
+from ethos_cp.pipeline.figures import target_figures
+from ethos_cp.pipeline.plan_file import File, StoredPlan, contents, streams_sha256
+from ethos_cp.plan.solution import Proof
+from ethos_cp.version import VERSION
+
+_ADDRESS_LIMIT = 1 << 31  # of a TFLite arena
+
+
+def rebuild(model: Model, plan: File, target: Target | None = None, options: Options | None = None) -> Compilation:
+    """The same file as the compile that wrote `plan`, or an `InputError` that says why the plan does not belong.
+
+    The target and the options are the plan's. Those that are given, and are not defaults, must agree with them.
+    """
+    stored, source = StoredPlan.read(plan), contents(model)
+    if stored.part(str, "source_sha256") != hashlib.sha256(source).hexdigest():
+        raise InputError("the plan was made for another model: give the very file that it was made from")
+    planned_target, planned_options = recorded_target(stored.record), stored.part(Options, "options")
+    _require_same_target(planned_target, target or planned_target)
+    _require_same_options(planned_options, options or Options())
+    schedule: Schedule = stored.part(Schedule, "schedule")
+    result = stored.part(int, "predicted_cycles"), stored.part(Proof, "proof")
+    compiler = Compiler(source, planned_target, planned_options)
+    program = compiler.poser.programs.get(schedule.variant)
+    if fault := next(_misfits(program, schedule), None) if program else "it is for another form of the program":
+        raise _other_lowering(stored, fault)
+    try:
+        compilation = compiler.build(schedule, *result)
+    except Exception as error:  # the emitter trusts its schedule, and this one came from outside
+        raise _other_lowering(stored, "its decisions give no valid command stream") from error
+    if streams_sha256(compilation.image) != stored.part(str, "streams_sha256"):
+        raise _other_lowering(stored, "it no longer gives the same command streams")
+    rebuilt = replace(compilation, notes=stored.part(tuple[str, ...], "notes"))
+    if rebuilt.tables.sheets["buffers"] != stored.tables().sheets["buffers"]:
+        raise _other_lowering(stored, "it no longer gives the same buffers")
+    return rebuilt
+
+
+def _require_same_target(planned: Target, given: Target) -> None:
+    names = [", ".join(target_figures(target).values()) for target in (planned, given)]
+    if names[0] != names[1]:
+        raise InputError(f"the plan was made for {names[0]}, not for {names[1]}: give the same target")
+    if planned != given:
+        raise InputError(f"the plan's {names[0]} had other clocks or memories: give the same configuration file")
+
+
+def _require_same_options(planned: Options, given: Options) -> None:
+    for field in fields(Options):
+        ours, theirs = getattr(given, field.name), getattr(planned, field.name)
+        if ours not in (field.default, theirs):
+            raise InputError(f"the plan was made with {field.name}={theirs!r}, not {ours!r}: leave that option out")
+
+
+def _misfits(program: Program, schedule: Schedule) -> Iterator[str]:
+    """What would make the emitter skip work, or never finish."""
+    kernels = list(program.kernels)
+    plans = [plan for turn in schedule.turns for plan in turn.kernels]
+    if sorted(plan.kernel for plan in plans) != list(range(len(kernels))):
+        yield f"its {len(plans)} kernels are not the model's {len(kernels)}"
+    if sum(not turn.kernels for turn in schedule.turns) != len(program.cpu_ops):
+        yield "it leaves other operators on the CPU"
+    if len(schedule.places) != len(buffers_of(program)):
+        yield f"it places {len(schedule.places)} buffers, not {len(buffers_of(program))}"
+    for box in (*schedule.places, *(buffer for plan in plans for buffer in plan.weight_buffers)):
+        if not 0 <= box.address <= box.address + box.size_bytes < _ADDRESS_LIMIT:
+            yield f"a buffer of {box.size_bytes} bytes cannot be at {box.address}"
+    if not all(0 <= place.first_turn <= place.last_turn < len(schedule.turns) for place in schedule.places):
+        yield "a buffer lives outside its turns"
+    for turn in schedule.turns:
+        for member, plan in enumerate(turn.kernels):
+            stripes = sorted({(each.first_row, each.end_row) for each in turn.passes if each.member == member})
+            firsts, ends = [first for first, _ in stripes], [end for _, end in stripes]
+            if [*firsts, kernels[plan.kernel].ofm.height] != [0, *ends] or min(plan.slice_depth, *plan.block) < 1:
+                yield f"it does not cover the output of {kernels[plan.kernel].origin.name!r}"
+
+
+def _other_lowering(stored: StoredPlan, fault: str) -> InputError:
+    version = stored.part(str, "version")
+    other = "" if version == VERSION else f", or use ethos-cp {version[:20]}, which wrote it"
+    return InputError(f"the plan does not fit this release's lowering of the model: {fault}. Compile without it{other}")

@@ -1,7 +1,7 @@
 """Drops options that others beat."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -10,13 +10,30 @@ from ethos_cp.plan.problem import Option
 LEVELS = 32
 
 
-def unbeaten(options: Sequence[Option]) -> list[int]:
-    """The options than which no other of the same kind is as small and as fast, with prefetch and without."""
+def _kinds(options: Sequence[Option]) -> Iterable[list[int]]:
+    """Groups of options that their neighbours cannot tell apart."""
     kinds: dict[object, list[int]] = defaultdict(list)
     for index, o in enumerate(options):
         kinds[o.first, o.last, o.homes, o.overlap is None, o.uses_table, o.wipes_tables].append(index)
+    return kinds.values()
+
+
+def fastest_within(options: Sequence[Option], caps: Sequence[int]) -> list[int]:
+    """Of each kind of option, the fastest within each cap."""
+    return sorted(
+        {
+            min(fitting, key=lambda index: options[index].cycles + options[index].preload_cycles)
+            for indices in _kinds(options)
+            for cap_bytes in caps
+            if (fitting := [index for index in indices if options[index].memory_bytes <= cap_bytes])
+        }
+    )
+
+
+def unbeaten(options: Sequence[Option]) -> list[int]:
+    """The options than which no other of the same kind is as small and as fast, with prefetch and without."""
     kept: list[int] = []
-    for indices in kinds.values():
+    for indices in _kinds(options):
         front: list[Option] = []
         for index in sorted(indices, key=lambda i: (options[i].memory_bytes, options[i].cycles)):
             if not any(_beats(rival, options[index]) for rival in front):

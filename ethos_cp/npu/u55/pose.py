@@ -17,6 +17,7 @@ from ethos_cp.npu.u55.candidates import Candidate, Candidates, Recipe
 from ethos_cp.npu.u55.cascades import (
     MAX_HEIGHTS,
     MAX_KERNELS,
+    Cascade,
     cascades_of,
     has_pairs,
     least_peak_bytes,
@@ -32,7 +33,7 @@ from ethos_cp.npu.u55.variants import variants_of
 from ethos_cp.options import Options
 from ethos_cp.plan.greedy import estimate
 from ethos_cp.plan.problem import Problem
-from ethos_cp.plan.prune import needed_cascades, unbeaten
+from ethos_cp.plan.prune import fastest_within, needed_cascades, unbeaten
 
 
 class Scope(NamedTuple):
@@ -126,7 +127,7 @@ class _Variant:
         return self._pose(self.least_unstriped[1], Scope(cap_bytes * 3 // 4, kernels=2, heights=3, paired_heights=0))
 
     def pose_with_cache(self, cap_bytes: int) -> Posed:
-        scope = Scope(cap_bytes * 3 // 4, kernels=12, paired_heights=0, cache_bytes=cap_bytes)
+        scope = Scope(cap_bytes * 7 // 8, kernels=10, paired_heights=0, cache_bytes=cap_bytes)
         return self._pose(self.least_unstriped[1], scope)
 
     @cached_property
@@ -179,18 +180,21 @@ class _Variant:
     def _striped(self, lineup: Lineup, last: int, scope: Scope) -> list[Candidate]:
         runs, cache_bytes = useful_runs(lineup, last, scope.hot_bytes, self.options)[: scope.kernels], scope.cache_bytes
         hottest = list(accumulate((lineup.whole_bytes(run.first) for run in runs), max))
-        if not runs or hottest[-1] <= scope.hot_bytes:
+        if not runs or hottest[-1] <= scope.hot_bytes or cache_bytes == 0:
             return []
         heights = stripe_heights(lineup.kernel(last).ofm.height)
         paired = heights[: scope.paired_heights] if has_pairs(lineup, runs, self.options) else []
-        cascades = [
-            cascade
-            for height, in_pairs in (*((h, False) for h in heights[-scope.heights :]), *((h, True) for h in paired))
-            for cascade in cascades_of(lineup, runs, height, cache_bytes or hottest[-1], self.options, in_pairs)
-            if cache_bytes is not None or cascade.memory_bytes < hottest[last - cascade.run.first]
-        ]
+        cascades: list[Cascade] = []
+        for height, in_pairs in (*((h, False) for h in heights[::-1][: scope.heights]), *((h, True) for h in paired)):
+            cut = list(cascades_of(lineup, runs, height, cache_bytes or hottest[-1], self.options, in_pairs))
+            cascades += [each for each in cut if cache_bytes or each.memory_bytes < hottest[last - each.run.first]]
+            if cache_bytes and cut and cut[-1].run is runs[-1] and sum(cut[-1].ring_bytes) < cache_bytes // 4:
+                break  # lower stripes would save little
         found = [candidate for cascade in cascades for candidate in self._candidates[lineup].striped(cascade)]
-        return found if cache_bytes is None else [pair for pair in found if pair[0].memory_bytes <= cache_bytes]
+        if cache_bytes is None:
+            return found
+        # One that leaves room, for other values or for prefetch, and one that does not.
+        return [found[i] for i in fastest_within([option for option, _ in found], (cache_bytes * 2 // 3, cache_bytes))]
 
 
 def _kept(candidates: list[Candidate]) -> list[Candidate]:

@@ -1,0 +1,1 @@
+"""Turns results into text and files. Nothing here prints or writes."""

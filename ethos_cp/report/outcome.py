@@ -1,0 +1,42 @@
+"""A compile, with the figures that several of its reports share."""
+
+from dataclasses import dataclass
+
+from ethos_cp.formats.tflite import Source, read, read_image
+from ethos_cp.pipeline import Compilation
+from ethos_cp.report.footprint import Footprint
+
+
+@dataclass(frozen=True)
+class Outcome:
+    network: str
+    compilation: Compilation
+    compiled: Source  # the output file, read back
+    footprint: Footprint
+
+    @staticmethod
+    def of(network: str, compilation: Compilation) -> "Outcome":
+        data = compilation.model
+        compiled = read(data)
+        footprint = Footprint.of(len(data), compiled, read_image(data), compilation.target)
+        return Outcome(network, compilation, compiled, footprint)
+
+    @property
+    def cpu_operators(self) -> int:
+        return len(self.compilation.program.cpu_ops)
+
+    @property
+    def npu_operators(self) -> int:
+        """Of the source model. One that a rewrite removed, or made a view of, counts as the NPU's."""
+        on_cpu = {step.op.index for step in self.compilation.program.cpu_ops}
+        return sum(op.index not in on_cpu for op in self.compilation.graph.ops)
+
+    @property
+    def original_weight_bytes(self) -> int:
+        weights = {kernel.weights for kernel in self.compilation.program.kernels if kernel.weights}
+        return sum(each.values.size for each in weights)
+
+    @property
+    def encoded_constant_bytes(self) -> int:
+        """Weights, with their scales, the tables and any constant operands."""
+        return max((len(call.constants) for call in self.compilation.image.calls), default=0)

@@ -1,0 +1,59 @@
+"""What a compile prints. The lines that scripts read from Vela keep Vela's words."""
+
+from collections.abc import Iterator
+
+from ethos_cp.pipeline.compilation import Compilation
+from ethos_cp.pipeline.figures import gap_of
+from ethos_cp.report.facts import cycle_lines, memory_lines, row, target_lines
+from ethos_cp.report.outcome import Outcome
+from ethos_cp.report.text import printable
+
+_CPU_OPERATORS_SHOWN = 10
+_STATUSES = {
+    "optimal": "(from CP-SAT, which proved it the best)",
+    "feasible": "(from CP-SAT, not proved the best)",
+    "greedy": "(from the heuristic)",
+}
+_STOPS = {
+    "time limit": "the search reached --time-limit; more time may find a better plan",
+    "wall clock": "the wall-clock guard stopped the search, so another run may give a different file",
+    "interrupt": "the search was interrupted, and this is the best plan that it had found",
+}
+
+
+def summary(outcome: Outcome, every_cpu_operator: bool = False) -> str:
+    compilation = outcome.compilation
+    blocks = [
+        [f"Network summary for {printable(outcome.network)}", *target_lines(compilation.target)],
+        memory_lines(outcome.footprint),
+        _operator_lines(outcome, None if every_cpu_operator else _CPU_OPERATORS_SHOWN),
+        cycle_lines(compilation.timing, compilation.target, outcome.cpu_operators),
+        _plan_lines(compilation),
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks)
+
+
+def _operator_lines(outcome: Outcome, most: int | None) -> Iterator[str]:
+    on_cpu, on_npu = outcome.cpu_operators, outcome.npu_operators
+    shown = outcome.compilation.program.cpu_ops[:most]
+    yield f"CPU operators = {on_cpu} ({on_cpu / (on_cpu + on_npu):.1%})"
+    for step in shown:
+        yield printable(f"   CPU: {step.op.custom_code or step.op.kind} = {step.op.name}")
+        yield printable(f"        {step.reason}")
+    if len(shown) < on_cpu:
+        yield f"   and {on_cpu - len(shown)} more, which --show-cpu-operations lists"
+    yield f"NPU operators = {on_npu} ({on_npu / (on_cpu + on_npu):.1%})"
+    yield f"NPU segments = {len(outcome.compilation.image.calls)}"
+
+
+def _plan_lines(compilation: Compilation) -> Iterator[str]:
+    objective, bound = compilation.objective, compilation.bound
+    unit = "bytes" if compilation.options.optimise == "Size" else "cycles"
+    yield row("Plan", compilation.status, _STATUSES[compilation.status])
+    yield row("Objective", f"{objective:,}", "bytes" if unit == "bytes" else "cycles, as the planner counts them")
+    yield row("Proved bound", f"{bound:,}", f"{unit}, a gap of {gap_of(objective, bound):.2%}")
+    if compilation.floor_bytes:
+        yield row("Arena floor", f"{compilation.floor_bytes:,}", "bytes, set by the model's inputs and outputs")
+    stopped_by = compilation.proof.stopped_by
+    for note in (*([_STOPS[stopped_by]] if stopped_by else []), *compilation.notes):
+        yield printable(f"Note: {note}.")

@@ -1,0 +1,36 @@
+# Every target sets up what it needs in .venv. It takes only make and Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST_FLAGS ?= -n auto --maxprocesses 4
+
+DEMO := tiny_mobilenet
+
+.PHONY: demo test lint install-check
+
+demo: $(VENV)/has-verify
+	$(BIN)/ethos-cp compile models/$(DEMO).tflite --accelerator-config ethos-u55-128 --output-dir output
+	$(BIN)/ethos-cp verify models/$(DEMO).tflite output/$(DEMO)_vela.tflite
+
+test: $(VENV)/has-verify $(VENV)/has-test
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install-check:
+	PYTHON=$(PYTHON) .ci/install-check models/$(DEMO).tflite
+
+# One stamp for each extra of pyproject.toml.
+$(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$*]'
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+.NOTPARALLEL:

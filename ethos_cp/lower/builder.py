@@ -15,11 +15,12 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Tensor
 from ethos_cp.ir.program import ELEMENT_BYTES, Buffer, BuiltIn, Kernel, Lut, Operation, Origin, Scale, View
-from ethos_cp.lower.regions import Item, Move, Region
+from ethos_cp.lower.regions import Item, Move, Region, least_commands
 from ethos_cp.lower.rules import UnsupportedError
 from ethos_cp.lower.scaling import zero_point_of
 from ethos_cp.lower.views import Shape, natural_shape, raw
 
+MAX_COMMANDS = 65536  # for one operator; a whole stream holds 16 MiB
 _UNSCALED = Scale()
 
 
@@ -49,6 +50,7 @@ class Builder:
         self.origin = origin
         self.storage = storage
         self.items: list[Item] = []
+        self._commands = 0
 
     def view(self, tensor: Tensor, shape: Shape | None = None) -> View:
         """A whole tensor, computed or constant, with its zero point; by default in its natural shape."""
@@ -75,7 +77,7 @@ class Builder:
 
     def add(self, operation: Operation, ifm: View, ofm: View, **fields: Any) -> View:
         """Adds a `Kernel` with these fields, and returns its output."""
-        self.items.append(Kernel(operation, ifm, ofm, self.origin, **fields))
+        self._append(Kernel(operation, ifm, ofm, self.origin, **fields))
         return ofm
 
     def map_values(
@@ -102,7 +104,7 @@ class Builder:
         if source.shape != target.shape:
             raise UnsupportedError(f"shapes must agree, found {source.shape} and {target.shape}: convert it again")
         if source.size_bytes:
-            self.items.append(Move(source, target, self.origin))
+            self._append(Move(source, target, self.origin))
 
     def pad(self, source: Region, target: Region, margins: Sequence[tuple[int, int]], value: int) -> None:
         """Moves `source` inside `target`, and fills the margins before and after it along each axis."""
@@ -116,6 +118,12 @@ class Builder:
     def fill(self, target: Region, value: int) -> None:
         one = Region.dense(self.constant(value, target.dtype).buffer, target.dtype, (1,) * len(target.shape))
         self.move(one.broadcast(target.shape), target)
+
+    def _append(self, item: Item) -> None:
+        self.items.append(item)
+        self._commands += 1 if isinstance(item, Kernel) else least_commands(item)
+        if self._commands > MAX_COMMANDS:
+            raise UnsupportedError(f"it must take at most {MAX_COMMANDS} commands, found more: use a smaller batch")
 
 
 def _check_size(tensor: Tensor, shape: tuple[int, ...]) -> None:

@@ -19,6 +19,7 @@ from ethos_cp.options import Options
 _MODULES = (convolution, transpose_conv, matmul, pooling, movement, padding, maths)
 RULES = MappingProxyType({kind: rule for module in _MODULES for rule in module.RULES for kind in rule.kinds})
 
+MAX_TENSOR_BYTES = (1 << 31) - 1  # arena offsets are int32
 _QUANTISE = "quantise the whole model to integers"
 
 
@@ -71,6 +72,8 @@ def _tensor_objections(rule: Rule, op: Op) -> Iterator[str | None]:
             may_be_empty = op.kind == "CONCATENATION" and role == "input"
             if min(tensor.shape, default=1) < (0 if may_be_empty else 1):
                 yield f"tensors must not be empty, found the shape {tensor.shape}: export the model with fixed shapes"
+            if (tensor.size_bytes or 0) > MAX_TENSOR_BYTES:
+                yield f"tensors must be under 2 GiB, found {tensor.size_bytes} bytes: use a smaller input"
             if rule.quantised and tensor.dtype in QUANTISED_TYPES:
                 yield _quantisation_objection(role, tensor)
     if any(tensor.is_variable or tensor.data is not None for tensor in op.outputs):

@@ -1,6 +1,7 @@
 """The supported-operators page, made from the rows that decide where each operator runs."""
 
 from ethos_cp.lower import ranges
+from ethos_cp.lower.builder import MAX_COMMANDS
 from ethos_cp.lower.catalogue import RULES
 from ethos_cp.lower.rules import Rule
 from ethos_cp.lower.views import MAX_EXTENT
@@ -42,9 +43,22 @@ if any stay, apart from float conversions at the model's inputs and outputs.
 
 Operators whose inputs are all constant, such as the SHAPE arithmetic before a reshape, are worked out at compile time.
 
+## What takes no command
+
+| In the model | On the NPU |
+|---|---|
+| A reshape, slice, split or swap of rows and columns | Its readers use the same buffer with other strides. |
+| A concatenation | Its producers write into it, unless a part is an input or is read before the last is made. |
+| A PAD before a convolution or a pool | The window pads for itself, if the fill value allows. |
+| SPACE_TO_BATCH_ND, a convolution, BATCH_TO_SPACE_ND | One dilated convolution. |
+| 8-bit functions of one value, in any chain | One table in the producer, if nothing else reads its result. |
+| A ReLU that keeps the scale | The producer's clamp. |
+| A QUANTIZE between uint8 and int8 beside a convolution | That convolution's zero point. |
+
 ## Limits on every operator
 
-- Feature maps have a fixed shape with no empty axis. A batch of -1 means 1.
+- Feature maps have a fixed shape with no empty axis, and under 2 GiB. A batch of -1 means 1.
+- An operator takes at most {MAX_COMMANDS} commands.
 - Unless the operator only moves data, each 8-bit or 16-bit feature map has one positive scale, and a zero point that
   fits its type.
 - Each side of a feature map is at most {MAX_EXTENT}, once the axes before the last two are folded into rows.

@@ -66,7 +66,7 @@ class Region:
     def split(self, axis: int, inner: int) -> Region:
         """Makes two axes of one; the second has `inner` elements."""
         extent, stride = self.shape[axis], self.strides[axis]
-        if extent % inner:
+        if inner < 1 or extent % inner:
             raise ValueError(f"{extent} is no multiple of {inner}")
         return replace(
             self,
@@ -115,6 +115,11 @@ def joined(runs: Sequence[Run]) -> list[Run]:
             run = run._replace(extent=found.pop().extent * run.extent)
         found.append(run)
     return found
+
+
+def least_commands(move: Move) -> int:
+    """A kernel has three axes, and repeats are staged."""
+    return math.prod(sorted(run.extent for run in joined(runs_of(move)) if run.source_stride)[:-3])
 
 
 def forwards(move: Move) -> Move:

@@ -25,12 +25,12 @@ def lower_and_check(model, cpu_ops=(), **options):
     assert len(set(program.ports.values())) == len(program.ports)
     reference = run_reference(model, runs=2)
     for inputs, outputs in zip(reference.inputs, reference.outputs, strict=True):
-        for found, expected in zip(_run(program, Cpu(source, reference.uses_micro), inputs), outputs, strict=True):
+        for found, expected in zip(run(program, Cpu(source, reference.uses_micro), inputs), outputs, strict=True):
             np.testing.assert_array_equal(found.reshape(-1), expected.reshape(-1), str(source.graph))
     return program
 
 
-def _run(program, cpu, inputs):
+def run(program, cpu, inputs):
     values = dict(zip(program.inputs, inputs, strict=True))
     for step in program.steps:
         if isinstance(step, CpuOp):

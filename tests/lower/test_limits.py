@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ethos_cp.errors import UnmetRequestError
 from ethos_cp.formats.tflite import read
-from ethos_cp.ir.graph import Quantisation
+from ethos_cp.ir.graph import Op, Quantisation, Tensor
 from ethos_cp.ir.program import Segment
 from ethos_cp.lower import lower, objection
 from ethos_cp.options import Options
@@ -64,6 +64,15 @@ def test_the_edge_of_a_limit(make, inside, outside, reason):
     (step,) = lower(b.graph(make(b, outside)), Options()).steps
     assert reason in step.reason
     assert step.reason == objection(step.op, Options())
+
+
+@pytest.mark.parametrize(
+    ("shape", "reason"), [((2,) * 20, "at most 65536 commands"), ((1 << 16, 1 << 15), "found 2147483648")]
+)
+def test_a_vast_operator_is_refused_before_it_is_built(shape, reason):
+    order = Builder().constant(range(len(shape))[::-1])
+    op = Op("TRANSPOSE", (Tensor("x", shape, "int8"), order), (Tensor("y", shape[::-1], "int8"),))
+    assert reason in objection(op, Options())
 
 
 def _spoil(b, op):

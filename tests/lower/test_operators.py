@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ethos_cp.lower import lower
+from ethos_cp.options import Options
 from models.builder import Builder
 from tests.lower.cases import CASES, build, transposed
-from tests.lower.interpreter import lower_and_check
+from tests.lower.interpreter import lower_and_check, run
 from tests.support import NPUS, compile_and_verify
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
@@ -70,6 +72,21 @@ def test_a_uint8_fully_connected_layer_rounds_halves_away_from_zero():
 def test_a_concatenation_of_differently_scaled_parts(dtype, quant):
     b = Builder(dtype)
     lower_and_check(b.build(b.concatenate([b.input((1, 8, 8, 8)), b.input((1, 8, 8, 8), quant=quant)])))
+
+
+def test_an_int8_concatenation_that_no_reference_runs_equals_its_steps_written_out():
+    def program(fused):
+        b = Builder()
+        x, y = b.input((1, 4, 4, 4)), b.input((1, 4, 4, 4), quant=(0.1, 3))
+        if fused:
+            b.op("CONCATENATION", [x, y], (1, 4, 4, 8), axis=3, fused_activation_function="RELU")
+        else:
+            parts = x, b.unary("QUANTIZE", y, quant=x.quantisation)
+            b.concatenate([b.unary("RELU", part, quant=x.quantisation) for part in parts])
+        return lower(b.graph(), Options())
+
+    inputs = [np.arange(64, dtype=np.int8) * 4 + offset for offset in (0, 1)]
+    np.testing.assert_array_equal(*(run(program(fused), None, inputs) for fused in (True, False)))
 
 
 @pytest.mark.parametrize("kind", ["CONV_2D", "FULLY_CONNECTED"])

@@ -74,7 +74,7 @@ def output_scales(op: Op, source: Tensor) -> Array:
     if not np.all(np.isfinite(scales) & (scales >= 0)):
         found = scales.min() if quantisation else "none"
         raise UnsupportedError(f"weight scales must be 0 or more, found {found}: calibrate the model again")
-    return scale_of(source) * scales / scale_of(op.outputs[0])
+    return np.asarray(scale_of(source) * scales / scale_of(op.outputs[0]))
 
 
 def centred(weights: Tensor) -> Array:

@@ -94,6 +94,6 @@ RULES = (
             FUSED_ACTIVATION,
         ),
         feature_maps=(2,),
-        note="Strides may differ, and any batch.",
+        note="Any batch. The two strides may differ.",
     ),
 )

@@ -30,9 +30,9 @@ def test_compiled_files_verify(case):
         compile_and_verify(build(case, seed), npu, optimise=("Size", "Performance")[seed % 2])
 
 
-@pytest.mark.parametrize("optimise", ["Size", "Performance"])
-def test_a_convolution_of_nchw_data(optimise):
-    b = Builder()
+@pytest.mark.parametrize(("dtype", "optimise"), [("int8", "Size"), ("int8", "Performance"), ("int16", "Size")])
+def test_a_convolution_of_nchw_data(dtype, optimise):
+    b = Builder(dtype)
     x = b.transpose(b.input((1, 3, 24, 32)), (0, 2, 3, 1))
     compilation = compile_and_verify(b.build(b.transpose(b.conv(x, 5, 3), (0, 3, 1, 2))), optimise=optimise)
     assert len(list(compilation.program.kernels)) <= 8

@@ -22,7 +22,7 @@ def _channel_pad(tensor: Tensor, sweep: Sweep) -> tuple[Op, Array] | None:
     pad = sweep.producer(tensor, ("PAD",))
     if not pad or not sweep.on_npu(pad) or not same_meaning(tensor, pad.operands[0]):
         return None
-    amounts = values(pad.operands[1])
+    amounts = values(pad.operands[1]).reshape(-1, 2)
     return (pad, amounts) if amounts[-1:].any() else None
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,8 +46,15 @@ def activation(op: Op) -> str:
     return str(op.options.get("fused_activation_function", "NONE"))
 
 
+def broadcasts_to_output(op: Op) -> bool:
+    """Whether an elementwise operator's shapes agree, which a file need not ensure."""
+    extents = zip_longest(*(tensor.shape[::-1] for tensor in op.operands), fillvalue=1)
+    has_arity = len(op.operands) == (1 if op.kind in UNARY else 2)
+    return has_arity and tuple(map(max, extents)) == op.outputs[0].shape[::-1]
+
+
 def reduced_axes(op: Op) -> set[int]:
-    return {axis % len(op.operands[0].shape) for axis in values(op.operands[1]).ravel().tolist()}
+    return {axis % len(op.operands[0].shape) for axis in values(op.operands[1]).astype(int).ravel().tolist()}
 
 
 def shaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
@@ -73,7 +81,8 @@ def taken(constant: Tensor, indices: Array, axis: int) -> Tensor:
     """Some entries of a constant along `axis`, with their scales if each has its own."""
     quantisation, axis = constant.quantisation, axis % len(constant.shape)
     # Old files name axis 3 on a bias.
-    if quantisation and len(quantisation.scales) > 1 and (quantisation.axis == axis or len(constant.shape) == 1):
+    is_along = quantisation and (quantisation.axis == axis or len(constant.shape) == 1)
+    if quantisation and is_along and len(quantisation.scales) == constant.shape[axis] > 1:
         scales, zero_points = np.take(quantisation.scales, indices), np.take(quantisation.zero_points, indices)
         quantisation = Quantisation(tuple(scales.tolist()), tuple(zero_points.tolist()), axis)
     return replace(holding(constant, values(constant).take(indices, axis)), quantisation=quantisation)

@@ -7,7 +7,9 @@ import numpy as np
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.simplify.driver import ORDER_BLIND, Replacement, Rule, Sweep
 from ethos_cp.simplify.parts import (
+    ELEMENTWISE,
     REDUCTIONS,
+    broadcasts_to_output,
     has_values,
     holding,
     integers,
@@ -60,7 +62,7 @@ def _sink(op: Op, sweep: Sweep) -> Replacement | None:
     if len(orders) != 1 or len(sources) < len(found) or output not in sweep.before_transposes:
         return None
     (order,) = orders
-    if len(order) != len(output.shape):
+    if len(order) != len(output.shape) or (op.kind in ELEMENTWISE and not broadcasts_to_output(op)):
         return None
     undo = np.argsort(order)
     for tensor in maps:
@@ -69,7 +71,7 @@ def _sink(op: Op, sweep: Sweep) -> Replacement | None:
             sources[tensor] = holding(tensor, data.transpose(undo))
     early = rewired(op, dict(enumerate(sources[tensor] for tensor in maps)), _before(output, order))
     if op.kind == "PAD":
-        early = rewired(early, {1: holding(op.operands[1], values(op.operands[1])[undo])})
+        early = rewired(early, {1: holding(op.operands[1], values(op.operands[1]).reshape(-1, 2)[undo])})
     if op.kind == "CONCATENATION":
         early = replace(early, options={**op.options, "axis": order[op.options.get("axis", 0)]})
     return [early, transpose(op, early.outputs[0], order, output)]

@@ -22,6 +22,7 @@ class _Sums(NamedTuple):
     """Running totals of bits over the bands."""
 
     by_coding: Array  # (band, coding): one coding throughout
+    opened: Array  # the same, with the header and palette that open the streams
     adapted: list[float]  # the best coding for each band
 
 
@@ -62,9 +63,8 @@ class SizeEstimator:
         if sums is None:
             sums = self._sums[ordering, npu.name] = self._running_totals(ordering, npu)
         low, high = first // _BAND, -(-last // _BAND)
-        opening = npu.cores * (SWITCH_BITS + self._palette_bits)
-        single = float((sums.by_coding[high] - sums.by_coding[low] + opening).min())
-        bits = min(single, sums.adapted[high] - sums.adapted[low])
+        single = sums.opened[high] - sums.by_coding[low]
+        bits = min(float(single[single.argmin()]), sums.adapted[high] - sums.adapted[low])
         # A part of a band has its share of the band's bits.
         group = npu.micro_block.depth * npu.cores
         covered = min(high * _BAND, self._shape[0]) - low * _BAND
@@ -87,7 +87,8 @@ class SizeEstimator:
         adapted = (bits + turns * (SWITCH_BITS + self._palette_bits)).min(axis=1)
         by_coding = np.zeros((len(bits) + 1, bits.shape[1]))
         np.minimum(bits, _NEVER).cumsum(axis=0, out=by_coding[1:])
-        return _Sums(by_coding, [0.0, *adapted.cumsum().tolist()])
+        opened = by_coding + npu.cores * (SWITCH_BITS + self._palette_bits)
+        return _Sums(by_coding, opened, [0.0, *adapted.cumsum().tolist()])
 
 
 def _empty_stretches(ordering: Ordering, taps: list[int], inputs: int, group: int) -> list[tuple[int, int]]:

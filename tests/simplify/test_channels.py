@@ -85,6 +85,13 @@ def test_a_branch_that_reads_few_channels_gets_a_slice(simplified):
     assert depths(graph) == [40, 5, 20, 20, 6]
 
 
+def test_the_slice_comes_before_a_shared_pad(kinds_left):
+    b = Builder()
+    x = b.pad(b.conv(b.input((1, 4, 4, 3)), 40), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    model = b.build(b.conv(x, 5), pruned(b, b.depthwise(x, padding="VALID"), 6, unread=range(0, 40, 2)))
+    assert kinds_left(model)[-4:] == ["SLICE", "PAD", "DEPTHWISE_CONV_2D", "CONV_2D"]
+
+
 def test_outputs_and_cpu_operators_keep_their_channels(simplified):
     b = Builder()
     x = pruned(b, b.input((1, 4, 4, 3)), 8, dead=(0, 1))

@@ -13,6 +13,7 @@ from ethos_cp.simplify.parts import (
     REDUCTIONS,
     RESHAPES,
     RESIZES,
+    broadcasts_to_output,
     has_values,
     kinds,
     reduced_axes,
@@ -20,8 +21,8 @@ from ethos_cp.simplify.parts import (
     zero_point,
 )
 
-KINDS = ELEMENTWISE | POOLS | REDUCTIONS | RESHAPES | RESIZES
-KINDS |= kinds("CONCATENATION CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED GATHER PAD")
+_WEIGHTED = kinds("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")
+KINDS = ELEMENTWISE | POOLS | REDUCTIONS | RESHAPES | RESIZES | _WEIGHTED | kinds("CONCATENATION GATHER PAD")
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,8 @@ def role_of(op: Op) -> Role | None:
     source, output, arguments = op.operands[0], op.outputs[0], op.operands[1:]
     depth = output.shape[-1]
     if op.kind in ELEMENTWISE:
-        return Channelwise(op, tuple(at for at, tensor in enumerate(op.operands) if tensor.shape[-1:] == (depth,)))
+        positions = tuple(at for at, tensor in enumerate(op.operands) if tensor.shape[-1:] == (depth,))
+        return Channelwise(op, positions) if broadcasts_to_output(op) else None
     if op.kind == "CONCATENATION":
         if not all(map(_has_channels, op.operands)) or not keeps_meaning(op):
             return None
@@ -108,8 +110,11 @@ def role_of(op: Op) -> Role | None:
     if not all(map(has_values, arguments)) or source.data is not None:
         return None
     if op.kind == "GATHER":
-        is_plain = len(arguments[0].shape) == 1 and not op.options.get("batch_dims") and keeps_meaning(op)
-        return Router(op) if is_plain and _on_last_axis(op) else None
+        is_list = arguments[0].shape == (depth,) and arguments[0].dtype in ("int16", "int32", "int64")
+        is_plain = is_list and source.shape[:-1] == output.shape[:-1] and not op.options.get("batch_dims")
+        return Router(op) if is_plain and keeps_meaning(op) and _on_last_axis(op) else None
+    if op.kind in _WEIGHTED and (bias := bias_of(op)) and bias.shape[-1:] != (depth,):
+        return None
     if op.kind == "CONV_2D":
         return Mixer(op) if arguments[0].shape[-1] == source.shape[-1] else None
     if op.kind == "FULLY_CONNECTED":

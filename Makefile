@@ -6,7 +6,7 @@ PYTEST_FLAGS ?= -n auto --maxprocesses 4
 
 DEMO := tiny_mobilenet
 
-.PHONY: demo test lint install-check
+.PHONY: demo test lint install-check images
 
 demo: $(VENV)/has-verify
 	$(BIN)/ethos-cp compile models/$(DEMO).tflite --accelerator-config ethos-u55-128 --output-dir output
@@ -23,6 +23,11 @@ lint: $(VENV)/has-lint
 
 install-check:
 	PYTHON=$(PYTHON) .ci/install-check models/$(DEMO).tflite
+
+images: $(VENV)/has-test
+	$(BIN)/ethos-cp explore models/$(DEMO).tflite --accelerator-config ethos-u55-128 --vela
+	$(BIN)/ethos-cp models/$(DEMO).tflite --accelerator-config ethos-u55-128 --optimise Size --memory-map
+	cp output/$(DEMO)_front.svg output/$(DEMO)_memory.svg docs/img/
 
 # One stamp for each extra of pyproject.toml.
 $(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/pip

@@ -34,7 +34,7 @@ def shared_flags(target: Target, options: Options, config_files: Sequence[str] =
         f"--accelerator-config={target.npu.name}",
         f"--system-config={target.system_config}",
         f"--memory-mode={target.memory_mode}",
-        f"--optimise={options.optimise}",
+        *["--optimise=Size"] * (options.optimise == "Size"),
         *([] if options.arena_cache_size is None else [f"--arena-cache-size={options.arena_cache_size}"]),
     ]
 

@@ -1,0 +1,5 @@
+import sys
+
+from tools.benchmark.run import main
+
+sys.exit(main())

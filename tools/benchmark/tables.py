@@ -1,0 +1,296 @@
+"""Rewrites the tables of docs/benchmark.md, and the README's headline, from the benchmark's CSV files."""
+
+import argparse
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ethos_cp import read_results
+from ethos_cp.options import LEVERS
+from tools.benchmark.run import RESULTS
+from tools.benchmark.suites import SPEED_LEVERS
+
+PAGES = (Path("docs/benchmark.md"), Path("README.md"))
+FILE_SLACK_BYTES = 512
+BUILDING_SUITES = ("default", "size", "matched", "targets", "levers", "budgets")
+_BLOCK = re.compile(r"(<!-- benchmark: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+Load = Callable[[str], pd.DataFrame]
+
+
+class NotRun(Exception):
+    """A suite has no CSV file."""
+
+
+class Measure(NamedTuple):
+    """Ours over Vela's, for each model."""
+
+    title: str
+    suite: str
+    where: str
+    column: str
+    mean_target: float | None
+    worst_target: float
+    like_for_like: bool = True  # leaves out the models whose CPU operators differ
+
+
+_CPSAT = "solver == 'cpsat'"
+_CASE = "vela_budget == '{}' and accelerator == 'ethos-{}'"
+_MATCHED = f"{_CPSAT} and {_CASE}"
+_DEFAULT_128 = _MATCHED.format("default", "u55-128")
+MEASURES = (
+    Measure("SRAM with `--optimise Size`", "size", _CPSAT, "sram_bytes", 0.65, 1, False),
+    Measure("SRAM with no budget", "default", _CPSAT, "sram_bytes", None, 1, False),
+    Measure("Cycles in the SRAM of Vela's default build", "matched", _DEFAULT_128, "cycles", 0.9, 1.03),
+    Measure("The same, U55-256", "matched", _MATCHED.format("default", "u55-256"), "cycles", 0.86, 1.03),
+    Measure("The same, U65-256", "matched", _MATCHED.format("default", "u65-256"), "cycles", 0.82, 1.03),
+    Measure("Cycles in Vela's least SRAM", "matched", _MATCHED.format("least", "u55-128"), "cycles", 0.78, 1.03),
+    Measure("File size in the SRAM of Vela's default build", "matched", _DEFAULT_128, "file_bytes", 0.97, 1.02),
+    Measure("Wall time of a default compile", "default", _CPSAT, "wall_seconds", 10, 40, False),
+    Measure("Wall time with `--solver greedy`", "default", "solver == 'greedy'", "wall_seconds", 3, 10, False),
+)
+
+
+def measures(load: Load) -> str:
+    rows = []
+    for measure in MEASURES:
+        built = _built(load, measure)
+        ratios = judged = _ratios(built, measure.column)
+        worst_target = f"{measure.worst_target:.2f}"
+        if measure.column == "file_bytes":
+            judged = ratios[(built.file_bytes - built.vela_file_bytes > FILE_SLACK_BYTES)[ratios.index]]
+            worst_target += f", or {FILE_SLACK_BYTES} bytes more"
+        failed = load(measure.suite).pipe(_failed).model.nunique()
+        met = _mean(ratios) <= (measure.mean_target or np.inf) and (judged <= measure.worst_target).all()
+        verdict = f"no: {failed} failed" if failed else "yes" if met else "no"
+        mean_target = f"{measure.mean_target:.2f}" if measure.mean_target else ""
+        rows.append((measure.title, len(ratios), _mean(ratios), mean_target, _worst(ratios), worst_target, verdict))
+    return _table(("Ours over Vela's", "Models", "Geometric mean", "Target", "Worst model", "Target", "Met"), rows)
+
+
+def headline(load: Load) -> str:
+    chosen = [(m.title, _ratios(_built(load, m), m.column)) for m in MEASURES if m.mean_target]
+    rows = [(title, len(ratios), _mean(ratios), float(ratios.max())) for title, ratios in chosen]
+    return _table(("Ours over Vela's, on U55-128 unless named", "Models", "Geometric mean", "Worst"), rows)
+
+
+def checks(load: Load) -> str:
+    default = load("default").query(_CPSAT).set_index("model")
+    tried = pd.concat(map(_wanted, _available(load, BUILDING_SUITES).values()), ignore_index=True)
+    solved = tried.query(_CPSAT + " and cycles > 0").set_index("model")
+    errors = (solved.predicted_cycles / solved.cycles - 1).abs()
+    peaks = pd.concat(_available(load, ("default", "explore")).values()).set_index("model").peak_memory_bytes / 2**20
+    rows = [
+        ("Builds that compile and verify", f"{tried.verified.sum()} of {len(tried)}", "all"),
+        ("Default compiles proved optimal", f"{(default.status == 'optimal').sum()} of {len(default)}", "30 of 33"),
+        ("Largest gap of a default compile", _worst(default.gap, ".2%"), "1%"),
+        ("Predicted against simulated cycles, mean error", f"{errors.mean():.1%}", "5%"),
+        ("The same, largest error", _worst(errors, ".1%"), ""),
+        ("Peak memory of a command, MiB", _worst(peaks, ",.0f"), "2 GB"),
+    ]
+    for explored in (row for table in _available(load, ["explore"]).values() for row in table.itertuples()):
+        rows.append((f"Points of `explore` on {explored.model}", str(explored.points), "8"))
+        rows.append(
+            ("Its time over one compile's", f"{explored.wall_seconds / explored.compile_wall_seconds:.2f}", "4")
+        )
+    first = default.iloc[0]
+    run = f"ethos-cp {first.version} and Vela {first.vela_version}, on {first.machine}."
+    return f"{_table(('Check', 'Result', 'Target'), rows)}\n\n{run}"
+
+
+def solvers(load: Load) -> str:
+    cases = (
+        ("SRAM with Size", load("size"), "sram_bytes"),
+        ("Cycles with Size", load("size"), "cycles"),
+        ("Cycles with no budget", load("default"), "cycles"),
+        (
+            "Cycles in the SRAM of Vela's default build",
+            load("matched").query(_CASE.format("default", "u55-128")),
+            "cycles",
+        ),
+    )
+    rows = []
+    for title, table, column in cases:
+        both = table.pivot(index="model", columns="solver", values=column)
+        ratios = _positive(both.cpsat / both.greedy)
+        rows.append((title, _mean(ratios), f"{ratios.min():.3f} ({ratios.idxmin()})", _worst(ratios)))
+    return _table(("CP-SAT over greedy", "Geometric mean", "Best model", "Worst model"), rows)
+
+
+def levers(load: Load) -> str:
+    table, rows = load("levers"), []
+    for lever, meaning in LEVERS.items():
+        goal, column = ("Performance", "cycles") if lever in SPEED_LEVERS else ("Size", "sram_bytes")
+        builds = table[table.optimise == goal].set_index("model")
+        without, base = builds[builds.disable == lever], builds[builds.disable.isna()]
+        ratios = {name: _positive(without[name] / base[name]) for name in ("sram_bytes", "cycles")}
+        sram = _mean(ratios["sram_bytes"]) if goal == "Size" else ""
+        changed, most = int((ratios[column] > 1.005).sum()), _worst(ratios[column], ".2f")
+        rows.append((f"`{lever}`: {meaning}", goal, sram, _mean(ratios["cycles"]), changed, most))
+    return _table(("Without", "Goal", "SRAM", "Cycles", "Models that lose over 0.5%", "Largest loss"), rows)
+
+
+def budgets(load: Load) -> str:
+    rows = []
+    for model, points in load("budgets").groupby("model"):
+        under, kept = points.iloc[0], points.iloc[1:]
+        refused = under.status == "failed" and str(under.least_bytes) == str(under.size_build_bytes)
+        within = f"{(kept.sram_bytes <= kept.budget_bytes).sum()} of {len(kept)}"
+        span = f"{kept.budget_bytes.min():,} to {kept.budget_bytes.max():,}"
+        rise = max(0.0, kept.cycles.astype(float).pct_change().max())
+        cycles = f"{kept.cycles.iloc[0]:,} to {kept.cycles.iloc[-1]:,}"
+        rows.append((model, span, within, cycles, f"{rise:.2%}" if rise else "none", "yes" if refused else "no"))
+    return _table(("Model", "Budgets, bytes", "Kept", "Cycles", "Largest rise", "16 bytes less is refused"), rows)
+
+
+def coverage(load: Load) -> str:
+    builds = pd.concat([load("default").query(_CPSAT), load("targets")], ignore_index=True)
+    rows = []
+    for (npu, goal), group in builds.groupby(["accelerator", "optimise"]):
+        more = ", ".join(group[group.cpu_operators > group.vela_cpu_operators].model) or "none"
+        beside = (int(group.vela_cpu_operators.sum()), more) if goal == "Performance" else ("", "")
+        rows.append((npu, goal, f"{group.verified.sum()} of {len(group)}", int(group.cpu_operators.sum()), *beside))
+    return _table(("NPU", "Goal", "Verified", "CPU operators", "Vela's", "Models with more than Vela's"), rows)
+
+
+def models(load: Load) -> str:
+    return _per_model(load, same_cpu_operators=True)
+
+
+def apart(load: Load) -> str:
+    return _per_model(load, same_cpu_operators=False)
+
+
+def failures(load: Load) -> str:
+    tables = {suite: _failed(_wanted(table)) for suite, table in _available(load, BUILDING_SUITES).items()}
+    rows = [(suite, row.model, row.accelerator, row.error) for suite, t in tables.items() for row in t.itertuples()]
+    return _table(("Suite", "Model", "NPU", "Failure"), rows) if rows else "No build failed."
+
+
+def sources(load: Load) -> str:
+    rows = [
+        (
+            row.model,
+            row.description,
+            f"[{row.repo}](https://github.com/{row.repo}/blob/{row.commit}/{row.path})",
+            row.licence,
+        )
+        for row in load("models").itertuples()
+    ]
+    return _table(("Model", "What it is", "From", "Licence"), rows)
+
+
+BLOCKS = {
+    block.__name__: block
+    for block in (measures, headline, checks, solvers, levers, budgets, coverage, models, apart, failures, sources)
+}
+
+
+def filled(page: str, results: Path) -> str:
+    def load(suite: str) -> pd.DataFrame:
+        if not (results / f"{suite}.csv").exists():
+            raise NotRun(f"Not measured: the `{suite}` suite has not been run.")
+        return read_results(results / f"{suite}.csv")
+
+    def block(name: str) -> str:
+        try:
+            return BLOCKS[name](load)
+        except NotRun as reason:
+            return str(reason)
+
+    return _BLOCK.sub(lambda match: f"{match[1]}{block(match[2])}\n{match[3]}", page)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m tools.benchmark.tables", description=__doc__)
+    parser.add_argument("pages", type=Path, nargs="*", default=PAGES)
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    arguments = parser.parse_args(argv)
+    for page in arguments.pages:
+        page.write_text(filled(page.read_text(), arguments.results))
+
+
+def _per_model(load: Load, same_cpu_operators: bool) -> str:
+    small, default = (load(suite).query(_CPSAT).set_index("model") for suite in ("size", "default"))
+    ratios = [_ratios(_built(load, m._replace(like_for_like=False)), m.column) for m in MEASURES[:1] + MEASURES[2:7]]
+
+    def rows() -> Iterator[Sequence[object]]:
+        for model, row in default[default.same_cpu_operators == same_cpu_operators].iterrows():
+            sizes = small.sram_bytes.get(model), small.vela_sram_bytes.get(model)
+            cpu, seconds = f"{row.cpu_operators} / {row.vela_cpu_operators}", row.wall_seconds
+            yield (
+                model,
+                *sizes,
+                *(each.get(model) for each in ratios),
+                cpu,
+                "" if pd.isna(seconds) else f"{seconds:.1f}",
+            )
+
+    cycles = ("Cycles, U55-128", "U55-256", "U65-256", "In the least SRAM")
+    return _table(("Model", "Least SRAM", "Vela's", "Ratio", *cycles, "File", "CPU ops / Vela's", "Seconds"), rows())
+
+
+def _available(load: Load, suites: Iterable[str]) -> dict[str, pd.DataFrame]:
+    tables = {}
+    for suite in suites:
+        with suppress(NotRun):
+            tables[suite] = load(suite)
+    return tables
+
+
+def _wanted(builds: pd.DataFrame) -> pd.DataFrame:
+    """Without the budgets that are meant to be refused."""
+    return (
+        builds[~(builds.budget_bytes < builds.size_build_bytes).fillna(False)]
+        if "size_build_bytes" in builds
+        else builds
+    )
+
+
+def _built(load: Load, measure: Measure) -> pd.DataFrame:
+    builds = load(measure.suite).query(measure.where).set_index("model")
+    return builds[builds.same_cpu_operators] if measure.like_for_like else builds
+
+
+def _failed(builds: pd.DataFrame) -> pd.DataFrame:
+    return builds[~builds.verified.fillna(False).astype(bool)]
+
+
+def _ratios(builds: pd.DataFrame, column: str) -> pd.Series:
+    return _positive(builds[column] / builds[f"vela_{column}"])
+
+
+def _positive(ratios: pd.Series) -> pd.Series:
+    """A failed build has no ratio, and nor has a model that one side leaves wholly to the CPU."""
+    values = ratios.astype(float)
+    return values[np.isfinite(values) & (values > 0)]
+
+
+def _mean(ratios: pd.Series) -> float:
+    return float(np.exp(np.log(ratios).mean()))
+
+
+def _worst(values: pd.Series, style: str = ".3f") -> str:
+    known = values.dropna()
+    return f"{known.max():{style}} ({known.idxmax()})" if len(known) else ""
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join(f"| {' | '.join(map(_cell, row))} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def _cell(value: object) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return f"{value:,}" if isinstance(value, int | np.integer) else str(value).replace("|", "\\|")
+
+
+if __name__ == "__main__":
+    main()

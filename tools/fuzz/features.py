@@ -1,0 +1,135 @@
+"""Which rewrites and which ways of executing a case exercised."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pkgutil import resolve_name
+from unittest.mock import patch
+
+from ethos_cp import Compilation, simplify
+from ethos_cp.ir.program import Upscale
+from ethos_cp.lower.catalogue import RULES
+from ethos_cp.npu.u55.lineup import buffers_of
+from ethos_cp.npu.u55.storage import ARENA
+from ethos_cp.sim.decode import decode
+from ethos_cp.sim.decoded import KernelCommand, KernelWait
+
+# Rewrites leave no trace in a compilation, so they are watched. Each returns its first argument, or something false,
+# if it has changed nothing.
+_WATCHED = {
+    "channels rearranged": "ethos_cp.simplify.rearrange_channels",
+    "narrow branch detached": "ethos_cp.simplify.channels.with_narrow_branches_detached",
+    "function fused into its writers": "ethos_cp.lower.fusion._into_writers",
+    "function fused into its readers": "ethos_cp.lower.fusion._into_readers",
+    "padding folded into a window": "ethos_cp.lower.folding._reading",
+    "copy became a view": "ethos_cp.lower.sharing._merge_any",
+    "copy became a fill": "ethos_cp.lower.copies._fill",
+    "lanes filled": "ethos_cp.lower.assembly.fill_lanes",
+}
+
+
+@contextmanager
+def watching_rewrites(seen: set[str]) -> Iterator[None]:
+    def watched(name, function):
+        def call(*arguments):
+            result = function(*arguments)
+            if result and result is not arguments[0]:
+                seen.add(f"rewrite: {name}")
+            return result
+
+        return call
+
+    rules = tuple(replace(rule, apply=watched(_rule_name(rule), rule.apply)) for rule in simplify._RULES)
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(simplify, "_RULES", rules))
+        for name, path in _WATCHED.items():
+            stack.enter_context(patch(path, watched(name, resolve_name(path))))
+        yield
+
+
+def _rule_name(rule) -> str:
+    return f"{rule.apply.__module__.rpartition('.')[2]}: {rule.apply.__name__.strip('_').replace('_', ' ')}"
+
+
+def expected() -> set[str]:
+    """What a long campaign must reach."""
+    names = [f"rewrite: {name}" for name in (*_WATCHED, *map(_rule_name, simplify._RULES))]
+    names += [f"operator: {kind}" for kind in RULES]
+    return {*names, *(f"execution: {name}" for name in _WAYS)}
+
+
+def features_of(compilation: Compilation) -> set[str]:
+    on_cpu, build = {step.op.index for step in compilation.program.cpu_ops}, _Build(compilation)
+    return {
+        *(f"operator: {op.kind}" for op in compilation.graph.ops if op.index not in on_cpu and op.kind in RULES),
+        *(f"execution: {name}" for name, is_used in _WAYS.items() if is_used(build)),
+        *(f"type: {kernel.ifm.dtype}" for kernel in build.kernels),
+        f"variant: {compilation.schedule.variant}",
+        f"status: {compilation.status}",
+        f"npu: {compilation.target.npu.name}",
+        f"memory mode: {compilation.target.memory_mode}",
+    }
+
+
+class _Build:
+    def __init__(self, compilation: Compilation) -> None:
+        self.compilation, self.program, schedule = compilation, compilation.program, compilation.schedule
+        self.kernels, self.turns = list(self.program.kernels), schedule.turns
+        self.places = dict(zip(buffers_of(self.program), schedule.places, strict=True))
+        self.plans = [plan for turn in self.turns for plan in turn.kernels]
+        self.commands = [command for call in compilation.image.calls for command in decode(call.payload).commands]
+        self.work = [command for command in self.commands if isinstance(command, KernelCommand)]
+
+    def overlaps(self) -> Iterator[tuple[bool, bool]]:
+        """For each turn whose output shares bytes with an input: whether it is striped, and whether bottom up."""
+        for turn in filter(lambda turn: turn.kernels, self.turns):
+            kernels = [self.kernels[plan.kernel] for plan in turn.kernels]
+            target = self.places[kernels[-1].ofm.buffer]
+            sources = {self.places.get(view.buffer) for kernel in kernels for view in kernel.inputs} - {None, target}
+            if any(_share_bytes(source, target) for source in sources):
+                yield len(turn.passes) > 1, turn.passes[-1].end_row < kernels[-1].ofm.height
+
+
+def _share_bytes(a, b) -> bool:
+    return a.region == b.region and a.address < b.address + b.size_bytes and b.address < a.address + a.size_bytes
+
+
+def _wraps(feature_map) -> bool:
+    return feature_map.height0 < feature_map.shape.height
+
+
+_WAYS = {
+    "cascade": lambda b: any(len(turn.kernels) > 1 for turn in b.turns),
+    "cascade of 4 or more": lambda b: any(len(turn.kernels) > 3 for turn in b.turns),
+    "read wraps round a ring": lambda b: any(_wraps(each) for work in b.work for each in work.inputs),
+    "write wraps round a ring": lambda b: any(_wraps(work.ofm) for work in b.work),
+    "overlap, top down": lambda b: (True, False) in b.overlaps(),
+    "overlap, bottom up": lambda b: (True, True) in b.overlaps(),
+    "in place": lambda b: (False, False) in b.overlaps(),
+    "channel-sliced pair": lambda b: any(place.is_slice for place in b.places.values()),
+    "streamed weights": lambda b: any(plan.weight_mode == "streamed" for plan in b.plans),
+    "resident weights": lambda b: any(plan.weight_mode == "resident" for plan in b.plans),
+    "sliced weights": lambda b: any(plan.weight_mode == "sliced" for plan in b.plans),
+    "prefetched weights": lambda b: any(
+        buffer.first_turn < number
+        for number, turn in enumerate(b.turns)
+        for plan in turn.kernels
+        for buffer in plan.weight_buffers
+    ),
+    "guarded kernel": lambda b: any(plan.guarded for plan in b.plans),
+    "table in a later slot": lambda b: any(work.lut_slot for work in b.work),
+    "spill from the cache": lambda b: (
+        b.compilation.image.cache_bytes > 0
+        and any(p.region == ARENA and buffer not in b.program.ports.values() for buffer, p in b.places.items())
+    ),
+    "kernels reordered": lambda b: [plan.kernel for plan in b.plans] != list(range(len(b.plans))),
+    "NHCWB16": lambda b: any(work.ofm.bricked for work in b.work),
+    "upscaling": lambda b: any(work.window.upscale is not Upscale.NONE for work in b.work),
+    "wait for a kernel": lambda b: any(isinstance(command, KernelWait) for command in b.commands),
+    "several NPU segments": lambda b: len(b.compilation.image.calls) > 1,
+    "state on the NPU": lambda b: any(buffer.is_state for buffer in b.places),
+    "state on the CPU": lambda b: any(step.op.touches_state for step in b.program.cpu_ops),
+    "several inputs": lambda b: len(b.program.inputs) > 1,
+    "several outputs": lambda b: len(b.program.outputs) > 1,
+    "placement cut": lambda b: b.compilation.proof.cuts > 0,
+}

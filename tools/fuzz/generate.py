@@ -1,0 +1,174 @@
+"""One seed gives one model, one target and one set of options."""
+
+import contextlib
+import json
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+import ethos_cp
+from ethos_cp.formats.tflite import read
+from ethos_cp.ir.graph import Graph, Op
+from ethos_cp.options import LEVERS, Options
+from ethos_cp.simplify.driver import without_dead_ops
+from tests.lower.cases import TYPES, number, pick
+from tests.support import NPUS
+from tests.verify.subgraphs import joined
+from tools.fuzz import layers, motifs
+
+MOST_ELEMENTS = 24_000  # of a map that the next block reads
+BLOCKS = {  # and how often each is drawn
+    layers.convolution: 9,
+    layers.depthwise: 4,
+    layers.pool: 4,
+    layers.move: 9,
+    layers.function: 4,
+    layers.with_operand: 3,
+    layers.in_float: 2,
+    layers.other_type: 2,
+    layers.resize: 3,
+    layers.reduction: 2,
+    layers.transpose_conv: 2,
+    motifs.residual: 5,
+    motifs.bottleneck: 6,
+    motifs.heavy: 3,
+    motifs.branches: 3,
+    motifs.rejoin: 3,
+    motifs.activations: 4,
+    motifs.dead_channels: 3,
+    motifs.padded: 4,
+    motifs.channels_first: 3,
+    motifs.known_values: 2,
+    **dict.fromkeys((layers.grouped, layers.dense, layers.inverse_root, layers.prelu, layers.softmax, layers.lstm), 1),
+    **dict.fromkeys((layers.space_and_depth, layers.space_and_batch, layers.attention), 1),
+    **dict.fromkeys((motifs.excite, motifs.shuffle, motifs.streaming, motifs.best_channel, motifs.widened), 1),
+}
+SYSTEMS = {
+    "u55": ("Ethos_U55_High_End_Embedded", "Ethos_U55_Deep_Embedded"),
+    "u65": ("Ethos_U65_High_End", "Ethos_U65_Client_Server", "Ethos_U65_Mid_End"),
+}
+MODES = {"u55": ("Shared_Sram",) * 4 + ("Sram_Only",), "u65": ("Dedicated_Sram",) * 4 + ("Shared_Sram", "Sram_Only")}
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    subgraphs: tuple[Graph, ...]
+    system: tuple[str, str, str]  # the arguments of `load_target`
+    options: Options
+
+    @property
+    def graph(self):
+        return self.subgraphs[0]
+
+    @cached_property
+    def model(self):
+        return joined(*self.subgraphs)
+
+    @cached_property
+    def target(self):
+        return ethos_cp.load_target(*self.system)
+
+    @property
+    def request(self):
+        defaults = asdict(Options())
+        return {"system": self.system} | {k: v for k, v in asdict(self.options).items() if v != defaults[k]}
+
+    def compile(self, **changes):
+        return ethos_cp.compile(self.model, self.target, replace(self.options, **changes))
+
+    def save(self, path: Path):
+        """As a .tflite file, and a .json file beside it."""
+        path.with_suffix(".tflite").write_bytes(self.model)
+        path.with_suffix(".json").write_text(json.dumps(self.request) + "\n")
+
+    @staticmethod
+    def load(path: Path):
+        stored = json.loads(path.with_suffix(".json").read_text())
+        request = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
+        subgraphs = read(path.with_suffix(".tflite").read_bytes()).subgraphs
+        return Case(tuple(subgraphs), request.pop("system"), Options(**request))
+
+
+def generate(seed: int, attempt: int = 0) -> Case:
+    rng = np.random.default_rng((seed, attempt))
+    b = layers.Grower(rng.choice(("int8", *TYPES, "int8")).item(), rng.integers(1 << 62), rng.choice((0, 0.15, 0.5)))
+    subgraphs = _subgraphs(b)
+    npu = pick(b, *NPUS)
+    family = npu.split("-")[1]
+    system = npu, pick(b, *SYSTEMS[family]), pick(b, *MODES[family])
+    return _with_limit(b, Case(subgraphs, system, _options(b, subgraphs[0])))
+
+
+def _subgraphs(b):
+    blocks = [
+        block for block, count in BLOCKS.items() if b.dtype in getattr(block, "types", TYPES) for _ in range(count)
+    ]
+    x = _first_map(b)
+    for _ in range(number(b, 1, 6)):
+        b.maps.append(x)
+        if b.chance(0.1):  # a branch ends, and another starts
+            b.outputs.append(x)
+            x = pick(b, *b.maps)
+        x = _small_enough(b, pick(b, *blocks)(b, x))
+    x = motifs.classifier(b, x) if b.chance(0.15) else x
+    outputs = [tensor for tensor in dict.fromkeys((x, *b.outputs)) if tensor not in b.inputs or b.chance(0.3)]
+    if not set(outputs) - set(b.inputs):
+        outputs.append(layers.convolution(b, x))
+    start = [Op("CALL_ONCE", (), (), {"init_subgraph_index": 1})] if b.initialisers else []
+    graph = Graph((*start, *b.ops), tuple(b.inputs), tuple(outputs))
+    graph = graph if b.chance(0.2) else without_dead_ops(graph)
+    return (graph, Graph(tuple(b.initialisers), (), ())) if start else (graph,)
+
+
+def _first_map(b):
+    sides = pick(
+        b, *[(number(b, 9, 48), number(b, 3, 20))] * 4, (32, 16), (1, number(b, 20, 160)), (number(b, 20, 90), 1)
+    )
+    shape = (2 if b.chance(0.05) else 1, *sides, pick(b, 1, 3, 3, *layers.DEPTHS[:12]))
+    x = b.unary("QUANTIZE", b.input(shape, "float32"), dtype=b.dtype) if b.chance(0.05) else b.input(shape)
+    return layers.convolution(b, x) if b.chance(0.5) else x
+
+
+def _small_enough(b, x):
+    while x.size > MOST_ELEMENTS or x.shape[3] > 128:
+        if x.shape[3] > 32:
+            x = layers.pointwise(b, x, 8)
+        else:
+            x = b.max_pool(x, (1, 2) if x.shape[2] * 3 > x.shape[1] else (2, 1))
+    return x
+
+
+def _options(b, graph):
+    """Most budgets are near what the largest operator needs, where plans are hardest."""
+    largest_bytes = max(
+        sum(t.size_bytes or 0 for t in (*op.operands, *op.outputs) if t.data is None) for op in graph.ops
+    )
+    choices = {  # each is taken with this chance
+        "optimise": (0.4, "Size"),
+        "solver": (0.5, "greedy"),
+        "arena_cache_size": (0.5, int(largest_bytes * 2 ** b.rng.uniform(-1.3, 1.8))),
+        "time_limit": (1, pick(b, 1.0, 1.0, 1.0, 0.2, 0.001)),
+        "preserve_inputs": (0.2, True),
+        "disable": (0.25, tuple(lever for lever in LEVERS if b.chance(0.25))),
+        "ignore_ops": (0.15, (pick(b, *graph.ops).kind,)),
+        "force_block_config": (0.1, (pick(b, 1, 2, 4, 8, 32), pick(b, 2, 4, 8, 64), pick(b, 8, 16, 32, 128))),
+        "block_config_limit": (0.1, number(b, 1, 3)),
+        "max_block_dependency": (0.1, number(b, 0, 2)),
+        "allocation_alignment": (0.1, pick(b, 32, 128, 1024)),
+        "cpu_tensor_alignment": (0.1, pick(b, 32, 256)),
+        "tensor_allocator": (0.15, pick(b, "Greedy", "LinearAlloc")),
+    }
+    return Options(**{name: value for name, (share, value) in choices.items() if b.chance(share)})
+
+
+def _with_limit(b, case):
+    """A limit on cycles or flash is drawn near what a compile without it gives."""
+    if b.chance(0.12):
+        with contextlib.suppress(Exception):  # the case then meets the same error when it is checked
+            free = case.compile(solver="greedy")
+            cycles = {"max_cycles": int(free.cycles * b.rng.uniform(0.7, 1.15))}
+            flash = {"max_flash": int(len(free.model) * b.rng.uniform(0.9, 1.03))}
+            return replace(case, options=replace(case.options, **pick(b, cycles, cycles, flash, flash, cycles | flash)))
+    return case

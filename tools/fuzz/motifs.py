@@ -1,0 +1,155 @@
+"""Groups of layers, as real networks have them and as the rewrites look for them."""
+
+import numpy as np
+
+from ethos_cp.ir.graph import Op, Tensor
+from tests.lower.cases import number, only, pick
+from tools.fuzz import layers
+from tools.fuzz.layers import combine, convolution, depthwise, function, pointwise, pool
+
+
+def _same_size(b, x):
+    return pick(b, lambda b, x, keeps_size: convolution(b, x, x.shape[3], keeps_size), depthwise, pool)(b, x, True)
+
+
+def residual(b, x):
+    y = x
+    for _ in range(number(b, 1, 3)):
+        y = _same_size(b, y) if b.chance(0.8) else function(b, y)
+    return combine(b, x, y)
+
+
+def bottleneck(b, x):
+    y = pick(b, depthwise, depthwise, pool)(b, pointwise(b, x, pick(b, 32, 40, 48, 64, 96)), b.chance(0.6))
+    y = pointwise(b, y, x.shape[3])
+    return b.add(x, y) if x.shape == y.shape and b.chance(0.6) else y
+
+
+def heavy(b, x):
+    """More weights than pixels."""
+    x = b.max_pool(x, tuple(-(-side // 4) for side in x.shape[1:3]), padding="SAME")
+    for _ in range(number(b, 1, 3)):
+        x = b.conv(x, pick(b, 40, 64, 100, 128), pick(b, 1, 1, 3) if x.shape[3] < 65 else 1, activation="RELU")
+    return x
+
+
+def branches(b, x):
+    first = convolution(b, x, keeps_size=True)
+    others = [
+        convolution(b, pick(b, x, _same_size(b, x)), keeps_size=True, quant=first.quantisation)
+        for _ in range(number(b, 1, 2))
+    ]
+    return b.concatenate([first, *others])
+
+
+def rejoin(b, x):
+    """A long skip connection."""
+    earlier = pick(b, *(tensor for tensor in b.maps if tensor.shape[:3] == x.shape[:3]))
+    if earlier.shape == x.shape and b.chance(0.6):
+        return combine(b, x, earlier)
+    if earlier.quantisation != x.quantisation:
+        earlier = b.unary("QUANTIZE", earlier, quant=x.quantisation)
+    return b.concatenate([x, earlier], number(b, 1, 3) if earlier.shape == x.shape else 3)
+
+
+def excite(b, x):
+    return b.mul(x, b.unary("LOGISTIC", pointwise(b, pointwise(b, b.mean(x, keep_dims=True), 4), x.shape[3])))
+
+
+def activations(b, x):
+    """Tables that compete for SHRAM, with kernels between them that have none."""
+    for _ in range(number(b, 1, 3)):
+        x = _same_size(b, x)
+        x = b.unary("TANH", x) if b.chance(0.7) else function(b, x)
+        x = _same_size(b, x) if b.chance(0.7) else x
+    return x
+
+
+def shuffle(b, x):
+    half = pick(b, 4, 8, 12, 16)
+    x = pointwise(b, x, 2 * half)
+    kept, worked = b.op_with_outputs("SPLIT", [b.constant(3), x], [(*x.shape[:3], half)] * 2, num_splits=2)
+    joined = b.concatenate([kept, pointwise(b, depthwise(b, worked, True), half, quant=x.quantisation)])
+    groups = b.transpose(b.reshape(joined, (x.shape[0], -1, 2, half)), (0, 1, 3, 2))
+    return pointwise(b, b.reshape(groups, x.shape))
+
+
+def dead_channels(b, x):
+    """Some channels are constant, some never leave their clamp, and some are never read."""
+    depth = pick(b, 6, 20, 40, 64)
+    filters = b.rng.normal(0, x.shape[3] ** -0.5, (depth, x.shape[3])) * (b.rng.random((depth, 1)) < 0.75)
+    offsets = b.rng.normal(0, 1, depth) - 300 * (b.rng.random(depth) < 0.15)
+    made = y = b.conv(x, depth, activation=pick(b, "RELU", "RELU6"), weights=filters, bias=offsets)
+    for _ in range(number(b, 0, 2)):
+        y = pick(b, _same_size, function, lambda b, y: depthwise(b, y, True))(b, y)
+    kernel, out = pick(b, 1, 1, 3), pick(b, 4, 16)
+    readers = b.rng.normal(0, 1 / kernel * depth**-0.5, (out, kernel, kernel, depth))
+    y = b.conv(y, out, kernel, weights=readers * (b.rng.random(depth) < pick(b, 0.3, 0.8)))
+    return b.add(y, pointwise(b, made, out)) if b.chance(0.5) else y
+
+
+def padded(b, x):
+    rows, columns, channels = ((number(b, 0, 2), number(b, 0, 2)) for _ in range(3))
+    if b.chance(0.5):
+        return pick(b, convolution, depthwise, pool)(b, b.pad(x, [(0, 0), rows, columns, (0, 0)]))
+    if b.chance(0.5):
+        return convolution(b, b.pad(x, [(0, 0), pick(b, rows, (0, 0)), (0, 0), channels]))
+    wide = b.pad(x, [(0, 0), (0, 0), (0, 0), pick(b, channels, (0, 16))])
+    return pick(b, b.add, b.sub)(*(wide, pointwise(b, x, wide.shape[3]))[:: pick(b, 1, -1)])
+
+
+def channels_first(b, x):
+    """What a converter from PyTorch leaves behind."""
+    y = b.transpose(x, (0, 3, 1, 2))
+    for _ in range(number(b, 0, 2)):
+        y = pick(b, function, layers.with_operand, lambda b, y: b.pad(y, [(0, 0), (0, 1), (1, 1), (2, 0)]))(b, y)
+    if b.chance(0.3):
+        b.outputs.append(b.mean(y, pick(b, (2, 3), (1,)), b.chance(0.5)))
+    elif b.chance(0.3):
+        b.outputs.append(b.fully_connected(b.reshape(y, (y.shape[0], -1)), 3))
+    return b.transpose(y, pick(b, (0, 2, 3, 1), (0, 2, 3, 1), (0, 3, 2, 1)))
+
+
+def known_values(b, x):
+    """Operators that can be worked out at compile time."""
+    if b.chance(0.5):
+        return b.op("RESHAPE", [x, b.op("SHAPE", [x], (4,), "int32", out_type="INT32")])
+    if b.dtype == "int8" and b.chance(0.5):
+        return b.add(x, b.op("ZEROS_LIKE", [b.unary("QUANTIZE", x, quant=(x.quantisation.scale, 0))]))
+    return b.add(x, b.transpose(b.random((x.shape[3], x.shape[2])), (1, 0)))
+
+
+@only("int8")
+def streaming(b, x):
+    """Keeps its last rows in a resource variable, for the next inference."""
+    handle = Tensor(f"handle_{len(b.ops)}", (), "resource")
+    find = Op("VAR_HANDLE", (), (handle,), {"container": "", "shared_name": handle.name})
+    shape = (x.shape[0], min(x.shape[1], 2), *x.shape[2:])
+    start = b.random(shape, quant=x.quantisation)
+    past = Tensor(f"past_{len(b.ops)}", shape, x.dtype, x.quantisation)
+    b.samples[past] = b.samples[start]
+    b.initialisers += [find, Op("ASSIGN_VARIABLE", (handle, start), ())]
+    b.ops += [find, Op("READ_VARIABLE", (handle,), (past,))]
+    joined = b.concatenate([past, x], 1)
+    latest = b.op("SLICE", [joined, b.constant((0, x.shape[1], 0, 0)), b.constant(shape)], shape)
+    b.ops.append(Op("ASSIGN_VARIABLE", (handle, latest), ()))
+    return convolution(b, joined)
+
+
+def classifier(b, x):
+    x = pick(b, b.mean, lambda x: b.average_pool(x, x.shape[1:3]), lambda x: x)(x)
+    logits = b.fully_connected(x, pick(b, 2, 10, 70) if x.size < 2000 else 4)
+    if b.chance(0.5):
+        b.outputs.append(b.softmax(logits))
+    return logits
+
+
+def best_channel(b, x):
+    b.outputs.append(b.op("ARG_MAX", [x, b.constant(3)], x.shape[:3], "int32", output_type="INT32"))
+    return x
+
+
+def widened(b, x):
+    wide = b.op("CAST", [x], dtype="int32")
+    b.outputs.append(b.op("ADD", [wide, b.constant(np.arange(x.shape[3]) * 1000)]) if b.chance(0.5) else wide)
+    return x

@@ -1,0 +1,136 @@
+"""What must hold of every compile, and of every refusal."""
+
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import ethos_cp
+from ethos_cp import BudgetError, Compilation, InputError, UnmetRequestError
+from ethos_cp.formats.tflite import read, read_image
+from ethos_cp.pipeline.figures import file_figures
+from ethos_cp.sim.machine import Machine
+from ethos_cp.verify import judge, run_reference
+from ethos_cp.verify.cpu import Cpu
+from tools.fuzz.generate import Case
+
+RUNS = 3
+REBUILT_ONE_IN = 8
+
+
+class Fault(NamedTuple):
+    kind: str  # shrinking keeps this the same
+    detail: str
+
+
+class Outcome(NamedTuple):
+    fault: Fault | None = None
+    compilation: Compilation | None = None
+    refusal: str | None = None  # budget or limit
+
+
+def has_reference(case: Case) -> bool:
+    try:
+        run_reference(case.model, runs=RUNS)
+    except InputError:
+        return False
+    return True
+
+
+def check(case: Case) -> Outcome:
+    try:
+        return _check(case)
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        kind = f"{type(error).__name__} in {Path(frame.filename).stem}.{frame.name}"
+        return Outcome(Fault(kind, "".join(traceback.format_exception(error, limit=-4))))
+
+
+def _check(case: Case) -> Outcome:
+    try:
+        compilation = case.compile()
+    except BudgetError as error:
+        return _check_least(case, error.least_bytes)._replace(refusal="budget")
+    except UnmetRequestError as error:
+        return Outcome(next(_false_refusals(case, error), None), refusal="limit")
+    return Outcome(next(_broken(case, compilation), None), compilation)
+
+
+def _check_least(case: Case, least_bytes: int) -> Outcome:
+    """The size that a refusal names must fit, and one byte less must not."""
+    if least_bytes <= case.options.arena_cache_size:
+        return Outcome(Fault("refused a budget that fits", f"the least is {least_bytes}"))
+    options = replace(case.options, arena_cache_size=least_bytes, max_cycles=None, max_flash=None)
+    case = replace(case, options=options)
+    compilation = _attempt(case)
+    if compilation is None:
+        return Outcome(Fault("the least size does not fit", f"{least_bytes} bytes"))
+    if smaller := _attempt(case, arena_cache_size=least_bytes - 1):
+        return Outcome(Fault("less than the least size fits", f"{smaller.sram_bytes} < {least_bytes}"))
+    return Outcome(next(_broken(case, compilation), None), compilation)
+
+
+def _false_refusals(case: Case, error: UnmetRequestError) -> Iterator[Fault]:
+    if case.options.max_cycles is None and case.options.max_flash is None:
+        yield Fault("refused without a limit", str(error))
+    free = _attempt(case, max_cycles=None, max_flash=None)
+    if free and not any(_exceeded(case, free)):
+        yield Fault("refused a limit that is met without asking", str(error))
+
+
+def _attempt(case: Case, **changes) -> Compilation | None:
+    try:
+        return case.compile(**changes)
+    except UnmetRequestError:
+        return None
+
+
+def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
+    options, reference = case.options, run_reference(case.model, runs=RUNS)
+    verdict = judge(reference, compilation.model)
+    if not verdict.ok:
+        yield Fault("hazard" if verdict.hazards else "mismatch", str(verdict))
+    yield from _exceeded(case, compilation)
+    yield from _misaligned(case, compilation)
+    if compilation.bound > compilation.objective:
+        yield Fault("the bound is above the objective", f"{compilation.bound} > {compilation.objective}")
+    if options.preserve_inputs and not _keeps_inputs(compilation, reference):
+        yield Fault("an input is overwritten", "with preserve_inputs")
+    if options.solver == "cpsat" and options.max_cycles is None and options.max_flash is None:
+        greedy = _attempt(case, solver="greedy")
+        if greedy and _merit(compilation, greedy) > _merit(greedy, compilation):
+            yield Fault("CP-SAT is worse than greedy", f"{_merit(compilation, greedy)} > {_merit(greedy, compilation)}")
+    if len(case.model) // 16 % REBUILT_ONE_IN == 0:
+        rebuilt = ethos_cp.rebuild(case.model, compilation.plan_json.encode())
+        if rebuilt.model != compilation.model:
+            yield Fault("the plan file gives another model", "")
+
+
+def _merit(compilation: Compilation, rival: Compilation) -> tuple[int, int]:
+    """Bytes come first for Size, and where neither plan is within the default budget."""
+    by_size = compilation.options.optimise == "Size"
+    return compilation.sram_bytes * by_size, compilation.predicted_cycles
+
+
+def _exceeded(case: Case, compilation: Compilation) -> Iterator[Fault]:
+    """Each figure is read from the file."""
+    figures, options = file_figures(compilation.model, case.target), case.options
+    limits = {"sram_bytes": options.arena_cache_size, "cycles": options.max_cycles, "file_bytes": options.max_flash}
+    for name, limit in limits.items():
+        if limit is not None and figures[name] > limit:
+            yield Fault(f"{name} is over its limit", f"{figures[name]} > {limit}")
+
+
+def _misaligned(case: Case, compilation: Compilation) -> Iterator[Fault]:
+    for tensor, offset in read_image(compilation.model).offsets.items():
+        if offset % case.options.cpu_tensor_alignment:
+            yield Fault("a tensor is misaligned", f"{tensor.name} is at {offset}")
+
+
+def _keeps_inputs(compilation: Compilation, reference) -> bool:
+    image, cpu = read_image(compilation.model), Cpu(read(compilation.model), reference.uses_micro)
+    after = Machine(replace(image, outputs=image.inputs + image.outputs), cpu.run_op).run(reference.inputs[0])
+    return all(map(np.array_equal, reference.inputs[0], after))

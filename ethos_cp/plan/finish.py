@@ -2,13 +2,13 @@
 
 from ethos_cp.options import Allocator
 from ethos_cp.plan import cost, packing
-from ethos_cp.plan.packing import Addresses, Packing, Stuck
+from ethos_cp.plan.packing import UNBOUNDED_BYTES, Addresses, Packing, Stuck
 from ethos_cp.plan.prefetch import Prefetched, allocate, with_head_starts
 from ethos_cp.plan.problem import Problem
 from ethos_cp.plan.solution import Plan, Selection
 
 FILLS = (1.0, 0.9, 0.75, 0.5)  # shares of the free bytes that prefetch may take, tried until the boxes pack
-ROOM_BISECTIONS = 3
+SPARES = (1.0, 1.125, 1.4, 2.0)  # multiples of the bytes that are live at once, tried until nothing is lost
 NEGLIGIBLE_SHARE = 0.002  # of all cycles
 
 
@@ -48,32 +48,30 @@ class _Prefetcher:
         self.aim_cycles = sum(self.waits) + round(NEGLIGIBLE_SHARE * sum(option.cycles for option in self.options))
 
     def best(self) -> Prefetched:
-        """In no more memory than its waits need."""
+        """Tries a little memory first, in steps that do not depend on the cap, so that a larger cap changes nothing."""
+        unbounded = [UNBOUNDED_BYTES] * len(self.used)
+        live = list(self.used)
+        for key, box in with_head_starts(self.problem, self.options, self.boxes, self.waits, unbounded).boxes.items():
+            for turn in range(box.first, box.last) if key.kind == "preload" else ():
+                live[turn] += box.size_bytes
         unit, least_bytes = self.problem.alignment_bytes, self.boxes.height_bytes(self.addresses)
-        best = self._around(self.boxes, self.addresses, self.cap_bytes)
-        if best.wait_cycles > self.aim_cycles:
-            return min(best, self._repacked() or best, key=lambda found: found.wait_cycles)
-        failed_bytes, room_bytes = least_bytes, self.cap_bytes
-        for attempt in range(ROOM_BISECTIONS + 1):
-            tried_bytes = round((failed_bytes * room_bytes) ** 0.5) // unit * unit if attempt else least_bytes
-            if not least_bytes <= tried_bytes < room_bytes:
-                break
-            found = self._around(self.boxes, self.addresses, tried_bytes)
-            if found.wait_cycles <= best.wait_cycles:
-                best, room_bytes = found, tried_bytes
-            else:
-                failed_bytes = tried_bytes
-        return best
+        rooms = {max(least_bytes, round(max(live) * spare) // unit * unit) for spare in SPARES}
+        found = []
+        for room_bytes in sorted({min(room, self.cap_bytes) for room in rooms}):
+            found.append(self._around(self.boxes, self.addresses, room_bytes))
+            if found[-1].wait_cycles <= self.aim_cycles:
+                return found[-1]
+        return min(*found, self._repacked(room_bytes) or found[-1], key=lambda each: each.wait_cycles)
 
     def _around(self, boxes: Packing, addresses: Addresses, room_bytes: int) -> Prefetched:
         return allocate(self.problem, self.options, boxes, addresses, room_bytes, self.aim_cycles)
 
-    def _repacked(self) -> Prefetched | None:
+    def _repacked(self, room_bytes: int) -> Prefetched | None:
         """Places the feature maps anew, together with preloads that have their head starts."""
         for fill in FILLS:
-            rooms = [round((self.cap_bytes - used) * fill) for used in self.used]
+            rooms = [round((room_bytes - used) * fill) for used in self.used]
             boxes = with_head_starts(self.problem, self.options, self.boxes, self.waits, rooms)
-            addresses = packing.any_fit(boxes, self.cap_bytes)
+            addresses = packing.any_fit(boxes, room_bytes)
             if addresses is not None:
-                return self._around(boxes, addresses, self.cap_bytes)
+                return self._around(boxes, addresses, room_bytes)
         return None

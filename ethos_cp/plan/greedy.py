@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ethos_cp.plan import cost
+from ethos_cp.plan.bounds import UNREACHED
 from ethos_cp.plan.problem import Limits, Problem
 from ethos_cp.plan.solution import Selection
 from ethos_cp.plan.tables import assign_tables
@@ -32,10 +33,9 @@ def select(problem: Problem, limits: Limits, step_caps: Sequence[int] | None = N
 
 
 def estimate(problem: Problem, cap_bytes: int) -> int:
-    """The cycles of the selection for a cap that some path fits, whether or not it can be placed."""
+    """The cycles of the selection for a cap, whether or not it can be placed."""
     selection = select(problem, Limits(cap_bytes))
-    assert selection
-    return cost.total_cycles(problem, selection, cap_bytes)
+    return cost.total_cycles(problem, selection, cap_bytes) if selection else UNREACHED
 
 
 def _search(problem: Problem, cap_bytes: int, step_caps: Sequence[int] | None, flash_price: int) -> Selection | None:

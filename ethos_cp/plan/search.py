@@ -175,6 +175,10 @@ class Search:
 
     def _report(self, stage: str, best_cycles: int, bound_cycles: int, into_solve: float = 0.0) -> None:
         spent = self.options.time_limit - self._engine.seconds_left if self._engine else 0.0
+        if stage == "select" and self._history:  # CP-SAT starts from weaker figures than those already known
+            known = self._history[-1]
+            best_cycles = min(best_cycles, known.best_cycles or best_cycles)
+            bound_cycles = min(best_cycles, max(bound_cycles, known.bound_cycles or 0))
         self._history.append(Progress(stage, round(spent + into_solve, 4), best_cycles, bound_cycles))
         if self._listener:
             self._listener(self._history[-1])

@@ -151,8 +151,8 @@ def least_peak_bytes(lineup: Lineup, options: Options) -> int:
     steps = range(len(lineup.steps))
     arcs = [(step, step, unstriped_bytes(lineup, step, options)) for step in steps]
     peak_bytes, explored = bottleneck(len(steps), arcs), [0] * len(steps)
-    hot_bytes = peak_bytes + 1
-    while peak_bytes < hot_bytes:
+    hot_bytes = peak_bytes
+    while 0 < peak_bytes <= hot_bytes:
         hot_bytes = peak_bytes * 3 // 5
         for last in steps:
             runs = useful_runs(lineup, last, hot_bytes, options)

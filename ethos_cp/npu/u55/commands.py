@@ -34,6 +34,7 @@ class Copy(NamedTuple):
 
     source: Span
     destination: Span
+    is_held: bool = False  # until the latest kernel is the only one running
 
 
 Locate = Callable[[View, range, int, range], Map]

@@ -20,6 +20,7 @@ from ethos_cp.npu.u55.storage import CONSTANTS, Storage
 from ethos_cp.options import Options
 
 SCALE_RECORD_BYTES = 10
+REREAD_CHARGE = 0.02
 SHORTLIST = 3  # blocks that get the exact cost, of those that the array estimate likes best
 
 # Typical bytes of commands, once unchanged registers are left out.
@@ -240,6 +241,8 @@ class KernelCosts:
         cost = kernel_cost(self.target, self._workload(setting, block, traversal))
         spatial_blocks = ceil_div(setting.rows, block.height) * ceil_div(self.shape.ofm.width, block.width)
         steady = float(cost.steady_cycles + _caution(sum(cost.port_cycles), cost.blocks))
+        if setting.weight_region == CONSTANTS:  # reading weights again gets in the way of transfers
+            steady += REREAD_CHARGE * cost.weight_cycles * (1 - 1 / spatial_blocks)
         bubble = float(_exposure(spatial_blocks) * _drain_cycles(cost))
         return Fit(block, traversal, steady, bubble, cost.port_cycles[self.target.constants.port])
 

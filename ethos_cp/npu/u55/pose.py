@@ -31,6 +31,7 @@ from ethos_cp.npu.u55.orders import candidate_orders, file_order
 from ethos_cp.npu.u55.storage import Storages, storages_of
 from ethos_cp.npu.u55.variants import variants_of
 from ethos_cp.options import Options
+from ethos_cp.plan import bounds
 from ethos_cp.plan.greedy import estimate
 from ethos_cp.plan.problem import Problem
 from ethos_cp.plan.prune import fastest_within, needed_cascades, unbeaten
@@ -121,7 +122,10 @@ class _Variant:
     def pose(self, cap_bytes: int) -> Posed:
         # A step that fits beside all the weights gains nothing from being smaller.
         least_bytes, lineup = self.least_striped
-        return self._pose(lineup, Scope(max(least_bytes - 1, cap_bytes - self.poser.weight_bytes)))
+        posed = self._pose(lineup, Scope(max(least_bytes - 1, cap_bytes - self.poser.weight_bytes)))
+        if bounds.least_bytes(posed.problem) > max(least_bytes, cap_bytes):  # it needs a cascade over cooler steps
+            return self._pose(lineup, Scope(least_bytes * 3 // 5))
+        return posed
 
     def pose_roomy(self, cap_bytes: int) -> Posed:
         return self._pose(self.least_unstriped[1], Scope(cap_bytes * 3 // 4, kernels=2, heights=3, paired_heights=0))

@@ -73,6 +73,9 @@ class _Stream:
         accesses = _Accesses([], [copy.destination])
         self._wait(Code.DMA_WAIT, self._copies, accesses)
         self._wait(Code.KERNEL_WAIT, self._kernels, accesses)
+        if copy.is_held and len(self._kernels) > 1:
+            self.words.append(1 << 16 | Code.KERNEL_WAIT)
+            self._kernels.popleft()
         self._copies.append(accesses)
         self.words.append(Code.DMA_START)
 

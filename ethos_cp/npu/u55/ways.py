@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from ethos_cp.hw.npus import BRICK_CHANNELS, Hwc
-from ethos_cp.hw.rates import Traversal, ceil_div, round_up
+from ethos_cp.hw.rates import Traversal, ceil_div, padded_depth, round_up
 from ethos_cp.hw.target import Target
 from ethos_cp.npu.u55.cascades import Cuts
 from ethos_cp.npu.u55.costs import DMA_BYTES, KERNEL_BYTES, SLICE_BYTES, STRIPE_BYTES, Fit, KernelCosts, Setting
@@ -54,8 +54,12 @@ def unsliced(
         cycles, bus_cycles = _command(target, fit, command_bytes)
         # A lower stripe does less work, but reads all the weights for each row of blocks that it has.
         short = cuts.count - cuts.full
-        share = (kernel.ofm.height - cuts.full * cuts.rows) / cuts.rows / (short or 1)
-        short_bus = max(share, 1 / ceil_div(cuts.rows, fit.block.height)) * fit.weight_bus_cycles
+        short_rows = ceil_div(kernel.ofm.height - cuts.full * cuts.rows, short or 1)
+        share, bus_share = (
+            ceil_div(short_rows or cuts.rows, unit) / ceil_div(cuts.rows, unit)
+            for unit in (target.npu.micro_block.height, fit.block.height)
+        )
+        short_bus = bus_share * fit.weight_bus_cycles
         short_fit = fit._replace(steady_cycles=max(share * fit.steady_cycles, short_bus), weight_bus_cycles=short_bus)
         short_cycles, short_bus = _command(target, short_fit, command_bytes)
         size_bytes = costs.constant_bytes(fit.traversal, fit.block.depth, 0, depth)
@@ -126,7 +130,10 @@ def _buffered(costs: KernelCosts, fit: Fit, slice_depth: int) -> Iterator[Way]:
     )
     count, latency = len(edges), transfer_latency(target)
     transfers = [transfer_cycles(target, size + SLICE_BYTES) + latency / target.npu.dmas_in_flight for size in sizes]
-    works = [(end - first) / slice_depth * fit.steady_cycles + fit.bubble_cycles / 4 for first, end in edges]
+    shares = [padded_depth(target.npu, end - first) / slice_depth for first, end in edges]
+    works = [share * fit.steady_cycles + fit.bubble_cycles / 4 for share in shares]
+    if costs.kernel.operation.mixes_channels:  # even a thin slice reads all the input
+        works[-1] += (1 - shares[-1]) * fit.steady_cycles / 4
     for preloaded in sorted({1, min(ceil_div(count, 2), MAX_PRELOADS), count if count <= MAX_PRELOADS else 1}):
         buffers = max(preloaded, 2)
         ends, arrived = [0.0] * buffers, 0.0
@@ -143,9 +150,7 @@ def _buffered(costs: KernelCosts, fit: Fit, slice_depth: int) -> Iterator[Way]:
             "resident" if preloaded == count else "sliced",
             slice_depth,
             ends[-1] + fit.bubble_cycles + _command_charge(KERNEL_BYTES + count * (SLICE_BYTES + DMA_BYTES)),
-            depth / slice_depth * fit.weight_bus_cycles
-            + sum(transfers[preloaded:])
-            + transfer_cycles(target, KERNEL_BYTES),
+            sum(shares) * fit.weight_bus_cycles + sum(transfers[preloaded:]) + transfer_cycles(target, KERNEL_BYTES),
             sum(sizes) + KERNEL_BYTES + count * (SLICE_BYTES + DMA_BYTES),
             reserved[:preloaded],
             reserved[preloaded:],

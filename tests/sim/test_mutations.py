@@ -42,7 +42,7 @@ def network():
     """Wide in the middle, which calls for rings; with tables, and with weights that are worth buffering."""
     b = Builder(seed=4)
     x = b.unary("TANH", b.conv(b.input((1, 16, 16, 8)), 48, 3))
-    x = b.unary("HARD_SWISH", b.conv(b.depthwise(x, 3), 8))
+    x = b.unary("HARD_SWISH", b.depthwise(b.conv(x, 8, 3)))
     return b.build(b.unary("LOGISTIC", b.conv(b.conv(b.add(x, b.conv(x, 8, 3)), 32, 3, 2), 64, 3)))
 
 

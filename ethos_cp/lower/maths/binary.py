@@ -127,21 +127,23 @@ def _lower_squared_difference(op: Op, build: Builder) -> None:
     factor, a_scale, b_scale, scale = _square_scales(op)
 
     def on_common_scale(view: View, own: Scale) -> View:
-        # The factor is written as 1 less a zero point, because int8 cannot hold 128.
-        return combine(build, Operation.MUL, view, 1, "int16", scalar_zero_point=1 - factor, scale=own)
+        zero_point = -1 if view.dtype == "int8" else 0  # as int8 cannot hold 128
+        return combine(
+            build, Operation.MUL, view, factor + zero_point, "int16", scalar_zero_point=zero_point, scale=own
+        )
+
+    def difference(a: View, b: View, dtype: str) -> View:
+        if a_scale == b_scale and factor > 1:
+            return combine(build, Operation.SUB, a, b, dtype, operand_scaling=weighted(factor // 2, factor // 2))
+        return combine(build, Operation.SUB, on_common_scale(a, a_scale), on_common_scale(b, b_scale), dtype)
 
     for a, b, ofm in _views(op, build):
         if ofm.dtype == "int16":
-            difference = combine(build, Operation.SUB, on_common_scale(a, a_scale), on_common_scale(b, b_scale))
-            multiply_32(build, multiply_32(build, difference, difference, 0), *scale, ofm)
-            continue
-        if a_scale == b_scale:
-            difference = combine(build, Operation.SUB, a, b, "int16", operand_scaling=weighted(*[factor // 2] * 2))
+            gaps = difference(a, b, "int32")
+            multiply_32(build, multiply_32(build, gaps, gaps, 0), *scale, ofm)
         else:
-            difference = combine(
-                build, Operation.SUB, on_common_scale(a, a_scale), on_common_scale(b, b_scale), "int16"
-            )
-        combine(build, Operation.MUL, difference, difference, ofm, scale=scale)
+            gaps = difference(a, b, "int16")
+            combine(build, Operation.MUL, gaps, gaps, ofm, scale=scale)
 
 
 _ONE_TYPE = same(
@@ -183,6 +185,5 @@ RULES = (
         _or_table(_reference_square, _lower_squared_difference),
         _LIMITS,
         (0, 1),
-        types=("int8", "int16"),
     ),
 )

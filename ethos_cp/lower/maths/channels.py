@@ -32,14 +32,13 @@ def in_rows(*views: View) -> Iterator[tuple[View, ...]]:
 def greatest_channel(build: Builder, values: View) -> View:
     """Of stored values, in a dense view."""
     height, width, depth = values.shape
-    greatest = place(build, values.dtype, (height, width, 1))
-    if height == 1 or depth == 1:
-        # One pool does it with the channels viewed as columns, but then each position is a row.
-        ifm, ofm = reshape(values, (height * width, depth, 1)), reshape(greatest, (height * width, 1, 1))
-        build.add(Operation.MAX_POOL, ifm, ofm, window=Window(1, depth))
-        return greatest
+    if height == 1:
+        # One pool does it with the channels viewed as columns, but that makes each position a row.
+        greatest = place(build, values.dtype, (width, 1, 1))
+        build.add(Operation.MAX_POOL, reshape(values, (width, depth, 1)), greatest, window=Window(1, depth))
+        return reshape(greatest, (1, width, 1))
     while values.depth > 1:
         half = (values.depth + 1) // 2
         halves = crop(values, c=slice(half)), crop(values, c=slice(-half, None))
-        values = combine(build, Operation.MAX, *halves, greatest if half == 1 else values.dtype)
-    return greatest
+        values = combine(build, Operation.MAX, *halves, values.dtype)
+    return values

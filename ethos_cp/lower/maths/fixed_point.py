@@ -23,7 +23,7 @@ HALF_ROOT_TWO = round(math.sqrt(0.5) * 2**31)
 
 def multiply(a: Array, b: Array | int, fraction_bits: int = 31) -> Array:
     """The high half of a product. Halves round up."""
-    return np.asarray((a * b + (1 << (fraction_bits - 1))) >> fraction_bits)
+    return np.asarray(np.right_shift(a * b + (1 << (fraction_bits - 1)), fraction_bits))
 
 
 def shift_right(values: Array, bits: Array | int) -> Array:

@@ -49,6 +49,7 @@ def real_function(op: Op) -> Function:
         "ELU": lambda x: np.where(x < 0, exp(x) - 1, x),
         "EXP": exp,
         "GELU": _approximate_gelu if op.options.get("approximate") else _gelu,
+        "HARD_SWISH": lambda x: x * np.clip(x + 3, 0, 6) / 6,
         "LOG": lambda x: np.where(x > 0, _log(x), least),
         "LOGISTIC": lambda x: 1 / (1 + exp(-x)),
         "TANH": _tanh,

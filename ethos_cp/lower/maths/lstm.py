@@ -26,7 +26,9 @@ from ethos_cp.lower.scaling import (
 from ethos_cp.lower.views import crop, raw, swap_rows_and_columns
 
 # Positions among the operator's inputs. Gates are taken in the order input, forget, output, cell.
-_INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES = (1, 2, 4, 3), (5, 6, 8, 7), (12, 13, 15, 14)
+_INPUT_WEIGHTS: Sequence[int] = (1, 2, 4, 3)
+_RECURRENT_WEIGHTS: Sequence[int] = (5, 6, 8, 7)
+_BIASES: Sequence[int] = (12, 13, 15, 14)
 _HIDDEN, _CELL = 18, 19
 _VARIANTS = {"peepholes": (9, 10, 11), "a projection": (16, 17), "layer normalisation": (20, 21, 22, 23)}
 

@@ -62,13 +62,9 @@ def _windows(op: Op, build: Builder) -> Iterator[tuple[View, View]]:
         yield build.view(source), build.view(target, (height, width, depth))
         return
     ifm = _gathered(op, build)
-    yield from _cut(ifm, build.view(target, (ifm.height, 1, ifm.depth)))
-
-
-def _cut(*views: View) -> Iterator[tuple[View, View]]:
-    for rows, channels in itertools.product(spans(views[0].height), spans(views[0].depth)):
-        ifm, ofm = (crop(view, y=rows, c=channels) for view in views)
-        yield ifm, ofm
+    ofm = build.view(target, (ifm.height, 1, ifm.depth))
+    for rows, channels in itertools.product(spans(ifm.height), spans(ifm.depth)):
+        yield crop(ifm, y=rows, c=channels), crop(ofm, y=rows, c=channels)
 
 
 def _window(ifm: View, ofm: View) -> Window:
@@ -88,14 +84,19 @@ def _lower_sum(op: Op, build: Builder) -> None:
     for ifm, ofm in _windows(op, build):
         if ifm.width > MAX_POOL_AREA:
             multiply_32(build, _long_sum(build, ifm), *scale, ofm)
-        elif ifm.depth > 1 or ifm.stride_x > ifm.element_bytes:
+        elif ifm.stride_x > ifm.element_bytes:  # there are channels to keep apart
             build.add(Operation.AVERAGE_POOL, ifm, ofm, window=_window(ifm, ofm), scale=scale)
-        elif ifm.zero_point:  # which reduce-sum is not known to take off
-            weights = uniform_weights(np.ones((1, 1, 1, ifm.width)), scale)
-            convolve(build, Operation.CONV, *_along_depth(op, ifm, ofm), weights)
         else:
-            wide = ifm.dtype == "int16"
-            build.add(Operation.REDUCE_SUM, *_along_depth(op, ifm, ofm), scale=scale, wide_accumulators=wide)
+            _sum_channels(build, *_along_depth(op, ifm, ofm), scale)
+
+
+def _sum_channels(build: Builder, ifm: View, ofm: View, scale: Scale) -> None:
+    weights = uniform_weights(np.ones((1, 1, 1, ifm.depth)), scale)
+    for rows, sums in in_rows(ifm, ofm):
+        if ifm.zero_point:  # which reduce-sum is not known to take off
+            convolve(build, Operation.CONV, rows, sums, weights)
+        else:
+            build.add(Operation.REDUCE_SUM, rows, sums, scale=scale, wide_accumulators=ifm.dtype == "int16")
 
 
 def _along_depth(op: Op, ifm: View, ofm: View) -> tuple[View, View]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op
-from ethos_cp.ir.program import Operation, Rounding, Scale, Upscale, View, Weights, Window
+from ethos_cp.ir.program import Operation, Rounding, Scale, Upscale, View, Window
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.maths.fixed_point import round_half_away
 from ethos_cp.lower.maths.kernels import UNSCALED, combine, convolve, place, uniform_weights
@@ -69,10 +69,9 @@ def _positions(op: Op, axis: int) -> Array:
 
 def _lower_resize(op: Op, build: Builder) -> None:
     rows, columns = _positions(op, 1), _positions(op, 2)
-    shared: dict[bytes, Weights] = {}
     for ifm, ofm in _images(op, build):
         if not _resize_by_upscaling(build, ifm, ofm, rows, columns):
-            _resize_by_runs(build, ifm, ofm, rows, columns, shared)
+            _resize_by_runs(build, ifm, ofm, rows, columns)
 
 
 def _images(op: Op, build: Builder) -> Iterator[tuple[View, View]]:
@@ -119,38 +118,38 @@ def _box(positions: Array, size: int, factor: int) -> int:
     return factor * np.array_equal(positions, np.minimum(outputs * _ONE / factor, (size - 1) * _ONE))
 
 
-def _resize_by_runs(
-    build: Builder, ifm: View, ofm: View, rows: Array, columns: Array, shared: dict[bytes, Weights]
-) -> None:
+def _resize_by_runs(build: Builder, ifm: View, ofm: View, rows: Array, columns: Array) -> None:
     only_copies = not (rows % _ONE).any() and not (columns % _ONE).any()
     row_runs, column_runs = _runs(rows, only_copies), _runs(columns, only_copies)
     if (count := len(row_runs) * len(column_runs)) > _MAX_KERNELS:
         raise UnsupportedError(f"a resize must take at most {_MAX_KERNELS} kernels, found {count}: use a whole factor")
     for y, x in itertools.product(row_runs, column_runs):
-        target = crop(ofm, y.targets, x.targets)
-        weights = np.outer(y.weights, x.weights)
-        if weights.size == 1:
-            source = Region.of(crop(ifm, slice(y.first_input, None), slice(x.first_input, None)))
-            strides = (ifm.stride_y * y.input_step, ifm.stride_x * x.input_step, ifm.element_bytes)
-            build.move(replace(source, shape=target.shape, strides=strides), target)
-            continue
-        # The slight excess makes halves round away from zero.
-        scale = Scale((1 << 30) + 1, 29 + int(weights.sum()).bit_length())
-        if weights.size == 2:
-            a, b = (crop(ifm, y.sources(i), x.sources(j)) for i, j in np.ndindex(weights.shape))
-            factors = weighted(*weights.ravel().tolist())
-            combine(build, Operation.ADD, a, b, target, operand_scaling=factors, scale=scale, rounding=Rounding.NATURAL)
-            continue
-        if weights.max() > _MAX_WEIGHT:
-            raise UnsupportedError(
-                f"outputs must lie on sixteenths of an input, found {y.fraction}/{_ONE} and {x.fraction}/{_ONE}: "
-                "resize by a power of two"
-            )
+        (_blend if y.fraction or x.fraction else _copy)(build, ifm, crop(ofm, y.targets, x.targets), y, x)
+
+
+def _copy(build: Builder, ifm: View, target: View, y: _Run, x: _Run) -> None:
+    source = Region.of(crop(ifm, slice(y.first_input, None), slice(x.first_input, None)))
+    strides = (ifm.stride_y * y.input_step, ifm.stride_x * x.input_step, ifm.element_bytes)
+    build.move(replace(source, shape=target.shape, strides=strides), target)
+
+
+def _blend(build: Builder, ifm: View, target: View, y: _Run, x: _Run) -> None:
+    """Two inputs take a weighted ADD, which needs nothing in flash. Four take a depthwise kernel."""
+    weights = np.outer(y.weights, x.weights)
+    # The slight excess makes halves round away from zero.
+    scale = Scale((1 << 30) + 1, 29 + int(weights.sum()).bit_length())
+    if weights.size == 2:
+        a, b = (crop(ifm, y.sources(i), x.sources(j)) for i, j in np.ndindex(weights.shape))
+        factors = weighted(*weights.ravel().tolist())
+        combine(build, Operation.ADD, a, b, target, operand_scaling=factors, scale=scale, rounding=Rounding.NATURAL)
+    elif weights.max() <= _MAX_WEIGHT:
         filters = uniform_weights(np.tile(weights[..., None], (ifm.depth, 1, 1, 1)), scale)
-        filters = shared.setdefault(weights.tobytes(), filters)
-        source_view = crop(ifm, *(slice(run.first_input, run.sources(1).stop) for run in (y, x)))
+        source = crop(ifm, *(slice(run.first_input, run.sources(1).stop) for run in (y, x)))
         window = Window(2, 2, y.input_step, x.input_step)
-        convolve(build, Operation.DEPTHWISE, source_view, target, filters, window, rounding=Rounding.NATURAL)
+        convolve(build, Operation.DEPTHWISE, source, target, filters, window, rounding=Rounding.NATURAL)
+    else:
+        found = f"{y.fraction}/{_ONE} and {x.fraction}/{_ONE}"
+        raise UnsupportedError(f"outputs must lie on sixteenths of an input, found {found}: resize by a power of two")
 
 
 def _runs(positions: Array, may_repeat: bool) -> list[_Run]:

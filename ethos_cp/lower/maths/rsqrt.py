@@ -58,6 +58,6 @@ RULES = (
         _lower_rsqrt,
         (SAME_TYPE,),
         types=("int8", "int16"),
-        note="In int16 it takes 42 kernels, as TensorFlow Lite Micro's result is not that of a table.",
+        note="In int16 it takes 43 kernels, as TensorFlow Lite Micro's result is not that of a table.",
     ),
 )

@@ -156,5 +156,10 @@ RULES = (
         (SAME_TYPE, Limit("an int16 input's scale must be at most 5", _overflowing_scale, "calibrate it again")),
     ),
     Rule(("EXP", "GELU", "LOG"), _lower_function, (SAME_TYPE,)),
-    Rule(("ELU", "HARD_SWISH"), _lower_function, (SAME_TYPE,), types=("int8", "uint8")),
+    Rule(
+        ("ELU", "HARD_SWISH"),
+        _lower_function,
+        (SAME_TYPE,),
+        note="No reference kernel runs int16, so that table is sampled as for EXP.",
+    ),
 )

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from models.builder import Builder
 from tests.support import NPUS
 
+UNSTRIPED = {"arena_cache_size": 1 << 24}  # cutting long tensors into rows is slow, and tested with the planner
 TYPES = ("int8", "uint8", "int16")
 
 npus = st.sampled_from(NPUS)
@@ -28,11 +29,21 @@ def any_input(b, shape, **widths):
     return b.input(shape, quant=any_quant(b, **widths))
 
 
+def any_output_quant(b, x):
+    """Calibrated, the input's own, or unrelated and so perhaps saturated."""
+    return [None, x.quantisation, any_quant(b)][b.rng.integers(3)]
+
+
 def every_value(dtype, least=None):
     """As a square, with values under `least` raised to it."""
     limits = np.iinfo(dtype)
     values = np.arange(limits.min, limits.max + 1).clip(least).astype(dtype)
     return values.reshape(1, 1 << limits.bits // 2, -1)
+
+
+def arg_max(b, x, axis, dtype="int32"):
+    shape = [extent for index, extent in enumerate(x.shape) if index != axis % len(x.shape)]
+    return b.op("ARG_MAX", [x, b.constant(axis)], shape, dtype, output_type=dtype.upper())
 
 
 def kernels_of(compilation):

@@ -6,17 +6,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.builder import Builder
-from tests.lower.maths.strategies import TYPES, any_input, any_quant, builders, kernels_of, npus, shapes
+from tests.lower.maths.strategies import (
+    TYPES,
+    any_input,
+    any_output_quant,
+    any_quant,
+    builders,
+    kernels_of,
+    npus,
+    shapes,
+)
 from tests.support import compile_and_verify
 
 KINDS = ("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE")
 CASES = [(kind, dtype) for kind in KINDS for dtype in TYPES if (kind, dtype) != ("SQUARED_DIFFERENCE", "uint8")]
 
 
-def apply(b, kind, x, y, activation="NONE"):
+def apply(b, kind, x, y, activation="NONE", quant=None):
     if kind in ("ADD", "SUB", "MUL"):
-        return getattr(b, kind.lower())(x, y, activation)
-    return b.binary(kind, x, y)
+        return getattr(b, kind.lower())(x, y, activation, quant)
+    return b.binary(kind, x, y, quant)
 
 
 @pytest.mark.parametrize(("kind", "dtype"), CASES)
@@ -42,7 +51,7 @@ def test_any_broadcast_of_tensors_and_constants_is_exact(kind, data, shape, npu,
         own = [data.draw(st.sampled_from([extent, extent, 1])) for extent in shape]
         own = own[data.draw(st.sampled_from([0, 0, 1, len(own)])) :]
         operands.append(b.random(own) if side == constant_side else any_input(b, own))
-    compile_and_verify(b.build(apply(b, kind, *operands, activation)), npu)
+    compile_and_verify(b.build(apply(b, kind, *operands, activation, any_output_quant(b, operands[0]))), npu)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +96,8 @@ def test_prelu_is_exact(b, slope_shape, computed, npu):
     low, high = np.sort(b.rng.uniform(-1, 2, 2))
     dtype = "uint8" if b.dtype == "uint8" else "int8"
     slopes = b.input(slope_shape, dtype, (0.01, 40)) if computed else b.random(slope_shape, low, high, dtype)
-    compile_and_verify(b.build(b.binary("PRELU", any_input(b, (2, 5, 3, 16)), slopes)), npu)
+    x = any_input(b, (2, 5, 3, 16))
+    compile_and_verify(b.build(b.binary("PRELU", x, slopes, any_output_quant(b, x))), npu)
 
 
 def test_int16_slopes_stay_on_the_cpu():

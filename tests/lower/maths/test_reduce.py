@@ -3,13 +3,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.builder import REDUCTIONS, Builder
-from tests.lower.maths.strategies import TYPES, any_input, builders, kernels_of, npus, shapes
+from tests.lower.maths.strategies import (
+    TYPES,
+    UNSTRIPED,
+    any_input,
+    any_output_quant,
+    arg_max,
+    builders,
+    kernels_of,
+    npus,
+    shapes,
+)
 from tests.support import compile_and_verify
-
-
-def arg_max(b, x, axis, dtype="int32"):
-    shape = [extent for index, extent in enumerate(x.shape) if index != axis % len(x.shape)]
-    return b.op("ARG_MAX", [x, b.constant(axis)], shape, dtype, output_type=dtype.upper())
 
 
 @pytest.mark.parametrize("kind", ["SUM", "MEAN"])
@@ -24,7 +29,9 @@ def test_each_axis_with_a_zero_point_takes_one_kernel(kind, axis):
 @given(b=builders(), shape=shapes.filter(len), keep_dims=st.booleans(), npu=npus, data=st.data())
 def test_any_axes_are_exact(kind, b, shape, keep_dims, npu, data):
     axes = data.draw(st.lists(st.integers(-len(shape), len(shape) - 1), min_size=1, max_size=min(len(shape), 4)))
-    compile_and_verify(b.build(b.reduce(kind, any_input(b, shape), axes, keep_dims)), npu)
+    x = any_input(b, shape)
+    quant = any_output_quant(b, x) if kind in ("MEAN", "SUM") else None
+    compile_and_verify(b.build(b.reduce(kind, x, axes, keep_dims, quant)), npu)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +50,7 @@ def test_any_axes_are_exact(kind, b, shape, keep_dims, npu, data):
 )
 def test_long_and_scattered_axes_are_exact(shape, axes):
     b = Builder()
-    compile_and_verify(b.build(b.mean(b.input(shape), axes)))
+    compile_and_verify(b.build(b.mean(b.input(shape), axes)), **UNSTRIPED)
 
 
 @pytest.mark.parametrize(("kind", "dtype"), [("MEAN", "int16"), ("REDUCE_MAX", "int8")])
@@ -69,4 +76,4 @@ def test_arg_max_over_the_channels_of_many_positions(shape, dtype):
 @pytest.mark.parametrize("count", [128, 129, 32768, 32769])
 def test_arg_max_at_the_limits_of_each_method(count):
     b = Builder()
-    compile_and_verify(b.build(arg_max(b, b.input((3, count)), 1)), cpu_ops=["ARG_MAX"] * (count > 32768))
+    compile_and_verify(b.build(arg_max(b, b.input((3, count)), 1)), cpu_ops=["ARG_MAX"] * (count > 32768), **UNSTRIPED)

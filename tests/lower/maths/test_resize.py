@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.builder import Builder
-from tests.lower.maths.strategies import TYPES, builders, kernels_of, npus
+from tests.lower.maths.strategies import TYPES, UNSTRIPED, builders, kernels_of, npus
 from tests.support import compile_and_verify
 
 BILINEAR, NEAREST = "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"
@@ -20,7 +20,7 @@ def scaled(size, factor, mode):
 def test_powers_of_two_are_exact(kind, mode, factor, dtype):
     b = Builder(dtype)
     size = scaled(4, factor, mode), scaled(5, factor, mode)
-    compile_and_verify(b.build(b.resize(kind, b.input((1, 4, 5, 3)), size, **mode)))
+    compile_and_verify(b.build(b.resize(kind, b.input((1, 4, 5, 3)), size, **mode)), **UNSTRIPED)
 
 
 @given(

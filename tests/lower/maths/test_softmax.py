@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.builder import Builder
-from tests.lower.maths.strategies import TYPES, any_input, builders, kernels_of, npus
+from tests.lower.maths.strategies import TYPES, UNSTRIPED, any_input, builders, kernels_of, npus
 from tests.support import compile_and_verify
 
 WIDE_OUTPUT = {"dtype": "int16", "quant": (1 / 65536, -32768)}
@@ -18,14 +18,14 @@ WIDE_OUTPUT = {"dtype": "int16", "quant": (1 / 65536, -32768)}
     npus,
 )
 def test_softmax_is_exact(b, positions, classes, beta, npu):
-    compile_and_verify(b.build(b.softmax(any_input(b, (*positions, classes)), beta)), npu)
+    compile_and_verify(b.build(b.softmax(any_input(b, (*positions, classes)), beta)), npu, **UNSTRIPED)
 
 
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("shape", [(1, 32, 32, 5), (1, 1001), (3, 300)])
 def test_many_values_are_exact(dtype, shape):
     b = Builder(dtype)
-    compile_and_verify(b.build(b.softmax(any_input(b, shape, least=30))))
+    compile_and_verify(b.build(b.softmax(any_input(b, shape, least=30))), **UNSTRIPED)
 
 
 @pytest.mark.parametrize("classes", [1, 2, 3, 40])
@@ -51,6 +51,12 @@ def test_two_classes_take_few_kernels_and_are_exact_on_every_lead(dtype, scale, 
     assert len(kernels_of(compile_and_verify(model, inputs=[values]))) == kernels
 
 
+def test_many_positions_need_less_memory_than_one_32_bit_copy():
+    b = Builder()
+    x = b.input((1, 1, 400, 16))
+    compile_and_verify(b.build(b.softmax(x)), arena_cache_size=4 * x.size - 16)
+
+
 def test_more_positions_than_the_npu_has_rows():
     b = Builder()
-    compile_and_verify(b.build(b.softmax(b.input((65536 + 67, 3)))))
+    compile_and_verify(b.build(b.softmax(b.input((65536 + 67, 3)))), **UNSTRIPED)

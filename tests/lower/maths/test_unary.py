@@ -3,8 +3,19 @@
 import pytest
 from hypothesis import given
 
-from models.builder import Builder
-from tests.lower.maths.strategies import TYPES, any_input, any_quant, builders, every_value, kernels_of, npus, shapes
+from models.builder import FIXED_QUANTISATION, Builder
+from tests.lower.maths.strategies import (
+    TYPES,
+    UNSTRIPED,
+    any_input,
+    any_output_quant,
+    any_quant,
+    builders,
+    every_value,
+    kernels_of,
+    npus,
+    shapes,
+)
 from tests.support import compile_and_verify
 
 # The types that a reference kernel exists for.
@@ -30,13 +41,17 @@ def check_every_value(b, apply, count, non_negative=False, **widths):
     """One model holds several differently quantised copies of the operator."""
     inputs = [any_input(b, every_value(b.dtype).shape, **widths) for _ in range(count)]
     values = [every_value(b.dtype, x.quantisation.zero_point if non_negative else None) for x in inputs]
-    return compile_and_verify(b.build(*map(apply, inputs)), inputs=values)
+    return compile_and_verify(b.build(*map(apply, inputs)), inputs=values, **UNSTRIPED)
 
 
 @pytest.mark.parametrize(("kind", "dtype"), [(kind, dtype) for kind, types in FUNCTIONS.items() for dtype in types])
 def test_functions_are_exact(kind, dtype):
     b = Builder(dtype)
-    check_every_value(b, lambda x: b.unary(kind, x), 3 if dtype == "int16" else 12, non_negative=kind == "RSQRT")
+
+    def apply(x):
+        return b.unary(kind, x, quant=None if kind in FIXED_QUANTISATION else any_output_quant(b, x))
+
+    check_every_value(b, apply, 3 if dtype == "int16" else 12, non_negative=kind == "RSQRT")
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -98,7 +113,7 @@ def test_any_rank_works(b, shape, npu):
 @pytest.mark.parametrize("shape", [(1, 65537), (70001, 1), (65537, 1, 2)])
 def test_an_axis_may_be_longer_than_the_npus(shape):
     b = Builder()
-    compile_and_verify(b.build(b.unary("TANH", b.input(shape))))
+    compile_and_verify(b.build(b.unary("TANH", b.input(shape))), **UNSTRIPED)
 
 
 def test_a_chain_of_byte_functions_costs_no_kernel():

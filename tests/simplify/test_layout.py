@@ -94,11 +94,11 @@ def test_a_shuffle_with_no_weights_near_takes_one_kernel(kinds_left, dtype):
     assert kinds_left(b.build()) == ["CONV_2D"]
 
 
-def test_shufflenet_units_need_no_copy_of_large_shares(simplified):
+def test_shufflenet_units_need_no_copy(simplified):
     b = Builder()
     x, quant = b.input((1, 4, 4, 3)), (0.04, -9)
     left, right = b.conv(x, 32, quant=quant), b.conv(x, 32, quant=quant)
-    for _ in range(2):
+    for _ in range(6):
         mixed = shuffle(b, b.concatenate([left, right]))
         left, right = b.op_with_outputs("SPLIT", [b.constant(3), mixed], [left.shape] * 2, num_splits=2)
         right = b.conv(b.depthwise(b.conv(right, 32)), 32, quant=quant)

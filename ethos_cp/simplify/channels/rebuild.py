@@ -16,7 +16,6 @@ from ethos_cp.simplify.channels.roles import Channelwise, Mixer, Role, Router
 from ethos_cp.simplify.parts import gather_channels, join_channels, reshape, rewired, slice_channels, with_depth
 
 _MOST_COPIES = 8  # beyond this, one convolution picks the channels in less time
-_LEAST_PIECE = 8  # channels that are worth a convolution of their own, to spare a copy
 
 
 class Rebuild:
@@ -85,9 +84,7 @@ class Rebuild:
         """A convolution whose channels part ways can write each share straight to where it goes."""
         if not self._demand.is_virtual(output):
             return [order]
-        shares = np.split(order, np.flatnonzero(np.diff(self._demand.destinations(output)[order] // PLACES)) + 1)
-        small = [share for share in shares if len(share) < _LEAST_PIECE]
-        return [share for share in shares if len(share) >= _LEAST_PIECE] + ([np.concatenate(small)] if small else [])
+        return np.split(order, np.flatnonzero(np.diff(self._demand.destinations(output)[order] // PLACES)) + 1)
 
     def _readable(self, origin: Op, tensor: Tensor) -> tuple[Tensor, Array]:
         """A virtual tensor for a mixer. If its channels are all in one tensor, zero weights can skip those between."""

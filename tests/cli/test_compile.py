@@ -14,8 +14,11 @@ from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image, read_provenance
 from ethos_cp.hw.config import MODE, SYSTEM, Catalogue, load_target
 from ethos_cp.options import Options
+from ethos_cp.sim.decode import decode
+from ethos_cp.sim.decoded import KernelCommand
 from ethos_cp.verify import judge, run_reference
 from ethos_cp.version import VERSION
+from models.builder import Builder
 from tests.formats.samples import edited, small_model
 
 ROOT = Path(__file__).parents[2]
@@ -108,6 +111,43 @@ def test_a_greedy_compile_loads_neither_pandas_nor_vela(run, tmp_path):
 def test_flags_reach_the_compiler_and_the_files_record(build, flags):
     assert build(*flags.split()).err.count("no effect") == 0
     assert read_provenance(COMPILED.read_bytes())["options"] == {"solver": "greedy"} | FLAGS_TO_OPTIONS[flags]
+
+
+def kernels():
+    commands = (
+        command for call in read_image(COMPILED.read_bytes()).calls for command in decode(call.payload).commands
+    )
+    return [command for command in commands if isinstance(command, KernelCommand)]
+
+
+def weight_regions():
+    return {part.region for kernel in kernels() for part in kernel.weights}
+
+
+def arena_addresses():
+    return [*read_image(COMPILED.read_bytes()).offsets.values()]
+
+
+EFFECTS = {
+    "--force-block-config 4x2x16": lambda: {kernel.block for kernel in kernels()} == {(2, 4, 16)},
+    "--max-block-dependency 0": lambda: {kernel.blockdep for kernel in kernels()} == {0},
+    "--disable-buffering": lambda: weight_regions() == {0},
+    "--nhcwb16-between-cascaded-passes False": lambda: not any(kernel.ofm.bricked for kernel in kernels()),
+    "--cpu-tensor-alignment 4096": lambda: not any(address % 4096 for address in arena_addresses()),
+    "--allocation-alignment 4096": lambda: not any(address % 4096 for address in arena_addresses()),
+}
+
+
+@pytest.mark.parametrize("flags", EFFECTS)
+def test_a_flag_has_its_effect_on_the_file(build, flags):
+    builder = Builder()
+    x = builder.input((1, 18, 18, 5))
+    y = builder.conv(builder.conv(builder.conv(x, 32), 32), 16)
+    model = builder.build(y, builder.max_pool(y))
+    build("--arena-cache-size", "1M", model=model)
+    assert not EFFECTS[flags]()
+    build("--arena-cache-size", "1M", *flags.split())
+    assert EFFECTS[flags]()
 
 
 @pytest.mark.parametrize("flag", DUMPS)

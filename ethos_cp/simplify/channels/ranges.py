@@ -124,4 +124,4 @@ def _requantised(sums: Array, unit: Array, output: Tensor) -> Array:
     slack = factor * (sums != 0) + np.abs(steps) * 2.0 ** (-13 if output.dtype == "int16" else -20)
     bounds = np.floor(steps + 0.5 + _OUTWARDS * slack) + zero_point(output)
     is_safe = (np.abs(sums) * np.maximum(1, 2 * factor) < 2**31).all(axis=0)  # from overflow
-    return np.where(is_safe, bounds, _OUTWARDS * np.inf)
+    return np.asarray(np.where(is_safe, bounds, _OUTWARDS * np.inf))

@@ -1,5 +1,8 @@
 """Everything that ethos-cp raises on purpose. Each message names the cause and the remedy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class EthosCpError(Exception):
     """The base of all our errors."""
@@ -26,3 +29,12 @@ class BudgetError(UnmetRequestError):
 
 class InternalError(EthosCpError):
     """One of our own checks rejected our own result, so nothing was produced. The command line exits with 1."""
+
+
+@contextmanager
+def about(where: object) -> Iterator[None]:
+    """Names the file or the line in any complaint about its contents."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None

@@ -9,7 +9,8 @@ NPUS = ("ethos-u55-32", "ethos-u55-64", "ethos-u55-128", "ethos-u55-256", "ethos
 def target_for(npu="ethos-u55-128", mode="Shared_Sram"):
     from ethos_cp.hw.config import load_target
 
-    system = "Ethos_U55_High_End_Embedded" if "u55" in npu else "Ethos_U65_High_End"
+    # A dedicated cache needs DRAM for the arena, which only the U65 systems have.
+    system = "Ethos_U55_High_End_Embedded" if "u55" in npu and "Dedicated" not in mode else "Ethos_U65_High_End"
     return load_target(npu, system, mode)
 
 

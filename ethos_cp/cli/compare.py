@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 
 from ethos_cp.cli import flags
-from ethos_cp.cli.files import about, require_writable, write_files
+from ethos_cp.cli.files import require_writable, write_files
 from ethos_cp.cli.rivals import add_rival_flags, read_rivals
 from ethos_cp.cli.terminal import say, status_line
+from ethos_cp.errors import about
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

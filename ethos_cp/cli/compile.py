@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ethos_cp.cli import flags, vela_flags
-from ethos_cp.cli.files import about, require_writable, write_files
+from ethos_cp.cli.files import require_writable, write_files
 from ethos_cp.cli.outputs import planned_outputs
 from ethos_cp.cli.terminal import say, status_line, tell
-from ethos_cp.errors import BudgetError, InputError
+from ethos_cp.errors import BudgetError, InputError, about
 from ethos_cp.hw.config import Catalogue
 from ethos_cp.hw.config_arm import ARM_FILE
 from ethos_cp.hw.target import Target

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ethos_cp.cli import flags
-from ethos_cp.cli.files import about, require_writable, write_files
+from ethos_cp.cli.files import require_writable, write_files
 from ethos_cp.cli.rivals import add_rival_flags, read_rivals
 from ethos_cp.cli.terminal import say, status_line
+from ethos_cp.errors import about
 from ethos_cp.hw.config_values import parse_count
 from ethos_cp.hw.target import Target
 

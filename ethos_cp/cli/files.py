@@ -9,15 +9,6 @@ from pathlib import Path
 from ethos_cp.errors import InputError
 
 
-@contextmanager
-def about(path: Path) -> Iterator[None]:
-    """Names the file in any complaint about its contents."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
 def require_writable(folder: Path, names: Iterable[str]) -> None:
     """Finds out before any long work, and leaves nothing behind."""
     with _writing(folder):

@@ -7,9 +7,9 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ethos_cp.cli.files import about
 from ethos_cp.cli.flags import add_target_flags
 from ethos_cp.cli.terminal import say
+from ethos_cp.errors import about
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
 

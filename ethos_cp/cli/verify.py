@@ -8,10 +8,9 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import TYPE_CHECKING
 
-from ethos_cp.cli.files import about
 from ethos_cp.cli.flags import checked
 from ethos_cp.cli.terminal import say, status_line, tell
-from ethos_cp.errors import InputError
+from ethos_cp.errors import InputError, about
 from ethos_cp.hw.config_values import parse_count
 
 if TYPE_CHECKING:

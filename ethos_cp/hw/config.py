@@ -1,14 +1,13 @@
 """Builds a `Target` from an NPU's name, a system configuration and a memory mode, as Vela's `.ini` files give them."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ethos_cp.errors import InputError
+from ethos_cp.errors import InputError, about
 from ethos_cp.hw.config_arm import ARM_FILE, DEFAULT_NAMES, arm_sections
 from ethos_cp.hw.config_values import choose, parse_count, parse_number, parse_size
 from ethos_cp.hw.ini import Entry, Section, read_sections
@@ -116,7 +115,7 @@ class Catalogue:
             settings = section | settings
             if (parent := section.get("inherit")) is None:
                 return self._defaults[part] | settings
-            with _located(parent.where):
+            with about(parent.where):
                 titles = (f"{part}.{known}" for known in self._sections[part])
                 title = parent.value if "." in parent.value else f"{part}.{parent.value}"
                 name = choose(title, titles, "parent section").partition(".")[2]
@@ -130,33 +129,25 @@ class Catalogue:
     def _add(self, section: Section) -> None:
         if section.title.casefold() == "default":
             for entry in section.entries:
-                with _located(entry.where):
+                with about(entry.where):
                     key = choose(entry.key, [key for keys in _KEYS.values() for key in keys if key != "inherit"], "key")
                 part = SYSTEM if key in _KEYS[SYSTEM] else MODE
                 self._defaults[part] |= _parsed(part, [entry])
             return
         prefix, _, name = (word.strip() for word in section.title.partition("."))
-        with _located(section.where):
+        with about(section.where):
             part = choose(prefix, _KEYS, "kind of section")
             if not name:
                 raise InputError(f"the section has no name: write [{part}.NAME]")
         self._sections[part].setdefault(self._find(part, name) or name, {}).update(_parsed(part, section.entries))
 
 
-@contextmanager
-def _located(where: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
-
-
 def _parsed(part: str, entries: Iterable[Entry]) -> _Settings:
     settings: _Settings = {}
     for entry in entries:
-        with _located(entry.where):
+        with about(entry.where):
             key = choose(entry.key, _KEYS[part], "key")
-            with _located(key):
+            with about(key):
                 setting = _Setting(_KEYS[part][key](entry.value), entry.where)
             if settings.setdefault(key, setting).value != setting.value:
                 raise InputError(f"{key} already has another value, at {settings[key].where}: remove one")

@@ -85,7 +85,7 @@ class Compiler:
         """The file for a schedule, once its streams have passed the hazard check. It records `options` as its own."""
         options, program = options or self.options, self.poser.programs[schedule.variant]
         with self.stage("emit"):
-            emitted = emit(program, schedule, self.target, self._encoder, options.max_block_dependency)
+            emitted = emit(program, schedule, self.target, self._encoder, options)
         with self.stage("check"):
             if hazards := find_hazards(emitted.image, strict=True):
                 raise InternalError(

@@ -4,11 +4,13 @@ It is what the source model needs in any order of operators when each runs in on
 default build runs operators in one piece too, so firmware that was sized for that build has at least this much.
 """
 
+import math
 from collections.abc import Iterable
 
 from ethos_cp.ir.graph import Graph, Op, Tensor
 
 _NEVER_IN_PLACE = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+_MAX_SOFTMAX_ROWS = 65536
 _JOINS = ("CONCATENATION", "PACK")
 _COMPUTES = (*_NEVER_IN_PLACE, "AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "MEAN")
 
@@ -36,6 +38,10 @@ def default_budget_bytes(graph: Graph, count_edges: bool) -> int:
             peak_bytes = max(peak_bytes, needs.total([*held, *inputs, *op.outputs]))
         elif op.kind in ("ADD", "SUB", "MUL"):
             peak_bytes = max(peak_bytes, needs.total([*held, *inputs]))
+        elif op.kind == "SOFTMAX":
+            peak_bytes = max(peak_bytes, needs.total(held) + _softmax_bytes(op.outputs[0]))
+        elif op.kind == "ARG_MAX" and inputs and inputs[0].dtype in ("int8", "uint8"):  # widened to 16 bits
+            peak_bytes = max(peak_bytes, needs.total([*held, *inputs]) + 2 * inputs[0].size)
         live.update(op.outputs)
     return max(peak_bytes, needs.total(graph.outputs))
 
@@ -45,6 +51,12 @@ def _is_separate(op: Op) -> bool:
     if op.kind in ("QUANTIZE", "DEQUANTIZE"):
         return any(tensor.dtype == "float32" for tensor in (*op.operands, *op.outputs))
     return op.kind in _NEVER_IN_PLACE or (op.kind in _COMPUTES and op.operands[0].size != op.outputs[0].size)
+
+
+def _softmax_bytes(result: Tensor) -> int:
+    """Its 32-bit intermediates: two at once for 8 bits, and one for 16."""
+    fits_npu = result.size <= _MAX_SOFTMAX_ROWS * math.prod(result.shape[-1:])
+    return result.size * {"int8": 8, "uint8": 8, "int16": 4}.get(result.dtype, 0) * fits_npu
 
 
 def _union(masks: Iterable[int]) -> int:

@@ -16,6 +16,7 @@ from ethos_cp.plan import bounds, cost, greedy
 from ethos_cp.plan.problem import Limits
 from ethos_cp.plan.search import Result, Search
 
+EASING = 1.25
 FLASH_TRIES = 6
 NOTABLE_SLOWDOWN = 1.5
 NAMED_LAYERS = 5
@@ -62,6 +63,11 @@ class _Goal:
                 return found
         with compiler.stage("pose"):
             posed = compiler.poser.smallest()
+        if self.options.optimise == "Performance" and limit_bytes is None:
+            # The default budget is out of reach. The very least would cost many times the cycles of a little more.
+            eased_bytes = round(bounds.least_bytes(posed.problem) * EASING)
+            if found := self._fastest(min(eased_bytes, compiler.poser.unstriped_bytes)):
+                return found
         with compiler.stage("search"):
             search = Search(posed.problem, self.options, compiler.progress)
             result = search.smallest()

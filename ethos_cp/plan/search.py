@@ -135,7 +135,13 @@ class Search:
         if faults := check(problem, limits, best):
             raise InternalError(f"the plan failed its check, so nothing was written: {faults[0]}. Please report this")
         self._report("done", best.cycles, proof.bound_cycles)
-        stopped_by = engine.stopped_by if engine else "time limit" if self.options.solver == "cpsat" else None
+        stopped_by = (
+            (engine.stopped_by if engine.is_spent else None)
+            if engine
+            else "time limit"
+            if self.options.solver == "cpsat"
+            else None
+        )
         stopped_by = None if proof.status == "optimal" else stopped_by
         return Result(best, replace(proof, stopped_by=stopped_by, history=tuple(self._history)))
 

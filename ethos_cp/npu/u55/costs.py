@@ -292,4 +292,4 @@ def _exposure(spatial_blocks: Array | int) -> Array | float:
 
 def _caution(bus_cycles: Array | float, block_count: Array | int) -> Array | float:
     """A small charge that settles near ties for less traffic and larger blocks, where the model is surest."""
-    return 0.01 * bus_cycles + block_count
+    return 0.01 * bus_cycles + 4 * block_count

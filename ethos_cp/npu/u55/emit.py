@@ -12,7 +12,7 @@ from ethos_cp.hw.npus import LUT_SLOT_BYTES
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.image import Image, NpuCall
-from ethos_cp.ir.program import Kernel, Lut, Program, Segment, View
+from ethos_cp.ir.program import CpuOp, Kernel, Lut, Program, Segment, View
 from ethos_cp.npu.u55 import tables
 from ethos_cp.npu.u55.commands import Copy, Work, work_of
 from ethos_cp.npu.u55.constants import Constants, Encoder, Streams
@@ -23,8 +23,10 @@ from ethos_cp.npu.u55.schedule import KernelPlan, Pass, Place, Schedule, Turn, W
 from ethos_cp.npu.u55.storage import ARENA, CACHE, CONSTANTS
 from ethos_cp.npu.u55.stream import payload_of, table_span
 from ethos_cp.npu.u55.transfers import Job, Transfer, interleave
+from ethos_cp.options import Options
 
 MAX_PAYLOAD_BYTES = 1 << 24
+_NEED_NO_MEMORY = ("DEQUANTIZE", "QUANTIZE", "RESHAPE")
 
 
 class Served(NamedTuple):
@@ -42,13 +44,13 @@ class Emitted:
     weight_bytes: tuple[int, ...]  # by kernel: encoded, with scales
 
 
-def emit(program: Program, schedule: Schedule, target: Target, encoder: Encoder, max_blockdep: int) -> Emitted:
+def emit(program: Program, schedule: Schedule, target: Target, encoder: Encoder, options: Options) -> Emitted:
     emitter = _Emitter(program, schedule, target, encoder)
     payloads, served = [], []
     for on_npu, turns in groupby(enumerate(schedule.turns), key=lambda pair: bool(pair[1].kernels)):
         if on_npu:
             commands = emitter.commands(list(turns))
-            payloads.append(payload_of(target.npu, (command for command, _ in commands), max_blockdep))
+            payloads.append(payload_of(target.npu, (command for command, _ in commands), options.max_block_dependency))
             served += [_served(command, kernel) for command, kernel in commands]
     if any(len(payload) >= MAX_PAYLOAD_BYTES for payload in payloads):
         raise UnmetRequestError(
@@ -64,9 +66,24 @@ def emit(program: Program, schedule: Schedule, target: Target, encoder: Encoder,
         else step.op
         for step in program.steps
     ]
+    if payloads and _must_hold_arena(program, options):
+        steps.append(replace(call, payload=payload_of(target.npu, (), options.max_block_dependency)))
     offsets = {tensor: emitter.places[buffer].address for tensor, buffer in program.ports.items()}
     image = Image(tuple(steps), program.inputs, program.outputs, offsets)
     return Emitted(image, tuple(served), tuple(emitter.weight_bytes))
+
+
+def _must_hold_arena(program: Program, options: Options) -> bool:
+    """Whether the model must end with an empty call.
+
+    TensorFlow Lite Micro keeps its own buffers out of the planned arena only until the last call. A CPU kernel with
+    working memory after that could overwrite what has to outlive the inference.
+    """
+    lasting = options.preserve_inputs or any(buffer.is_state for buffer in program.ports.values())
+    last = max(index for index, step in enumerate(program.steps) if isinstance(step, Segment))
+    return lasting and any(
+        isinstance(step, CpuOp) and step.op.kind not in _NEED_NO_MEMORY for step in program.steps[last:]
+    )
 
 
 def _served(command: Work | Copy, kernel: int) -> Served:

@@ -97,6 +97,10 @@ class Poser:
         return sum(2 * each.values.size + 32 * len(each.values) + 256 for each in weights)
 
     @property
+    def unstriped_bytes(self) -> int:
+        return min(variant.least_unstriped[0] for variant in self._variants)
+
+    @property
     def roomiest_bytes(self) -> int:
         """A cap above which nothing is to be gained."""
         return 2 * self._variants[0].least_unstriped[1].whole_peak_bytes + self.weight_bytes

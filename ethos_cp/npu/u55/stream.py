@@ -120,9 +120,8 @@ class _Stream:
             return
         self._registers[code] = value
         if code & PAYLOAD_BIT:
-            # Bits 39:32 of an address or a stride exist on U65 alone; a scale keeps its shift there.
-            high = (value >> 32) & 0xFF if value >= 0 or self.npu.product else 0
-            self.words += (high << 16 | code, value & 0xFFFFFFFF)
+            # The param holds bits 39:32 of an address or a stride, or the shift of a scale.
+            self.words += (((value >> 32) & 0xFF) << 16 | code, value & 0xFFFFFFFF)
         else:
             self.words.append((value & 0xFFFF) << 16 | code)
 
@@ -131,20 +130,14 @@ class _Stream:
         if code not in self._registers:
             self._set(code, value)
 
-    def _set_at_least(self, code: int, value: int) -> None:
-        if self._registers.get(code, -1) < value:
-            self._set(code, value)
-
     def _set_map(self, name: str, part: Map) -> None:
         region, base0, base1, base2, base3, height0, height1, width0, stride_y, stride_x, stride_c = _MAP_CODES[name]
         self._set(region, part.region)
         self._set(base0, part.top_base)
+        self._set(height0, part.top_rows - 1)
+        self._set(width0, part.width - 1)
         if part.top_rows < part.height:
             self._set(base2, part.wrapped_base)
-            self._set(height0, part.top_rows - 1)
-        else:
-            self._set_at_least(height0, part.height - 1)
-        self._set_at_least(width0, part.width - 1)
         for code in (base1, base2, base3, height1):
             self._set_unused(code, 0)
         self._set(stride_y, part.stride_y)

@@ -38,6 +38,8 @@ class Engine:
     def is_spent(self) -> bool:
         if self.stopped_by is None and self.seconds_left <= 0:
             self.stopped_by = "time limit"
+        if self.stopped_by is None and monotonic() >= self._deadline:
+            self.stopped_by = "wall clock"
         return self.stopped_by is not None
 
     def solve(
@@ -68,8 +70,6 @@ class Engine:
                 if self.stopped_by == "interrupt":
                     solver.stop_search()
         self.seconds_left -= solver.deterministic_time
-        if self.stopped_by is None and monotonic() >= self._deadline:
-            self.stopped_by = "wall clock"
         return _OUTCOMES[status], solver
 
 

@@ -1,0 +1,106 @@
+import subprocess
+import sys
+from itertools import pairwise
+
+import pytest
+
+import ethos_cp
+from ethos_cp import BudgetError, Options, UnmetRequestError
+from ethos_cp.formats.tflite import read_image
+from ethos_cp.verify import judge, run_reference, without_softmax
+from tests.support import MODELS, NPUS, compile_and_verify, target_for
+
+RESNET = MODELS / "tiny_resnet.tflite"
+
+
+def build(model=RESNET, **options):
+    return ethos_cp.compile(model, target_for(), Options(**options))
+
+
+@pytest.fixture(scope="module")
+def smallest():
+    return build(optimise="Size")
+
+
+@pytest.fixture(scope="module")
+def default():
+    return build()
+
+
+def test_every_budget_is_kept_and_more_memory_is_never_predicted_slower(smallest, default):
+    step = (default.sram_bytes - smallest.sram_bytes) // 5
+    budgets = [smallest.sram_bytes + step * index for index in range(8)]
+    found = [compile_and_verify(RESNET, solver="cpsat", arena_cache_size=budget) for budget in budgets]
+    assert all(read_image(each.model).arena_bytes <= budget for each, budget in zip(found, budgets, strict=True))
+    assert all(more.predicted_cycles <= less.predicted_cycles for less, more in pairwise(found))
+    assert found[-1].cycles < found[0].cycles
+
+
+@pytest.mark.parametrize("goal", ["Size", "Performance"])
+def test_sixteen_bytes_under_the_least_is_refused_with_the_least_and_a_layer(smallest, goal):
+    with pytest.raises(BudgetError, match=f"{smallest.sram_bytes} bytes, set by '") as refusal:
+        build(optimise=goal, arena_cache_size=smallest.sram_bytes - 16)
+    assert refusal.value.least_bytes == smallest.sram_bytes
+
+
+def test_the_least_sram_is_proved_and_its_price_is_named(smallest, default):
+    assert (smallest.status, smallest.bound) == ("optimal", smallest.sram_bytes)
+    assert 0 < smallest.floor_bytes <= smallest.sram_bytes < default.sram_bytes
+    assert any("times the cycles" in note for note in smallest.notes)
+
+
+def test_size_under_a_cycle_limit_takes_only_the_sram_that_the_limit_needs(smallest, default):
+    limit = (smallest.cycles + default.cycles) // 2
+    found = build(optimise="Size", max_cycles=limit, solver="greedy")
+    assert found.cycles <= limit
+    assert smallest.sram_bytes < found.sram_bytes < default.sram_bytes
+
+
+@pytest.mark.parametrize("goal", ["Size", "Performance"])
+def test_a_flash_limit_is_kept(goal, smallest, default):
+    limit = len((smallest if goal == "Size" else default).model) - 32
+    assert len(build(optimise=goal, max_flash=limit, solver="greedy").model) <= limit
+
+
+@pytest.mark.parametrize("limit", [{"max_cycles": 100}, {"max_flash": 100}])
+def test_a_limit_that_cannot_be_kept_is_refused_with_the_best_figure(limit):
+    with pytest.raises(UnmetRequestError, match=r"\d+ (cycles|bytes), over the limit of 100"):
+        build(solver="greedy", **limit)
+
+
+def test_the_file_and_the_plan_do_not_depend_on_the_hash_seed():
+    script = (
+        "import ethos_cp, hashlib, sys\n"
+        "found = ethos_cp.compile(sys.argv[1], options=ethos_cp.Options(arena_cache_size=40000))\n"
+        "print(hashlib.sha256(found.model + found.plan_json.encode()).hexdigest())"
+    )
+    command = [sys.executable, "-c", script, str(MODELS / "tiny_mobilenet.tflite")]
+    runs = [
+        subprocess.run(command, env={"PYTHONHASHSEED": seed}, cwd=MODELS.parent, capture_output=True, check=True)
+        for seed in "12"
+    ]
+    assert runs[0].stdout == runs[1].stdout
+
+
+def test_the_api_prints_nothing(capfd):
+    build()
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("name", "npu"),
+    list(
+        zip(
+            ("ad01", "resnet8", "kws_dscnn", "str_ww", "vww_96", "person_detect", "micro_speech"),
+            (*NPUS, NPUS[2]),
+            strict=True,
+        )
+    ),
+)
+def test_real_models_verify_under_both_solvers_also_without_their_softmax(corpus, name, npu):
+    whole = (corpus / "models" / f"{name}.tflite").read_bytes()
+    for model, solver, goal in ((whole, "cpsat", "Performance"), (without_softmax(whole), "greedy", "Size")):
+        compilation = ethos_cp.compile(model, target_for(npu), Options(solver=solver, optimise=goal))
+        verdict = judge(run_reference(model), compilation.model)
+        assert verdict.ok, str(verdict)
+        assert not compilation.program.cpu_ops

@@ -176,8 +176,8 @@ class Search:
         if best and best.cycles <= bound_cycles:
             status, bound_cycles = "optimal", best.cycles
         model = selector.model.proto
-        sizes = {"variables": len(model.variables), "constraints": len(model.constraints)}
-        return best, replace(proof, status=status, bound_cycles=bound_cycles, cuts=cuts, **sizes)  # type: ignore[arg-type]
+        proof = replace(proof, variables=len(model.variables), constraints=len(model.constraints))
+        return best, replace(proof, status=status, bound_cycles=bound_cycles, cuts=cuts)
 
     def _report(self, stage: str, best_cycles: int, bound_cycles: int, into_solve: float = 0.0) -> None:
         spent = self.options.time_limit - self._engine.seconds_left if self._engine else 0.0

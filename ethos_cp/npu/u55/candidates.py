@@ -189,7 +189,7 @@ class Candidates:
             return ceil_div(self.lineup.kernel(step).ofm.depth, BRICK_CHANNELS)
 
         uses = [
-            (table, cuts.count * (slices(step) if step in cascade.pairs or step - 1 in cascade.pairs else 1))
+            (table, cuts.stripes * (slices(step) if step in cascade.pairs or step - 1 in cascade.pairs else 1))
             for step, cuts in enumerate(cascade.cuts, cascade.run.first)
             if self.lineup.kernel(step).lut and (table := self.steps[step].table)
         ]

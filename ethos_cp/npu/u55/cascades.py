@@ -23,7 +23,7 @@ COOL_STEPS = 6  # how far a cascade may reach beyond the steps that need it
 class Cuts(NamedTuple):
     """How one kernel is cut."""
 
-    count: int
+    stripes: int
     rows: int  # of its highest stripe
     full: int  # stripes that are that high
 
@@ -49,7 +49,8 @@ def useful_runs(lineup: Lineup, last: int, hot_bytes: int, options: Options) -> 
     """The runs that end at `last`, as far back as is of use to a step that needs more than `hot_bytes` unstriped."""
     if not lineup.stripeable[last]:
         return []
-    runs, weighted, cool, useful = [], 0, 0, 0
+    runs: list[Run] = []
+    weighted = cool = useful = 0
     for run in lineup.runs_ending_at(last):
         weighted += lineup.kernel(run.first).weights is not None
         cool = 0 if lineup.whole_bytes(run.first) > hot_bytes else cool + 1

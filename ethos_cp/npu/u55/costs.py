@@ -151,7 +151,7 @@ class KernelCosts:
             latency = max(latency, regions[storage.region].read_latency)
         busy = np.maximum(work.mac_cycles, work.output_cycles)
         consume = work.output_cycles if traversal is Traversal.ELEMENTWISE else work.mac_cycles
-        turnaround = (work.jobs * latency + np.maximum(*ports) + consume) / rates.INPUT_BUFFERS
+        turnaround = (work.jobs * latency + np.maximum(ports[0], ports[1]) + consume) / rates.INPUT_BUFFERS
         steady = np.maximum(busy, turnaround * (work.jobs > rates.INPUT_BUFFERS))
         per_pixel = self._pixel_cycles(work.blocks, kernel.ofm, setting.storages[-1], depth, traversal, write=True)
         ports[regions[setting.storages[-1].region].port] += setting.rows * kernel.ofm.width * per_pixel
@@ -160,9 +160,11 @@ class KernelCosts:
             moved = work.spatial_blocks * self.constant_bytes(traversal, BRICK_CHANNELS, 0, depth)
             ports[memory.port] += moved / target.bytes_per_cycle(memory)
             steady = np.maximum(steady, moved / rates.weight_bytes_per_cycle(target, memory))
-        steady = np.maximum(steady, np.maximum(*ports))
+        steady = np.maximum(steady, np.maximum(ports[0], ports[1]))
         count = work.spatial_blocks * work.depth_blocks
-        overlapped = np.minimum(work.mac_cycles, work.output_cycles) + np.maximum(*ports) * count / work.jobs
+        overlapped = (
+            np.minimum(work.mac_cycles, work.output_cycles) + np.maximum(ports[0], ports[1]) * count / work.jobs
+        )
         cycles = steady + _exposure(work.spatial_blocks) * overlapped / count + _caution(ports[0] + ports[1], count)
         best = cycles.argsort(kind="stable")[:SHORTLIST]
         sides = zip(*(axis[best].tolist() for axis in work.blocks), strict=True)
@@ -287,7 +289,7 @@ def _drain_cycles(cost: KernelCost) -> float:
 
 def _exposure(spatial_blocks: Array | int) -> Array | float:
     """The share of the drain that BLOCKDEP cannot hide. With few blocks, the first needs its producer's last."""
-    return np.maximum(0.25, 1 / spatial_blocks)  # type: ignore[no-any-return]
+    return np.maximum(0.25, 1 / spatial_blocks)
 
 
 def _caution(bus_cycles: Array | float, block_count: Array | int) -> Array | float:

@@ -26,7 +26,7 @@ class Reach(NamedTuple):
 class Rows(NamedTuple):
     """A kernel, row by row."""
 
-    count: int
+    height: int
     reads: tuple[Reach, ...]
     write: Reach
     next_cut: Array | None  # for each number of rows, the next at which a stripe may end; None if any may
@@ -140,13 +140,13 @@ class Timeline:
             return rows.write.low.searchsorted(np.maximum.accumulate(high)), ranks
         if self.ends:  # nothing in the run reads it, so it keeps pace with the last kernel
             pace = self.ends[0]
-            return -(-pace * rows.count // pace[-1]), self._ranks[: len(pace)]
-        needed = np.arange(self.stripe_rows, rows.count, self.stripe_rows)
+            return -(-pace * rows.height // pace[-1]), self._ranks[: len(pace)]
+        needed = np.arange(self.stripe_rows, rows.height, self.stripe_rows)
         return needed, np.zeros_like(needed)
 
     def _cut(self, rows: Rows, needed: Array, before: Array) -> tuple[Array, Array]:
         """Where the stripes end, and the rank before which each goes. Rows that nothing needs come last."""
-        needed, before = np.concatenate((needed, (rows.count,))), np.concatenate((before, (len(self._ranks),)))
+        needed, before = np.concatenate((needed, (rows.height,))), np.concatenate((before, (len(self._ranks),)))
         height = self.stripe_rows
         if rows.next_cut is not None:
             needed, height = rows.next_cut[needed], height + height % 2

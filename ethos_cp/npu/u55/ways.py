@@ -49,11 +49,11 @@ def unsliced(
     """One command a stripe, with weights from `weight_region`. `interleaved` stripes alternate with other kernels'."""
     kernel, target = costs.kernel, costs.target
     depth = kernel.ofm.depth
-    command_bytes = KERNEL_BYTES if interleaved or cuts.count == 1 else STRIPE_BYTES
+    command_bytes = KERNEL_BYTES if interleaved or cuts.stripes == 1 else STRIPE_BYTES
     for fit in costs.fits(Setting(cuts.rows, storages, weight_region)):
         cycles, bus_cycles = _command(target, fit, command_bytes)
         # A lower stripe does less work, but reads all the weights for each row of blocks that it has.
-        short = cuts.count - cuts.full
+        short = cuts.stripes - cuts.full
         short_rows = ceil_div(kernel.ofm.height - cuts.full * cuts.rows, short or 1)
         share, bus_share = (
             ceil_div(short_rows or cuts.rows, unit) / ceil_div(cuts.rows, unit)
@@ -70,7 +70,7 @@ def unsliced(
             depth,
             cuts.full * cycles + short * short_cycles,
             cuts.full * bus_cycles + short * short_bus,
-            size_bytes + cuts.count * command_bytes,
+            size_bytes + cuts.stripes * command_bytes,
         )
         if weight_region:
             way = way._replace(
@@ -90,7 +90,7 @@ def paired(costs: KernelCosts, cuts: Cuts, storages: tuple[Storage, ...]) -> Way
     cycles, bus_cycles = _command(costs.target, fit, KERNEL_BYTES)
     slices = ceil_div(depth, BRICK_CHANNELS)
     size_bytes = slices * costs.constant_bytes(fit.traversal, fit.block.depth, 0, BRICK_CHANNELS)
-    count = cuts.count * slices
+    count = cuts.stripes * slices
     mode: WeightMode = "streamed" if kernel.weights else "none"
     return Way(
         fit.block,

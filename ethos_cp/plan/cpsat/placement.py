@@ -52,10 +52,9 @@ def crowded_turns(engine: Engine, packing: Packing, cap_bytes: int, unit: int, n
         if len(turns) == count:
             return None
         reach *= 2
-    for shorter in (lambda turns, by: turns[by:], lambda turns, by: turns[:-by]):
+    for from_front in (True, False):
         by = len(turns) // 2
         while by:
-            turns, by = (
-                (shorter(turns, by), by) if by < len(turns) and cannot_fit(shorter(turns, by)) else (turns, by // 2)
-            )
+            shorter = turns[by:] if from_front else turns[:-by]
+            turns, by = (shorter, by) if shorter and cannot_fit(shorter) else (turns, by // 2)
     return turns

@@ -11,7 +11,7 @@ from ethos_cp.formats.provenance import recorded_target
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.program import Program
 from ethos_cp.npu.u55.lineup import buffers_of
-from ethos_cp.npu.u55.schedule import Schedule
+from ethos_cp.npu.u55.schedule import Place, Schedule, WeightBuffer
 from ethos_cp.options import Options
 from ethos_cp.pipeline.compilation import Compilation
 from ethos_cp.pipeline.compiler import Compiler, Model
@@ -77,7 +77,11 @@ def _misfits(program: Program, schedule: Schedule) -> Iterator[str]:
         yield "it leaves other operators on the CPU"
     if len(schedule.places) != len(buffers_of(program)):
         yield f"it places {len(schedule.places)} buffers, not {len(buffers_of(program))}"
-    for box in (*schedule.places, *(buffer for plan in plans for buffer in plan.weight_buffers)):
+    boxes: list[Place | WeightBuffer] = [
+        *schedule.places,
+        *(buffer for plan in plans for buffer in plan.weight_buffers),
+    ]
+    for box in boxes:
         if not 0 <= box.address <= box.address + box.size_bytes < _ADDRESS_LIMIT:
             yield f"a buffer of {box.size_bytes} bytes cannot be at {box.address}"
     if not all(0 <= place.first_turn <= place.last_turn < len(schedule.turns) for place in schedule.places):

@@ -20,7 +20,7 @@ def frame_of(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> pd.Dat
     import pandas as pd
 
     cells = {name: [row[index] for row in rows] for index, name in enumerate(columns)}
-    return pd.DataFrame({name: pd.array(values) if values else [] for name, values in cells.items()})  # type: ignore
+    return pd.DataFrame({name: pd.array(values) if values else [] for name, values in cells.items()})
 
 
 def result_table(rows: Iterable[Mapping[str, object]], leading: Sequence[str] = ()) -> pd.DataFrame:

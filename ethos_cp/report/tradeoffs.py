@@ -86,5 +86,5 @@ def _way(layer: Row, solver: str) -> str:
 
 
 def _records(frame: pd.DataFrame) -> list[Row]:
-    """Python's own values, with None where one is missing."""
-    return [dict(zip(frame.columns, row, strict=True)) for row in frame.to_numpy(object, na_value=None).tolist()]
+    """Python's own values. Result tables have nullable columns, so a missing one is None."""
+    return [{str(name): value for name, value in row.items()} for row in frame.to_dict("records")]

@@ -18,32 +18,34 @@ from tests.support import NPUS
 from tests.verify.subgraphs import joined
 from tools.fuzz import layers, motifs
 
-MOST_ELEMENTS = 24_000  # of a map that the next block reads
-BLOCKS = {  # and how often each is drawn
-    layers.convolution: 9,
-    layers.depthwise: 4,
-    layers.pool: 4,
-    layers.move: 9,
-    layers.function: 4,
-    layers.with_operand: 3,
-    layers.in_float: 2,
-    layers.other_type: 2,
-    layers.resize: 3,
-    layers.reduction: 2,
-    layers.transpose_conv: 2,
-    motifs.residual: 5,
-    motifs.bottleneck: 6,
-    motifs.heavy: 3,
-    motifs.branches: 3,
-    motifs.rejoin: 3,
-    motifs.activations: 4,
-    motifs.dead_channels: 3,
-    motifs.padded: 4,
-    motifs.channels_first: 3,
-    motifs.known_values: 2,
-    **dict.fromkeys((layers.grouped, layers.dense, layers.inverse_root, layers.prelu, layers.softmax, layers.lstm), 1),
-    **dict.fromkeys((layers.space_and_depth, layers.space_and_batch, layers.attention), 1),
-    **dict.fromkeys((motifs.excite, motifs.shuffle, motifs.streaming, motifs.best_channel, motifs.widened), 1),
+# How often each block is drawn: in a tall model, which tries the planner, and in a small one, which tries the rest.
+BLOCKS = {
+    layers.convolution: (8, 4),
+    layers.depthwise: (4, 2),
+    layers.pool: (3, 2),
+    layers.move: (6, 16),
+    layers.functions: (3, 8),
+    layers.with_operand: (3, 3),
+    layers.in_float: (2, 2),
+    layers.other_type: (2, 2),
+    layers.resize: (3, 2),
+    layers.reduction: (2, 4),
+    layers.transpose_conv: (2, 1),
+    layers.space_and_depth: (1, 4),
+    motifs.residual: (5, 1),
+    motifs.bottleneck: (6, 0),
+    motifs.heavy: (6, 1),
+    motifs.branches: (4, 1),
+    motifs.rejoin: (4, 3),
+    motifs.activations: (4, 2),
+    motifs.dead_channels: (3, 3),
+    motifs.padded: (4, 4),
+    motifs.channels_first: (2, 4),
+    motifs.known_values: (1, 4),
+    motifs.streaming: (2, 2),
+    **dict.fromkeys((layers.grouped, layers.dense, layers.prelu, layers.softmax, layers.unstacked), (1, 1)),
+    **dict.fromkeys((layers.space_and_batch, layers.attention, layers.inverse_root, layers.lstm), (1, 2)),
+    **dict.fromkeys((motifs.excite, motifs.shuffle, motifs.best_channel, motifs.widened), (1, 1)),
 }
 SYSTEMS = {
     "u55": ("Ethos_U55_High_End_Embedded", "Ethos_U55_Deep_Embedded"),
@@ -98,15 +100,15 @@ def generate(seed: int, attempt: int = 0) -> Case:
     npu = pick(b, *NPUS)
     family = npu.split("-")[1]
     system = npu, pick(b, *SYSTEMS[family]), pick(b, *MODES[family])
-    return _with_limit(b, Case(subgraphs, system, _options(b, subgraphs[0])))
+    return _with_limit(b, Case(subgraphs, system, _options(b, subgraphs[0], system[2] == "Dedicated_Sram")))
 
 
 def _subgraphs(b):
-    blocks = [
-        block for block, count in BLOCKS.items() if b.dtype in getattr(block, "types", TYPES) for _ in range(count)
-    ]
-    x = _first_map(b)
-    for _ in range(number(b, 1, 6)):
+    is_small = b.chance(0.4)
+    suitable = (block for block in BLOCKS if b.dtype in getattr(block, "types", TYPES))
+    blocks = [block for block in suitable for _ in range(BLOCKS[block][is_small])]
+    x = _first_map(b, is_small)
+    for _ in range(number(b, 2, 7) if is_small else number(b, 1, 5)):
         b.maps.append(x)
         if b.chance(0.1):  # a branch ends, and another starts
             b.outputs.append(x)
@@ -122,17 +124,18 @@ def _subgraphs(b):
     return (graph, Graph(tuple(b.initialisers), (), ())) if start else (graph,)
 
 
-def _first_map(b):
-    sides = pick(
-        b, *[(number(b, 9, 48), number(b, 3, 20))] * 4, (32, 16), (1, number(b, 20, 160)), (number(b, 20, 90), 1)
-    )
-    shape = (2 if b.chance(0.05) else 1, *sides, pick(b, 1, 3, 3, *layers.DEPTHS[:12]))
-    x = b.unary("QUANTIZE", b.input(shape, "float32"), dtype=b.dtype) if b.chance(0.05) else b.input(shape)
+def _first_map(b, is_small):
+    tall, row, column = (number(b, 9, 48), number(b, 3, 20)), (1, number(b, 20, 160)), (number(b, 20, 90), 1)
+    sides = (number(b, 1, 8), number(b, 1, 8)) if is_small else pick(b, *[tall] * 4, (32, 16), row, row, column)
+    shape = (2 if b.chance(0.15 if is_small else 0.04) else 1, *sides, pick(b, 1, 3, 3, *layers.DEPTHS[:12]))
+    dtype = pick(b, *[b.dtype] * 8, "float32", "int8" if b.dtype == "uint8" else "uint8" if b.dtype == "int8" else None)
+    x = b.input(shape, dtype)
+    x = x if x.dtype == b.dtype else layers.converted(b, x, b.dtype)
     return layers.convolution(b, x) if b.chance(0.5) else x
 
 
 def _small_enough(b, x):
-    while x.size > MOST_ELEMENTS or x.shape[3] > 128:
+    while x.size > layers.MOST_ELEMENTS or x.shape[3] > 128:
         if x.shape[3] > 32:
             x = layers.pointwise(b, x, 8)
         else:
@@ -140,15 +143,18 @@ def _small_enough(b, x):
     return x
 
 
-def _options(b, graph):
+def _options(b, graph, has_cache):
     """Most budgets are near what the largest operator needs, where plans are hardest."""
     largest_bytes = max(
         sum(t.size_bytes or 0 for t in (*op.operands, *op.outputs) if t.data is None) for op in graph.ops
     )
     choices = {  # each is taken with this chance
-        "optimise": (0.4, "Size"),
+        "optimise": (0.15 if has_cache else 0.4, "Size"),
         "solver": (0.5, "greedy"),
-        "arena_cache_size": (0.5, int(largest_bytes * 2 ** b.rng.uniform(-1.3, 1.8))),
+        "arena_cache_size": (
+            0.85 if has_cache else 0.5,
+            int(largest_bytes * 2 ** b.rng.uniform(-4 if has_cache else -0.9, 1.8)),
+        ),
         "time_limit": (1, pick(b, 1.0, 1.0, 1.0, 0.2, 0.001)),
         "preserve_inputs": (0.2, True),
         "disable": (0.25, tuple(lever for lever in LEVERS if b.chance(0.25))),

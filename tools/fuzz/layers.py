@@ -7,6 +7,7 @@ import numpy as np
 from models.builder import FIXED_QUANTISATION, SAMPLE_COUNT, Builder, calibrate
 from tests.lower.cases import ACTIVATIONS, MOVES, atrous, number, only, pick, transposed
 
+MOST_ELEMENTS = 16_000  # of a map that the next block reads
 DEPTHS = (1, 2, 3, 4, 7, 8, 8, 12, 16, 16, 17, 24, 32, 32, 33, 48)
 # The functions that have a reference kernel, and are defined for every input.
 FUNCTIONS = {
@@ -101,6 +102,12 @@ def function(b, x):
     return b.unary(kind, x, quant=x.quantisation if kind in ("NEG", "RELU6") else None)
 
 
+def functions(b, x):
+    for _ in range(number(b, 1, 3)):
+        x = function(b, x)
+    return x
+
+
 @only("int8", "int16")
 def inverse_root(b, x):
     """The reference refuses a negative input."""
@@ -150,9 +157,23 @@ def as_map(b, x):
 
 
 def move(b, x):
-    if b.chance(0.2):
-        x = b.reshape(x, pick(b, (x.shape[0] * x.shape[1], *x.shape[2:]), (x.size // x.shape[3], x.shape[3])))
-    return as_map(b, pick(b, *MOVES)(b, x))
+    if b.chance(0.4):
+        rows, depth = x.size // x.shape[3], x.shape[3]
+        x = b.reshape(x, pick(b, (-1, *x.shape[2:]), (rows, depth), (rows, 1, depth), (-1, x.shape[0], depth)))
+    for _ in range(number(b, 1, 3)):
+        x = pick(b, *MOVES)(b, x) if x.size < MOST_ELEMENTS else x
+    return as_map(b, x)
+
+
+def unstacked(b, x):
+    """Works on each of a few columns or channels apart."""
+    axis = pick(b, 2, 3)
+    if x.shape[axis] > 4:
+        x, axis = pointwise(b, x, 3), 3
+    count, shape = x.shape[axis], x.shape[:axis] + x.shape[axis + 1 :]
+    parts = list(b.op_with_outputs("UNPACK", [x], [shape] * count, num=count, axis=axis))
+    parts[0] = b.add(parts[0], parts[-1], quant=x.quantisation)
+    return b.op("PACK", parts[::-1], x.shape, values_count=count, axis=axis)
 
 
 @only("int8", "uint8")
@@ -178,12 +199,19 @@ def attention(b, x):
     return b.reshape(product, (*x.shape[:3], -1))
 
 
+def converted(b, x, dtype):
+    """Between the 8-bit types, a converter usually moves only the zero point."""
+    shift = {("int8", "uint8"): 128, ("uint8", "int8"): -128}.get((x.dtype, dtype))
+    quant = (x.quantisation.scale, x.quantisation.zero_point + shift) if shift and b.chance(0.7) else None
+    return b.unary("QUANTIZE", x, dtype=dtype, quant=quant)
+
+
 def other_type(b, x):
     """A layer in another type, between two conversions."""
     own, b.dtype = b.dtype, pick(b, "uint8", "int16") if b.dtype == "int8" else "int8"
-    y = pick(b, convolution, pool, function)(b, b.unary("QUANTIZE", x, dtype=b.dtype))
+    y = pick(b, convolution, convolution, pool, function)(b, converted(b, x, b.dtype))
     b.dtype = own
-    return b.unary("QUANTIZE", y, dtype=own)
+    return converted(b, y, own)
 
 
 def in_float(b, x):

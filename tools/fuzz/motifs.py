@@ -25,6 +25,19 @@ def bottleneck(b, x):
     return b.add(x, y) if x.shape == y.shape and b.chance(0.6) else y
 
 
+def inverted(b, x):
+    """The map between the first two layers is by far the largest."""
+    wide = pointwise(b, pointwise(b, x, 4) if x.shape[3] > 8 else x, pick(b, 32, 48, 56, 80))
+    layer = pick(b, b.depthwise, b.depthwise, b.max_pool, b.average_pool)
+    return pointwise(b, layer(wide, pick(b, 3, 3, 5, 7), pick(b, 1, 2), "SAME"), pick(b, 2, 4, 8))
+
+
+def stem(b, x):
+    """A wide window over few channels."""
+    x = pointwise(b, x, number(b, 1, 3)) if x.shape[3] > 3 else x
+    return b.conv(x, pick(b, 16, 24, 32), pick(b, 3, 5, 7), pick(b, 1, 2), activation="RELU6")
+
+
 def heavy(b, x):
     """More weights than pixels."""
     x = b.max_pool(x, tuple(-(-side // 4) for side in x.shape[1:3]), padding="SAME")
@@ -58,9 +71,10 @@ def excite(b, x):
 
 def activations(b, x):
     """Tables that compete for SHRAM, with kernels between them that have none."""
-    for _ in range(number(b, 1, 3)):
-        x = _same_size(b, x)
-        x = b.unary("TANH", x) if b.chance(0.7) else function(b, x)
+    quant = x.quantisation  # equal scales make equal tables
+    for _ in range(number(b, 2, 3)):
+        x = pointwise(b, x, x.shape[3], quant=quant)
+        x = b.unary("TANH", x) if b.chance(0.8) else function(b, x)
         x = _same_size(b, x) if b.chance(0.7) else x
     return x
 
@@ -76,7 +90,7 @@ def shuffle(b, x):
 
 def dead_channels(b, x):
     """Some channels are constant, some never leave their clamp, and some are never read."""
-    depth = pick(b, 6, 20, 40, 64)
+    depth = pick(b, 6, 20, 48, 64)
     filters = b.rng.normal(0, x.shape[3] ** -0.5, (depth, x.shape[3])) * (b.rng.random((depth, 1)) < 0.75)
     offsets = b.rng.normal(0, 1, depth) - 300 * (b.rng.random(depth) < 0.15)
     made = y = b.conv(x, depth, activation=pick(b, "RELU", "RELU6"), weights=filters, bias=offsets)
@@ -84,8 +98,8 @@ def dead_channels(b, x):
         y = pick(b, _same_size, function, lambda b, y: depthwise(b, y, True))(b, y)
     kernel, out = pick(b, 1, 1, 3), pick(b, 4, 16)
     readers = b.rng.normal(0, 1 / kernel * depth**-0.5, (out, kernel, kernel, depth))
-    y = b.conv(y, out, kernel, weights=readers * (b.rng.random(depth) < pick(b, 0.3, 0.8)))
-    return b.add(y, pointwise(b, made, out)) if b.chance(0.5) else y
+    y = b.conv(y, out, kernel, weights=readers * (b.rng.random(depth) < pick(b, 0.3, 0.3, 0.8)))
+    return b.add(y, pointwise(b, made, out)) if b.chance(0.6) else y
 
 
 def padded(b, x):
@@ -101,7 +115,7 @@ def padded(b, x):
 def channels_first(b, x):
     """What a converter from PyTorch leaves behind."""
     y = b.transpose(x, (0, 3, 1, 2))
-    for _ in range(number(b, 0, 2)):
+    for _ in range(pick(b, 0, 0, 1, 2)):
         y = pick(b, function, layers.with_operand, lambda b, y: b.pad(y, [(0, 0), (0, 1), (1, 1), (2, 0)]))(b, y)
     if b.chance(0.3):
         b.outputs.append(b.mean(y, pick(b, (2, 3), (1,)), b.chance(0.5)))
@@ -112,7 +126,7 @@ def channels_first(b, x):
 
 def known_values(b, x):
     """Operators that can be worked out at compile time."""
-    if b.chance(0.5):
+    if b.chance(0.3):
         return b.op("RESHAPE", [x, b.op("SHAPE", [x], (4,), "int32", out_type="INT32")])
     if b.dtype == "int8" and b.chance(0.5):
         return b.add(x, b.op("ZEROS_LIKE", [b.unary("QUANTIZE", x, quant=(x.quantisation.scale, 0))]))
@@ -144,6 +158,7 @@ def classifier(b, x):
     return logits
 
 
+@only("int8", "uint8")
 def best_channel(b, x):
     b.outputs.append(b.op("ARG_MAX", [x, b.constant(3)], x.shape[:3], "int32", output_type="INT32"))
     return x

@@ -101,16 +101,15 @@ def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
         yield Fault("an input is overwritten", "with preserve_inputs")
     if options.solver == "cpsat" and options.max_cycles is None and options.max_flash is None:
         greedy = _attempt(case, solver="greedy")
-        if greedy and _merit(compilation, greedy) > _merit(greedy, compilation):
-            yield Fault("CP-SAT is worse than greedy", f"{_merit(compilation, greedy)} > {_merit(greedy, compilation)}")
+        if greedy and _merit(compilation) > _merit(greedy):
+            yield Fault("CP-SAT is worse than greedy", f"{_merit(compilation)} > {_merit(greedy)}")
     if len(case.model) // 16 % REBUILT_ONE_IN == 0:
         rebuilt = ethos_cp.rebuild(case.model, compilation.plan_json.encode())
         if rebuilt.model != compilation.model:
             yield Fault("the plan file gives another model", "")
 
 
-def _merit(compilation: Compilation, rival: Compilation) -> tuple[int, int]:
-    """Bytes come first for Size, and where neither plan is within the default budget."""
+def _merit(compilation: Compilation) -> tuple[int, int]:
     by_size = compilation.options.optimise == "Size"
     return compilation.sram_bytes * by_size, compilation.predicted_cycles
 

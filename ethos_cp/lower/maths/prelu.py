@@ -14,7 +14,7 @@ from ethos_cp.lower.maths.functions import rescaling
 from ethos_cp.lower.maths.kernels import Operand, combine, like, place
 from ethos_cp.lower.maths.tables import centred_values, clamp, stored_as, stored_values, tabulate
 from ethos_cp.lower.maths.unary import rescale
-from ethos_cp.lower.rules import SAME_TYPE, Rule, one_of, same
+from ethos_cp.lower.rules import SAME_TYPE, Rule, UnsupportedError, one_of, same
 from ethos_cp.lower.scaling import apply_scale, scale_of, type_range, zero_point_of
 from ethos_cp.lower.views import raw
 
@@ -86,7 +86,20 @@ def _write_uniform(op: Op, build: Builder, scale: Scale, slope: int, slope_scale
 
 def _lower_leaky_relu(op: Op, build: Builder) -> None:
     alpha = op.options.get("alpha", 0.0)
-    _write_uniform(op, build, rescaling(op), -1 if alpha < 0 else 1, rescaling(op, abs(alpha)))
+    if alpha < 0:
+        _write_uniform(op, build, rescaling(op), -1, _negating_first(op, rescaling(op, -alpha)))
+    else:
+        _write_uniform(op, build, rescaling(op), 1, rescaling(op, alpha))
+
+
+def _negating_first(op: Op, scale: Scale) -> Scale:
+    """The reference scales and then negates, which sends halves the other way. A multiplier one less does so too."""
+    negatives = np.minimum(centred_values(op.operands[0]), 0)
+    wanted = stored_as(op.outputs[0], -apply_scale(negatives, scale))
+    for candidate in (scale, Scale(scale.multiplier - 1, scale.shift)):
+        if np.array_equal(stored_as(op.outputs[0], apply_scale(-negatives, candidate)), wanted):
+            return candidate
+    raise UnsupportedError("a multiplier must round as the negative alpha does, found none: use a PRELU")
 
 
 def _lower_prelu(op: Op, build: Builder) -> None:

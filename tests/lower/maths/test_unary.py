@@ -61,7 +61,7 @@ def test_approximate_gelu_is_exact(dtype):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("alpha", [0.0, 0.1, 1.0, 2.5, -0.3, -1.7])
+@pytest.mark.parametrize("alpha", [0.0, 0.1, 1.0, 2.5, -0.3, -1.7, -0.5, -0.25, -1.5])
 def test_leaky_relu_is_exact(dtype, alpha):
     b = Builder(dtype)
     quants = iter([True, False])

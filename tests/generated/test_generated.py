@@ -1,0 +1,101 @@
+"""A short campaign, the faults that longer ones found, and proof that the campaign's checks can fail."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import ethos_cp
+from ethos_cp import BudgetError, Options, UnmetRequestError
+from models.builder import Builder
+from tools.fuzz.campaign import run_seed, summary
+from tools.fuzz.generate import Case, generate
+from tools.fuzz.promises import check
+from tools.fuzz.shrink import shrink
+
+SYSTEM = "ethos-u55-128", "Ethos_U55_High_End_Embedded", "Shared_Sram"
+FAULTS = sorted(Path(__file__).with_name("faults").glob("*.json"))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_generated_model_keeps_every_promise(seed):
+    assert run_seed(seed).fault is None
+
+
+@pytest.mark.parametrize("path", FAULTS, ids=lambda path: path.stem)
+def test_a_fault_stays_fixed(path):
+    assert check(Case.load(path)).fault is None
+
+
+def test_a_seed_gives_one_case_which_survives_saving(tmp_path):
+    generate(3).save(tmp_path / "case")
+    loaded, again = Case.load(tmp_path / "case.json"), generate(3)
+    assert (loaded.model, loaded.system, loaded.options) == (again.model, again.system, again.options)
+
+
+def test_the_summary_lists_what_was_not_exercised_too():
+    counts = summary([run_seed(0)] * 2)
+    assert set(counts.values()) == {0, 2}
+
+
+def chain(seed=0, **options):
+    b = Builder(seed=seed)
+    x = b.max_pool(b.conv(b.input((1, 12, 8, 8), quant=(0.03, 0)), 8, 3))
+    b.add(b.conv(b.unary("TANH", x), 8), x, quant=(0.05, 0))
+    return Case((b.graph(),), SYSTEM, Options(**{"solver": "greedy"} | options))
+
+
+def ignoring(**changes):
+    return lambda compile, model, target, options: compile(model, target, replace(options, **changes))
+
+
+def misstating_the_least(error_bytes):
+    def faulty(compile, *arguments):
+        try:
+            return compile(*arguments)
+        except BudgetError as error:
+            raise BudgetError(str(error), error.least_bytes + error_bytes) from None
+
+    return faulty
+
+
+def refusing_limits(compile, model, target, options):
+    if options.max_cycles:
+        raise UnmetRequestError("too slow")
+    return compile(model, target, options)
+
+
+def slower_with_cpsat(compile, model, target, options):
+    greedy = compile(model, target, replace(options, solver="greedy"))
+    return replace(greedy, predicted_cycles=greedy.predicted_cycles + (options.solver == "cpsat"))
+
+
+@pytest.mark.parametrize(
+    ("faulty", "options", "kind"),
+    [
+        (lambda compile, _, *request: compile(chain(seed=1).model, *request), {}, "mismatch"),
+        (lambda *_: 1 / 0, {}, "ZeroDivisionError"),
+        (lambda compile, *request: replace(compile(*request), predicted_cycles=1), {}, "the bound is above"),
+        (ignoring(arena_cache_size=None), {"arena_cache_size": 100}, "sram_bytes is over"),
+        (ignoring(max_cycles=None), {"max_cycles": 100}, "cycles is over"),
+        (ignoring(max_flash=None), {"max_flash": 100}, "file_bytes is over"),
+        (ignoring(preserve_inputs=False), {"preserve_inputs": True, "optimise": "Size"}, "an input is overwritten"),
+        (misstating_the_least(-16), {"arena_cache_size": 100}, "the least size does not fit"),
+        (misstating_the_least(16), {"arena_cache_size": 100}, "less than the least size fits"),
+        (refusing_limits, {"max_cycles": 10**9}, "refused a limit"),
+        (slower_with_cpsat, {"solver": "cpsat"}, "CP-SAT is worse"),
+    ],
+)
+def test_a_faulty_compiler_is_caught(monkeypatch, faulty, options, kind):
+    compile = ethos_cp.compile
+    monkeypatch.setattr(ethos_cp, "compile", lambda *arguments: faulty(compile, *arguments))
+    assert check(chain(**options)).fault.kind.startswith(kind)
+
+
+def test_shrinking_keeps_only_what_the_fault_needs():
+    def fails(case):
+        return "views" in case.options.disable and any(op.kind == "TANH" for op in case.graph.ops)
+
+    shrunk = shrink(chain(disable=("order", "views"), preserve_inputs=True), fails)
+    assert [op.kind for op in shrunk.graph.ops] == ["TANH"]
+    assert shrunk.options == Options(solver="greedy", disable=("views",))

@@ -54,6 +54,7 @@ def _rule_name(rule) -> str:
 def expected() -> set[str]:
     """What a long campaign must reach."""
     names = [f"rewrite: {name}" for name in (*_WATCHED, *map(_rule_name, simplify._RULES))]
+    names += [f"variant: {name}" for name in ("plain", "gathered", "upright")]
     names += [f"operator: {kind}" for kind in RULES]
     return {*names, *(f"execution: {name}" for name in _WAYS)}
 
@@ -132,4 +133,5 @@ _WAYS = {
     "several inputs": lambda b: len(b.program.inputs) > 1,
     "several outputs": lambda b: len(b.program.outputs) > 1,
     "placement cut": lambda b: b.compilation.proof.cuts > 0,
+    "arena held by an empty call": lambda b: any(not (c.inputs or c.outputs) for c in b.compilation.image.calls),
 }

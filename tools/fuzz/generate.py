@@ -28,20 +28,22 @@ BLOCKS = {
     layers.with_operand: (3, 3),
     layers.in_float: (2, 2),
     layers.other_type: (2, 2),
-    layers.resize: (3, 2),
-    layers.reduction: (2, 4),
-    layers.transpose_conv: (2, 1),
+    layers.resize: (4, 2),
+    layers.reduction: (3, 5),
+    layers.transpose_conv: (3, 2),
     layers.space_and_depth: (1, 4),
     motifs.residual: (5, 1),
-    motifs.bottleneck: (6, 0),
+    motifs.bottleneck: (4, 0),
+    motifs.inverted: (9, 0),
+    motifs.stem: (4, 0),
     motifs.heavy: (6, 1),
     motifs.branches: (4, 1),
     motifs.rejoin: (4, 3),
-    motifs.activations: (4, 2),
+    motifs.activations: (6, 3),
     motifs.dead_channels: (3, 3),
     motifs.padded: (4, 4),
-    motifs.channels_first: (2, 4),
-    motifs.known_values: (1, 4),
+    motifs.channels_first: (3, 5),
+    motifs.known_values: (2, 5),
     motifs.streaming: (2, 2),
     **dict.fromkeys((layers.grouped, layers.dense, layers.prelu, layers.softmax, layers.unstacked), (1, 1)),
     **dict.fromkeys((layers.space_and_batch, layers.attention, layers.inverse_root, layers.lstm), (1, 2)),
@@ -104,7 +106,7 @@ def generate(seed: int, attempt: int = 0) -> Case:
 
 
 def _subgraphs(b):
-    is_small = b.chance(0.4)
+    is_small = b.chance(0.35)
     suitable = (block for block in BLOCKS if b.dtype in getattr(block, "types", TYPES))
     blocks = [block for block in suitable for _ in range(BLOCKS[block][is_small])]
     x = _first_map(b, is_small)
@@ -131,7 +133,7 @@ def _first_map(b, is_small):
     dtype = pick(b, *[b.dtype] * 8, "float32", "int8" if b.dtype == "uint8" else "uint8" if b.dtype == "int8" else None)
     x = b.input(shape, dtype)
     x = x if x.dtype == b.dtype else layers.converted(b, x, b.dtype)
-    return layers.convolution(b, x) if b.chance(0.5) else x
+    return pick(b, layers.convolution, layers.convolution, motifs.stem)(b, x) if b.chance(0.5) else x
 
 
 def _small_enough(b, x):

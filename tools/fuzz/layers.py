@@ -97,7 +97,7 @@ def transpose_conv(b, x):
 
 def function(b, x):
     if b.chance(0.15):
-        return b.leaky_relu(x, pick(b, 0.1, 0.3, -0.5, 1.5))
+        return b.leaky_relu(x, pick(b, 0.1, 0.3, 0.125, -0.5, -0.3, 1.5))
     kind = pick(b, *FUNCTIONS[b.dtype].split())
     return b.unary(kind, x, quant=x.quantisation if kind in ("NEG", "RELU6") else None)
 
@@ -138,7 +138,7 @@ def softmax(b, x):
 
 
 def reduction(b, x):
-    kinds = "MEAN", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"
+    kinds = "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"
     return combine(b, x, b.reduce(pick(b, *kinds), x, pick(b, (1, 2), (1,), (2,), (3,), (1, 2, 3)), keep_dims=True))
 
 

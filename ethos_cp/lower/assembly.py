@@ -1,13 +1,12 @@
 """From a graph to a program: each operator's verdict, then the segments, then the passes over each segment."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from functools import cache
 
 from ethos_cp.errors import UnmetRequestError
 from ethos_cp.ir.graph import Graph, Op, Tensor
 from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Program, Segment
 from ethos_cp.lower.builder import Storage
-from ethos_cp.lower.catalogue import translate
+from ethos_cp.lower.catalogue import Translator
 from ethos_cp.lower.copies import make_copies
 from ethos_cp.lower.folding import fold_padding
 from ethos_cp.lower.fusion import fuse
@@ -18,12 +17,13 @@ from ethos_cp.lower.sharing import share
 from ethos_cp.options import Options
 
 
-def lower(graph: Graph, options: Options) -> Program:
-    storage, unsized = Storage(), _unsized(graph)
+def lower(graph: Graph, options: Options, translator: Translator | None = None) -> Program:
+    """`translator` is one for the same options, which may have seen some of the operators."""
+    translator = translator or Translator(options)
+    storage, unsized = translator.storage, _unsized(graph)
 
-    @cache
     def verdict(op: Op) -> list[Item] | str:
-        found = translate(op, options, storage)
+        found = translator.verdict(op)
         if not isinstance(found, str) and not unsized.isdisjoint(op.operands):
             return "inputs must have a known size, found one that is set at run time: export it with its shape"
         return found

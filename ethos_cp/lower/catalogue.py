@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from types import MappingProxyType
 
 import numpy as np
@@ -25,11 +26,22 @@ _QUANTISE = "quantise the whole model to integers"
 
 def objection(op: Op, options: Options) -> str | None:
     """Why this operator must stay on the CPU, or None if the NPU can run it."""
-    verdict = translate(op, options, Storage())
+    verdict = Translator(options).verdict(op)
     return verdict if isinstance(verdict, str) else None
 
 
-def translate(op: Op, options: Options, storage: Storage) -> list[Item] | str:
+class Translator:
+    """Translates each operator once, though both the rewrites and the lowering ask about it."""
+
+    def __init__(self, options: Options) -> None:
+        self.storage = storage = Storage()
+        self.verdict = cache(lambda op: _translate(op, options, storage))
+
+    def on_npu(self, op: Op) -> bool:
+        return not isinstance(self.verdict(op), str)
+
+
+def _translate(op: Op, options: Options, storage: Storage) -> list[Item] | str:
     if op.kind in options.ignore_ops:
         return f"--ignore-ops names {op.kind}: take it off that list"
     if op.kind not in RULES:

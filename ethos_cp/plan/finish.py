@@ -1,11 +1,15 @@
 """Places a selection without a solver, and completes a placed selection into a plan."""
 
+from collections.abc import Callable
+
 from ethos_cp.options import Allocator
 from ethos_cp.plan import cost, packing
 from ethos_cp.plan.packing import UNBOUNDED_BYTES, Addresses, Packing, Stuck
 from ethos_cp.plan.prefetch import Prefetched, allocate, with_head_starts
 from ethos_cp.plan.problem import Problem
 from ethos_cp.plan.solution import Plan, Selection
+
+Placer = Callable[[Packing, int], Addresses | None]
 
 FILLS = (1.0, 0.9, 0.75, 0.5)  # shares of the free bytes that prefetch may take, tried until the boxes pack
 SPARES = (1.0, 1.125, 1.4, 2.0)  # multiples of the bytes that are live at once, tried until nothing is lost
@@ -24,10 +28,10 @@ def pack(boxes: Packing, peak_bytes: int, cap_bytes: int, allocator: Allocator) 
     return lowest if height_bytes <= cap_bytes else packing.from_both_ends(boxes, cap_bytes)
 
 
-def finish(problem: Problem, selection: Selection, addresses: Addresses, cap_bytes: int) -> Plan:
+def finish(problem: Problem, selection: Selection, addresses: Addresses, cap_bytes: int, placer: Placer) -> Plan:
     """Gives the preloads their head starts, and the spilled values their addresses."""
     far = packing.packing_of(problem, selection, spilled=True)
-    found = _Prefetcher(problem, selection, addresses, cap_bytes).best()
+    found = _Prefetcher(problem, selection, addresses, cap_bytes).best(placer)
     return Plan(
         selection,
         found.boxes | dict(far.boxes),
@@ -47,7 +51,7 @@ class _Prefetcher:
         self.used = cost.memory_bytes(problem, selection)
         self.aim_cycles = sum(self.waits) + round(NEGLIGIBLE_SHARE * sum(option.cycles for option in self.options))
 
-    def best(self) -> Prefetched:
+    def best(self, placer: Placer) -> Prefetched:
         """Tries a little memory first, in steps that do not depend on the cap, so that a larger cap changes nothing."""
         unbounded = [UNBOUNDED_BYTES] * len(self.used)
         live = list(self.used)
@@ -61,17 +65,17 @@ class _Prefetcher:
             found.append(self._around(self.boxes, self.addresses, room_bytes))
             if found[-1].wait_cycles <= self.aim_cycles:
                 return found[-1]
-        return min(*found, self._repacked(room_bytes) or found[-1], key=lambda each: each.wait_cycles)
+        return min(*found, self._repacked(room_bytes, placer) or found[-1], key=lambda each: each.wait_cycles)
 
     def _around(self, boxes: Packing, addresses: Addresses, room_bytes: int) -> Prefetched:
         return allocate(self.problem, self.options, boxes, addresses, room_bytes, self.aim_cycles)
 
-    def _repacked(self, room_bytes: int) -> Prefetched | None:
+    def _repacked(self, room_bytes: int, placer: Placer) -> Prefetched | None:
         """Places the feature maps anew, together with preloads that have their head starts."""
         for fill in FILLS:
             rooms = [round((room_bytes - used) * fill) for used in self.used]
             boxes = with_head_starts(self.problem, self.options, self.boxes, self.waits, rooms)
-            addresses = packing.any_fit(boxes, room_bytes)
+            addresses = placer(boxes, room_bytes)
             if addresses is not None:
                 return self._around(boxes, addresses, room_bytes)
         return None

@@ -11,7 +11,7 @@ from ethos_cp.options import Options
 from ethos_cp.plan import bounds, cost, greedy
 from ethos_cp.plan.check import check
 from ethos_cp.plan.finish import finish, pack
-from ethos_cp.plan.packing import UNBOUNDED_BYTES, Addresses, Stuck, packing_of
+from ethos_cp.plan.packing import UNBOUNDED_BYTES, Addresses, Packing, Stuck, any_fit, packing_of
 from ethos_cp.plan.problem import Limits, Problem
 from ethos_cp.plan.solution import Plan, Progress, Proof, Selection
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ethos_cp.plan.cpsat.engine import Engine
 
 MAX_CUTS = 12
+MAX_SEARCHED_BOXES = 400  # for a placement that would only make prefetch better
+QUICK_CONFLICTS = 1500
 GREEDY_TRIES = 12
 
 
@@ -83,7 +85,7 @@ class Search:
                 return None
             addresses = self._place(selection, cap_bytes, None if attempt else engine)
             if not isinstance(addresses, Stuck):
-                plan = finish(problem, selection, addresses, cap_bytes)
+                plan = finish(problem, selection, addresses, cap_bytes, any_fit)
                 self._report("greedy", plan.cycles, bounds.least_cycles(problem, cap_bytes))
                 return plan
             selection = self._loosened(selection, limits, step_caps, addresses.turn, attempt)
@@ -121,6 +123,14 @@ class Search:
         hint = None if isinstance(addresses, Stuck) else addresses
         outcome, found = place(engine, boxes, cap_bytes, self.problem.alignment_bytes, hint)
         return found if outcome == "feasible" else addresses
+
+    def _any_fit(self, boxes: Packing, cap_bytes: int) -> Addresses | None:
+        found, engine = any_fit(boxes, cap_bytes), self._engine
+        if found is not None or not engine or engine.is_spent or len(boxes.boxes) > MAX_SEARCHED_BOXES:
+            return found
+        from ethos_cp.plan.cpsat.placement import place
+
+        return place(engine, boxes, cap_bytes, self.problem.alignment_bytes, max_conflicts=QUICK_CONFLICTS)[1] or None
 
     def _improve(self, limits: Limits, best: Plan | None) -> Result | None:
         problem, engine, cap_bytes = self.problem, self._engine, limits.memory_bytes
@@ -163,7 +173,7 @@ class Search:
                 break
             addresses = self._place(answer.selection, cap_bytes, engine)
             if not isinstance(addresses, Stuck):
-                best, status = finish(problem, answer.selection, addresses, cap_bytes), "feasible"
+                best, status = finish(problem, answer.selection, addresses, cap_bytes, self._any_fit), "feasible"
                 break
             if best and best.cycles <= bound_cycles:
                 break

@@ -1,6 +1,7 @@
 """Compiles a folder of models with ethos-cp and with Vela, verifies our files, and writes one CSV file a suite."""
 
 import argparse
+import compileall
 import multiprocessing
 import os
 import platform
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+import ethos_cp
 from ethos_cp import EthosCpError, __version__
 from ethos_cp.pipeline.figures import Row
 from ethos_cp.pipeline.results import result_table
@@ -31,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     code = arguments.resume or code_digest()
     print(f"Code {code}. Results are kept in {arguments.work}: run the same command again to resume.")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each worker has one core
+    compileall.compile_dir(Path(ethos_cp.__file__).parent, quiet=1)  # as pip does on install, and has done for Vela
     failures = 0
     for suite in arguments.suites:
         benches = [Bench(path, arguments.work, arguments.runs, code) for path in only.get(suite, paths)]

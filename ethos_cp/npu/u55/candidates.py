@@ -20,6 +20,7 @@ from ethos_cp.options import Options
 from ethos_cp.plan.problem import Option, Overlap, Step
 
 RESIDENT_SHARES = (0.6, 0.9, 1.0)  # of the cycles that resident weights could save in a cascade
+FIRST_COMMAND_BYTES = 96  # beyond a usual command: the first sets every register
 LEAST_PIECE_BYTES = 8192
 PIECES_PER_PEAK = 5  # weight buffers are at most this share of the unstriped peak, or they would not pack
 IDLE_SHARE = 0.95  # of the time that a bus is free, what transfers can really use
@@ -163,6 +164,8 @@ class Candidates:
         with_table = sum(self.lineup.kernel(step).lut is not None for step in range(run.first, run.last + 1))
         wipes = self.target.npu.lut_shares_banks and not recipe.guarded and with_table < len(recipe.ways)
         alone = run.first == run.last
+        if run.first == 0 or self.steps[run.first - 1].is_barrier:  # nothing runs while the first commands are fetched
+            cycles += ways.transfer_cycles(self.target, FIRST_COMMAND_BYTES) + self.target.constants.read_latency
         if cascade and with_table and not alone:
             cycles += self._table_cycles(cascade, wipes, recipe.guarded)
         return Option(

@@ -289,7 +289,7 @@ def _drain_cycles(cost: KernelCost) -> float:
 
 def _exposure(spatial_blocks: Array | int) -> Array | float:
     """The share of the drain that BLOCKDEP cannot hide. With few blocks, the first needs its producer's last."""
-    return np.maximum(0.25, 1 / spatial_blocks)
+    return np.maximum(0.25, 0.75 / spatial_blocks)
 
 
 def _caution(bus_cycles: Array | float, block_count: Array | int) -> Array | float:

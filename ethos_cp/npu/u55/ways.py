@@ -51,6 +51,9 @@ def unsliced(
     depth = kernel.ofm.depth
     command_bytes = KERNEL_BYTES if interleaved or cuts.stripes == 1 else STRIPE_BYTES
     for fit in costs.fits(Setting(cuts.rows, storages, weight_region)):
+        drain_cycles = 0.0
+        if not interleaved:  # stripes of one kernel do not wait for each other
+            drain_cycles, fit = fit.bubble_cycles, fit._replace(bubble_cycles=0.0)
         cycles, bus_cycles = _command(target, fit, command_bytes)
         # A lower stripe does less work, but reads all the weights for each row of blocks that it has.
         short = cuts.stripes - cuts.full
@@ -68,7 +71,7 @@ def unsliced(
             fit.traversal,
             "streamed" if kernel.weights else "none",
             depth,
-            cuts.full * cycles + short * short_cycles,
+            cuts.full * cycles + short * short_cycles + drain_cycles,
             cuts.full * bus_cycles + short * short_bus,
             size_bytes + cuts.stripes * command_bytes,
         )
@@ -161,7 +164,7 @@ def _buffered(costs: KernelCosts, fit: Fit, slice_depth: int) -> Iterator[Way]:
 def _command(target: Target, fit: Fit, command_bytes: int) -> tuple[float, float]:
     """A command's cycles, and those of them for which the constants' port is busy with it or with fetching it."""
     bus_cycles = fit.weight_bus_cycles + command_bytes / target.bytes_per_cycle(target.constants)
-    return max(fit.cycles, bus_cycles + fit.bubble_cycles / 2) + _command_charge(command_bytes), bus_cycles
+    return max(fit.cycles, bus_cycles + fit.bubble_cycles / 4) + _command_charge(command_bytes), bus_cycles
 
 
 def _command_charge(command_bytes: int) -> float:

@@ -12,7 +12,12 @@ MAX_CONFLICTS = 5_000  # deterministic time hardly counts this kind of search
 
 
 def place(
-    engine: Engine, packing: Packing, cap_bytes: int, unit: int, hint: Mapping[BoxId, int] | None = None
+    engine: Engine,
+    packing: Packing,
+    cap_bytes: int,
+    unit: int,
+    hint: Mapping[BoxId, int] | None = None,
+    max_conflicts: int = MAX_CONFLICTS,
 ) -> tuple[Outcome, Addresses]:
     if any(box.size_bytes > cap_bytes for box in packing.boxes.values()):
         return "infeasible", {}
@@ -33,7 +38,7 @@ def place(
     outcome, solver = engine.solve(
         model,
         linearization_level=0,
-        max_number_of_conflicts=MAX_CONFLICTS,
+        max_number_of_conflicts=max_conflicts,
         fix_variables_to_their_hinted_value=hint is not None,
     )
     if outcome in ("optimal", "feasible"):

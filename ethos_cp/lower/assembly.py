@@ -39,7 +39,9 @@ def lower(graph: Graph, options: Options, translator: Translator | None = None) 
             steps.append(_segment(graph, ops, [item for op in ops for item in items[op]], storage, options))
         else:
             steps += [CpuOp(op, str(verdict(op))) for op in ops]
-    named = (*graph.inputs, *(tensor for step in steps for tensor in _tensors(step)), *graph.outputs)
+    # An input that nothing reads is no port, so that it need not take bytes of its own.
+    kept_inputs = graph.inputs if options.preserve_inputs else ()
+    named = (*kept_inputs, *(tensor for step in steps for tensor in _tensors(step)), *graph.outputs)
     ports = {tensor: storage.of(tensor) for tensor in named if _is_placed(tensor) and tensor not in unsized}
     program = Program(tuple(steps), graph.inputs, graph.outputs, ports)
     if options.require_npu:

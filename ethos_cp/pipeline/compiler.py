@@ -14,7 +14,7 @@ from ethos_cp.errors import InputError, InternalError
 from ethos_cp.formats import tflite
 from ethos_cp.formats.provenance import provenance_of
 from ethos_cp.hw.target import Target
-from ethos_cp.lower import lower, objection
+from ethos_cp.lower import Translator, lower
 from ethos_cp.npu.u55.constants import Encoder
 from ethos_cp.npu.u55.emit import emit
 from ethos_cp.npu.u55.pose import Posed, Poser
@@ -45,9 +45,10 @@ class Compiler:
             self.source = tflite.read(data)
             tflite.require_compilable(self.source)
         with self.stage("simplify"):
-            graph = simplify(self.source.graph, options, lambda op: objection(op, options) is None)
+            translator = Translator(options)
+            graph = simplify(self.source.graph, options, translator.on_npu)
         with self.stage("lower"):
-            self.program = lower(graph, options)
+            self.program = lower(graph, options, translator)
         if not self.program.steps:
             raise InputError("the model computes nothing: its outputs are its inputs or constants, so export it again")
 

@@ -13,12 +13,13 @@ from ethos_cp.plan.check import check
 from ethos_cp.plan.finish import finish, pack
 from ethos_cp.plan.packing import UNBOUNDED_BYTES, Addresses, Packing, Stuck, any_fit, packing_of
 from ethos_cp.plan.problem import Limits, Problem
-from ethos_cp.plan.solution import Plan, Progress, Proof, Selection
+from ethos_cp.plan.solution import Plan, Progress, Proof, Selection, Stop
 
 if TYPE_CHECKING:
     from ethos_cp.plan.cpsat.engine import Engine
 
 MAX_CUTS = 12
+MAX_DESCENTS = 8
 MAX_SEARCHED_BOXES = 400  # for a placement that would only make prefetch better
 QUICK_CONFLICTS = 1500
 GREEDY_TRIES = 12
@@ -27,6 +28,15 @@ GREEDY_TRIES = 12
 class Result(NamedTuple):
     plan: Plan
     proof: Proof
+
+
+class _Placed(NamedTuple):
+    """A selection that fits, before its preloads have their head starts."""
+
+    selection: Selection
+    addresses: Addresses
+    cycles: int
+    height_bytes: int
 
 
 class Search:
@@ -62,20 +72,31 @@ class Search:
         if result := self._improve(limits, self._greedy(limits)):
             return result
         plan = self._smallest_greedy()
-        result = self._improve(Limits(plan.height_bytes()), plan)
+        result = self._improve(Limits(plan.height_bytes), self._placed(*plan[:2], plan.height_bytes))
         assert result
+        # The size that a refusal names should be the least that `fastest` meets, and it tries harder than greedy.
+        for _ in range(MAX_DESCENTS):
+            limits = Limits(result.plan.height_bytes() - self.problem.alignment_bytes)
+            if limits.memory_bytes <= self.least_bytes or not (smaller := self._improve(limits, self._greedy(limits))):
+                break
+            result = smaller
         if result.proof.status == "optimal":  # in cycles, but no plan is proved to need this much memory
             return Result(result.plan, replace(result.proof, status="feasible"))
         return result
 
-    def _smallest_greedy(self) -> Plan:
-        unit = self.problem.alignment_bytes
+    def _smallest_greedy(self) -> _Placed:
+        """For when the bound cannot be placed: doubles the excess until a plan packs, and then bisects."""
+        unit, failed_bytes = self.problem.alignment_bytes, self.least_bytes
         step_bytes = max(unit, self.least_bytes // 256 // unit * unit)
         while not (plan := self._greedy(Limits(self.least_bytes + step_bytes), self._engine)):
-            step_bytes = min(2 * step_bytes, UNBOUNDED_BYTES)
+            failed_bytes, step_bytes = self.least_bytes + step_bytes, 2 * step_bytes
+        while plan.height_bytes - failed_bytes > unit:
+            middle_bytes = (failed_bytes + plan.height_bytes) // 2 // unit * unit
+            found = self._greedy(Limits(middle_bytes), self._engine)
+            plan, failed_bytes = (found, failed_bytes) if found else (plan, middle_bytes)
         return plan
 
-    def _greedy(self, limits: Limits, engine: Engine | None = None) -> Plan | None:
+    def _greedy(self, limits: Limits, engine: Engine | None = None) -> _Placed | None:
         """Where the boxes will not pack, holds the steps around that place to less memory, and tries again."""
         problem, cap_bytes = self.problem, limits.memory_bytes
         step_caps = [cap_bytes] * len(problem.steps)
@@ -85,7 +106,7 @@ class Search:
                 return None
             addresses = self._place(selection, cap_bytes, None if attempt else engine)
             if not isinstance(addresses, Stuck):
-                plan = finish(problem, selection, addresses, cap_bytes, any_fit)
+                plan = self._placed(selection, addresses, cap_bytes)
                 self._report("greedy", plan.cycles, bounds.least_cycles(problem, cap_bytes))
                 return plan
             selection = self._loosened(selection, limits, step_caps, addresses.turn, attempt)
@@ -124,6 +145,10 @@ class Search:
         outcome, found = place(engine, boxes, cap_bytes, self.problem.alignment_bytes, hint)
         return found if outcome == "feasible" else addresses
 
+    def _placed(self, selection: Selection, addresses: Addresses, cap_bytes: int) -> _Placed:
+        height_bytes = packing_of(self.problem, selection).height_bytes(addresses)
+        return _Placed(selection, addresses, cost.total_cycles(self.problem, selection, cap_bytes), height_bytes)
+
     def _any_fit(self, boxes: Packing, cap_bytes: int) -> Addresses | None:
         found, engine = any_fit(boxes, cap_bytes), self._engine
         if found is not None or not engine or engine.is_spent or len(boxes.boxes) > MAX_SEARCHED_BOXES:
@@ -132,30 +157,34 @@ class Search:
 
         return place(engine, boxes, cap_bytes, self.problem.alignment_bytes, max_conflicts=QUICK_CONFLICTS)[1] or None
 
-    def _improve(self, limits: Limits, best: Plan | None) -> Result | None:
+    def _improve(self, limits: Limits, best: _Placed | None) -> Result | None:
         problem, engine, cap_bytes = self.problem, self._engine, limits.memory_bytes
         proof = Proof("greedy", bounds.least_cycles(problem, cap_bytes), self.least_bytes, len(problem.options))
-        if engine and not engine.is_spent:
-            try:
+        try:
+            if engine and not engine.is_spent:
                 best, proof = self._solve(engine, limits, best, proof)
-            except KeyboardInterrupt:
-                engine.stopped_by = "interrupt"
-        if best is None:
+            plan = best and finish(problem, best.selection, best.addresses, cap_bytes, self._any_fit)
+        except KeyboardInterrupt:
+            if not (engine and best):
+                raise
+            engine.stopped_by = "interrupt"
+            plan = finish(problem, best.selection, best.addresses, cap_bytes, any_fit)
+        if plan is None:
             return None
-        if faults := check(problem, limits, best):
+        if faults := check(problem, limits, plan):
             raise InternalError(f"the plan failed its check, so nothing was written: {faults[0]}. Please report this")
-        self._report("done", best.cycles, proof.bound_cycles)
-        stopped_by = (
-            (engine.stopped_by if engine.is_spent else None)
-            if engine
-            else "time limit"
-            if self.options.solver == "cpsat"
-            else None
-        )
-        stopped_by = None if proof.status == "optimal" else stopped_by
-        return Result(best, replace(proof, stopped_by=stopped_by, history=tuple(self._history)))
+        self._report("done", plan.cycles, proof.bound_cycles)
+        stopped_by = None if proof.status == "optimal" else self._stopped_by()
+        return Result(plan, replace(proof, stopped_by=stopped_by, history=tuple(self._history)))
 
-    def _solve(self, engine: Engine, limits: Limits, best: Plan | None, proof: Proof) -> tuple[Plan | None, Proof]:
+    def _stopped_by(self) -> Stop | None:
+        if self._engine:
+            return self._engine.stopped_by if self._engine.is_spent else None
+        return "time limit" if self.options.solver == "cpsat" else None
+
+    def _solve(
+        self, engine: Engine, limits: Limits, best: _Placed | None, proof: Proof
+    ) -> tuple[_Placed | None, Proof]:
         from ethos_cp.plan.cpsat.placement import crowded_turns
         from ethos_cp.plan.cpsat.selection import Selector
 
@@ -173,7 +202,7 @@ class Search:
                 break
             addresses = self._place(answer.selection, cap_bytes, engine)
             if not isinstance(addresses, Stuck):
-                best, status = finish(problem, answer.selection, addresses, cap_bytes, self._any_fit), "feasible"
+                best, status = self._placed(answer.selection, addresses, cap_bytes), "feasible"
                 break
             if best and best.cycles <= bound_cycles:
                 break

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Status = Literal["optimal", "feasible", "greedy"]
+Stop = Literal["time limit", "wall clock", "interrupt"]
 
 
 class TableUse(NamedTuple):
@@ -66,5 +67,5 @@ class Proof:
     variables: int = 0
     constraints: int = 0
     cuts: int = 0
-    stopped_by: Literal["time limit", "wall clock", "interrupt"] | None = None
+    stopped_by: Stop | None = None
     history: tuple[Progress, ...] = ()

@@ -67,7 +67,7 @@ def _bytes_of(tensor: Tensor) -> int:
 
 def _allowance_bytes(compiled: Source, image: Image) -> int:
     ops = [*(step for step in image.steps if isinstance(step, Op)), *compiled.all_ops[len(compiled.graph.ops) :]]
-    tensors = {tensor for op in ops for tensor in (*op.operands, *op.outputs, *op.intermediates)}
+    tensors = {tensor for op in ops for tensor in (*op.operands, *op.outputs, *op.intermediates)} | {*image.inputs}
     unplanned = [tensor for tensor in tensors if tensor.data is None and tensor not in image.offsets]
     references = sum(len(op.inputs) + len(op.outputs) for op in compiled.all_ops)
     return _aligned(

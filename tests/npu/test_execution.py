@@ -84,6 +84,15 @@ def test_preserved_inputs_share_no_byte():
     )
 
 
+def test_an_input_that_nothing_reads_takes_no_bytes_of_its_own():
+    b = Builder("int8", seed=1)
+    unread, x = b.input((1, 64)), b.input((1, 256))
+    compilation = least(b.build(b.fully_connected(x, 128)))
+    at = {tensor.name: offset for tensor, offset in compilation.image.offsets.items()}
+    assert compilation.image.arena_bytes == 256 + 128
+    assert at[unread.name] + 64 <= at[x.name] or at[x.name] + 256 <= at[unread.name]
+
+
 def test_an_empty_call_keeps_the_runtime_off_preserved_inputs():
     b = Builder("int8", seed=1)
     model = b.build(b.mean(b.conv(b.input((1, 8, 8, 4)), 8, 3)))

@@ -28,7 +28,7 @@ def folded(kernel: Kernel, npu: Npu) -> tuple[Kernel, ...]:
         window=replace(window, width=width, stride_x=1, pad_left=ceil_div(window.pad_left, factor)),
         weights=replace(kernel.weights, values=values.reshape(len(values), window.height, width, -1)),
     )
-    return (rewritten,) if _cycles(rewritten, npu) <= WORTHWHILE_SHARE * _cycles(kernel, npu) else (kernel,)
+    return (rewritten,) if busy_cycles(rewritten, npu) <= WORTHWHILE_SHARE * busy_cycles(kernel, npu) else (kernel,)
 
 
 def gathered(kernel: Kernel, npu: Npu) -> tuple[Kernel, ...]:
@@ -58,8 +58,8 @@ def gathered(kernel: Kernel, npu: Npu) -> tuple[Kernel, ...]:
         weights=replace(kernel.weights, values=values.reshape(len(values), window.height, 1, depth)),
     )
     (other,) = folded(kernel, npu)
-    cycles = _cycles(gather, npu) + _cycles(rest, npu) + EXTRA_KERNEL_CYCLES
-    return (gather, rest) if cycles <= WORTHWHILE_SHARE * _cycles(other, npu) else (other,)
+    cycles = busy_cycles(gather, npu) + busy_cycles(rest, npu) + EXTRA_KERNEL_CYCLES
+    return (gather, rest) if cycles <= WORTHWHILE_SHARE * busy_cycles(other, npu) else (other,)
 
 
 def _is_shallow(kernel: Kernel) -> bool:
@@ -68,11 +68,12 @@ def _is_shallow(kernel: Kernel) -> bool:
     return kernel.operation is Operation.CONV and plain and kernel.ifm.depth <= CHANNEL_GROUP // 2
 
 
-def _cycles(kernel: Kernel, npu: Npu) -> float:
-    """Of the MAC array or the output unit, whichever is busier."""
+def busy_cycles(kernel: Kernel, npu: Npu) -> float:
+    """Of the MAC array or the output unit, whichever is busier. It is rough for anything but a shallow convolution."""
     window, micro, size = kernel.window, npu.micro_block, kernel.ifm.element_bytes
     taps, dilation = (window.height, window.width), (window.dilation_y, window.dilation_x)
-    steps = rates.mac_steps(Traversal.PART_KERNEL_FIRST, taps, dilation, kernel.ifm.depth, size)
+    depth = kernel.ifm.depth if kernel.operation.mixes_channels else 1
+    steps = rates.mac_steps(Traversal.PART_KERNEL_FIRST, taps, dilation, depth, size)
     mac = steps * rates.STEP_CYCLES / (micro.height * micro.width * micro.depth * npu.cores)
     kind = OutputClass.MUL if kernel.wide_accumulators else OutputClass.OTHER
     output = rates.output_cycles_per_element(npu, kind, kernel.activation is not None)

@@ -157,7 +157,13 @@ class _Variant:
 
     @cached_property
     def least_striped(self) -> tuple[int, Lineup]:
-        return min(((least_peak_bytes(lineup, self.options), lineup) for lineup in self._lineups), key=lambda p: p[0])
+        first, *others = self._lineups
+        best = least_peak_bytes(first, self.options), first
+        for lineup in others:
+            moved = (step for step, kernel in enumerate(first.steps) if kernel is not lineup.steps[step])
+            if max(map(first.whole_bytes, moved)) > best[0] // 2:  # or the orders differ only far below the peak
+                best = min(best, (least_peak_bytes(lineup, self.options), lineup), key=lambda pair: pair[0])
+        return best
 
     def _pose(self, lineup: Lineup, scope: Scope) -> Posed:
         scope = scope._replace(hot_bytes=min(scope.hot_bytes, lineup.whole_peak_bytes))
@@ -167,7 +173,7 @@ class _Variant:
         if lineup not in self._candidates:
             candidates = self._candidates[lineup] = Candidates(lineup, self.target, self.options, self.poser.costs_of)
             self._whole[lineup] = _kept([found for step in steps for found in candidates.whole(step)])
-        striped = _kept([found for last in steps for found in self._striped(lineup, last, scope)])
+        striped = [found for last in steps for found in _kept(self._striped(lineup, last, scope))]
         found = self._whole[lineup] + striped
         if striped and scope.cache_bytes is None:
             needed = needed_cascades([option for option, _ in found], len(steps), scope.hot_bytes + 1)

@@ -1,14 +1,16 @@
 """Programs that compute the same bits, and trade SRAM for cycles in ways that no schedule can."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from ethos_cp.hw.npus import Npu
 from ethos_cp.ir.program import Kernel, Program, Segment, View, Weights, Window
-from ethos_cp.npu.u55.folding import folded, gathered
+from ethos_cp.npu.u55.folding import busy_cycles, folded, gathered
 from ethos_cp.options import Options
 
+NOTABLE_SHARE = 1 / 8
 MAX_WINDOW_ROWS = 64
 LEAST_UPRIGHT_COLUMNS = 4
 
@@ -28,7 +30,18 @@ def variants_of(program: Program, npu: Npu, options: Options) -> dict[str, Progr
         "plain": plain,
         "upright": _rewritten(plain, lambda kernel: (_upright(kernel, turned),)),
     }
-    return {name: each for name, each in found.items() if each is plain or list(each.kernels) != list(plain.kernels)}
+    # Each variant is planned by itself, so it must change a kernel that matters.
+    kernels = list(plain.kernels)
+    measures: dict[str, Callable[[Kernel], float]] = {"gathered": partial(busy_cycles, npu=npu), "upright": _size_bytes}
+    for name, measure in measures.items():
+        changed = set(kernels).difference(found[name].kernels)
+        if not changed or max(map(measure, changed)) < NOTABLE_SHARE * max(map(measure, kernels)):
+            del found[name]
+    return found
+
+
+def _size_bytes(kernel: Kernel) -> int:
+    return sum(math.prod(view.shape) * view.element_bytes for view in kernel.views)
 
 
 def _rewritten(program: Program, rule: Callable[[Kernel], tuple[Kernel, ...]]) -> Program:

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 from ortools.sat.python import cp_model
 
+from ethos_cp.plan.solution import Stop
+
 # Deterministic time undercounts some searches, so the wall clock guards them, far beyond any normal run.
 GUARD_SECONDS = 60.0
 GUARD_FACTOR = 30.0
@@ -28,7 +30,7 @@ class Engine:
     """The allowance of one search, shared by all its models."""
 
     seconds_left: float  # deterministic
-    stopped_by: Literal["time limit", "wall clock", "interrupt"] | None = None
+    stopped_by: Stop | None = None
     _deadline: float = field(init=False)
 
     def __post_init__(self) -> None:

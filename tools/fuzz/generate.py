@@ -24,7 +24,7 @@ BLOCKS = {
     layers.depthwise: (4, 2),
     layers.pool: (3, 2),
     layers.move: (6, 16),
-    layers.functions: (3, 8),
+    layers.functions: (4, 12),
     layers.with_operand: (3, 3),
     layers.in_float: (2, 2),
     layers.other_type: (2, 2),

@@ -38,7 +38,9 @@ class Grower(Builder):
         dtype = source.dtype
         fitting, limits = calibrate(samples, dtype), np.iinfo(dtype)
         scale = fitting.scale * 2 ** self.rng.uniform(-2, 2)
-        scale = pick(self, scale, scale, 2.0 ** round(math.log2(scale)), source.quantisation.scale)
+        given = source.quantisation.scale
+        on_halves = given * 8 / max(1, round(8 * given / scale))  # a simple ratio, which tries the rounding
+        scale = pick(self, scale, on_halves, 2.0 ** round(math.log2(scale)), given)
         zero_points = fitting.zero_point, limits.min, limits.max, number(self, limits.min, limits.max)
         return scale, 0 if dtype == "int16" else pick(self, fitting.zero_point, *zero_points)
 

@@ -36,9 +36,8 @@ _erfc = _c_function("erfc", np.vectorize(math.erfc))
 
 
 def rescaling(op: Op, factor: float = 1.0) -> Scale:
-    """Input scale times `factor` over output scale. LiteRT, the reference for uint8, works that out in float32."""
-    real = np.float32 if op.operands[0].dtype == "uint8" else np.float64
-    return quantise_multiplier(float(real(scale_of(op.operands[0])) * real(factor) / real(scale_of(op.outputs[0]))))
+    """Input scale times `factor` over output scale."""
+    return quantise_multiplier(scale_of(op.operands[0]) * factor / scale_of(op.outputs[0]))
 
 
 def real_function(op: Op) -> Function:

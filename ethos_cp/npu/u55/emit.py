@@ -79,13 +79,14 @@ def emit(program: Program, schedule: Schedule, target: Target, encoder: Encoder,
 def _unread_inputs(
     program: Program, offsets: Mapping[Tensor, int], arena_bytes: int, options: Options
 ) -> dict[Tensor, int]:
-    """Each may lie on any bytes that hold nothing when the inference starts. One that fits nowhere is left to the runtime."""
+    """Each may lie on any bytes that are free at the start. One that fits nowhere is left to the runtime."""
     unit = max(options.allocation_alignment, options.cpu_tensor_alignment)
     given = {tensor: at for tensor, at in offsets.items() if tensor in program.inputs or tensor.is_variable}
     for tensor in program.inputs:
         if tensor not in given and (size_bytes := round_up(tensor.size_bytes or 0, unit)):
             barred = [(at - size_bytes, at + round_up(other.size_bytes or 0, unit)) for other, at in given.items()]
-            given |= {tensor: low for low, _ in free_ranges(barred, arena_bytes - size_bytes)[:1]}
+            if gaps := free_ranges(barred, arena_bytes - size_bytes):
+                given[tensor] = gaps[0][0]
     return given
 
 

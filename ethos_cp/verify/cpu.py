@@ -157,6 +157,8 @@ def micro_misruns(op: Op) -> bool:
         return not all(tensor.shape for tensor in op.outputs)
     if op.kind == "SPACE_TO_BATCH_ND":  # it never sets the value to pad with
         return any(tensor.data is None or tensor.data.any() for tensor in op.operands[2:])
+    if op.kind == "DEPTHWISE_CONV_2D" and not op.options.get("depth_multiplier"):  # LiteRT reads it from the shapes
+        return True
     # It takes the bias for int64.
     return op.kind in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") and "int16" in types and types[-1] == "int32"
 

@@ -17,7 +17,7 @@ SYSTEM = "ethos-u55-128", "Ethos_U55_High_End_Embedded", "Shared_Sram"
 FAULTS = sorted(Path(__file__).with_name("faults").glob("*.json"))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_a_generated_model_keeps_every_promise(seed):
     assert run_seed(seed).fault is None
 
@@ -99,3 +99,10 @@ def test_shrinking_keeps_only_what_the_fault_needs():
     shrunk = shrink(chain(disable=("order", "views"), preserve_inputs=True), fails)
     assert [op.kind for op in shrunk.graph.ops] == ["TANH"]
     assert shrunk.options == Options(solver="greedy", disable=("views",))
+
+
+def test_a_depthwise_layer_with_no_stated_multiplier_verifies():
+    b = Builder()
+    b.depthwise(b.input((1, 6, 6, 4)), multiplier=2)
+    b.ops[0] = replace(b.ops[0], options={**b.ops[0].options, "depth_multiplier": 0})
+    assert check(Case((b.graph(),), SYSTEM, Options(solver="greedy"))).fault is None

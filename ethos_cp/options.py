@@ -33,7 +33,7 @@ class Options:
     max_cycles: int | None = None
     max_flash: int | None = None  # bytes of the whole output file
     solver: Solver = "cpsat"
-    time_limit: float = 10.0  # CP-SAT's deterministic seconds, so that a build repeats under any load
+    time_limit: float = 3.0  # CP-SAT's deterministic seconds, so that a build repeats under any load
     preserve_inputs: bool = False
     ignore_ops: tuple[str, ...] = ()  # TFLite operator names to keep on the CPU
     require_npu: bool = False

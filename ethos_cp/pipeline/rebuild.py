@@ -90,7 +90,14 @@ def _misfits(program: Program, schedule: Schedule) -> Iterator[str]:
         for member, plan in enumerate(turn.kernels):
             stripes = sorted({(each.first_row, each.end_row) for each in turn.passes if each.member == member})
             firsts, ends = [first for first, _ in stripes], [end for _, end in stripes]
-            if [*firsts, kernels[plan.kernel].ofm.height] != [0, *ends] or min(plan.slice_depth, *plan.block) < 1:
+            height = kernels[plan.kernel].ofm.height
+            if any(each.only_slice is not None and each.member == member for each in turn.passes):
+                covered = (
+                    0 <= min(firsts) < max(ends) <= height
+                )  # the first of a pair repeats some rows and skips others
+            else:
+                covered = [*firsts, height] == [0, *ends]
+            if not covered or min(plan.slice_depth, *plan.block) < 1:
                 yield f"it does not cover the output of {kernels[plan.kernel].origin.name!r}"
 
 

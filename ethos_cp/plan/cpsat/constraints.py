@@ -118,6 +118,21 @@ def resident_tables_are_disjoint(model: CpModel, problem: Problem, v: Variables,
         model.add_no_overlap_2d(times, slots)
 
 
+def resident_tables_fit_the_slots(model: CpModel, problem: Problem, v: Variables, limits: Limits) -> None:
+    """This follows from their being disjoint, but the linear relaxation cannot see it there."""
+    held: dict[int, list[LinearExpr]] = {step: [use.table.slots * use.used] for step, use in v.tables.items()}
+    for step, use in v.tables.items():
+        for between in range(step if use.previous is None else use.previous + 1, step):
+            if between in held:
+                held[between].append(use.table.slots * use.kept)
+                if use.table.slots + v.tables[between].table.slots > problem.table_slots:
+                    model.add(use.kept + v.tables[between].used <= 1)
+        if (before := v.tables.get(step - 1)) and use.table.slots + before.table.slots > problem.table_slots:
+            model.add(use.clashes >= use.used - use.kept + before.used - 1)
+    for slots in held.values():
+        model.add(LinearExpr.sum(slots) <= problem.table_slots)
+
+
 def flash_fits(model: CpModel, problem: Problem, v: Variables, limits: Limits) -> None:
     if limits.flash_bytes is not None:
         model.add(v.total(v.chosen, lambda option: option.flash_bytes) <= limits.flash_bytes)
@@ -131,5 +146,6 @@ FAMILIES = (
     preloads_arrive_in_whole_buffers,
     kept_tables_stay_put,
     resident_tables_are_disjoint,
+    resident_tables_fit_the_slots,
     flash_fits,
 )

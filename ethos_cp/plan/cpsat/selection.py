@@ -38,7 +38,9 @@ class Selector:
         self.model.clear_hints()  # type: ignore[no-untyped-call]
         if hint:
             self._hint(hint)
-        outcome, solver = engine.solve(self.model, on_solution, linearization_level=2)
+        # Dual reductions would creep along the chain one step a round, and deterministic time does not count them.
+        settings = {"linearization_level": 2, "keep_all_feasible_solutions_in_presolve": True}
+        outcome, solver = engine.solve(self.model, on_solution, **settings)
         selection = self._read(solver) if outcome in ("optimal", "feasible") else None
         return Answer(outcome, selection, math.ceil(solver.best_objective_bound - 1e-6))
 

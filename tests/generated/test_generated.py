@@ -106,3 +106,10 @@ def test_a_depthwise_layer_with_no_stated_multiplier_verifies():
     b.depthwise(b.input((1, 6, 6, 4)), multiplier=2)
     b.ops[0] = replace(b.ops[0], options={**b.ops[0].options, "depth_multiplier": 0})
     assert check(Case((b.graph(),), SYSTEM, Options(solver="greedy"))).fault is None
+
+
+@pytest.mark.parametrize("channels", [1, 8])
+def test_a_large_fill_compiles(channels):
+    b = Builder()
+    b.pad(b.input((1, 200, 200, 3)), [(0, 0), (0, 0), (0, 0), (0, channels)])
+    assert check(Case((b.graph(),), SYSTEM, Options(solver="greedy"))).fault is None

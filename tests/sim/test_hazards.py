@@ -35,6 +35,8 @@ WINDOW = {"KERNEL_HEIGHT_M1": 2, "IFM_PAD_TOP": 1, "IFM_PAD_BOTTOM": 1}
 UPWARDS = {"OFM_STRIDE_Y": (1 << 32) - 128}
 HALF_PIXELS = {"OFM_DEPTH_M1": 7}  # with the strides of 16 channels
 SUM = ("POOL", 2)
+REPEATED = {"IFM_STRIDE_X": 1, "IFM_STRIDE_Y": 1}
+REPEATED |= dict.fromkeys(("KERNEL_HEIGHT_M1", "KERNEL_WIDTH_M1", "IFM_HEIGHT0_M1", "IFM_WIDTH0_M1"), 15)
 
 
 def kinds(made, **options):
@@ -159,7 +161,7 @@ FAULTS = {
     "output overlaps itself": (Kind.LIMIT, U55, [kernel(), kernel(A, C, OFM_STRIDE_Y=127)], [kernel()]),
     "DMA overlaps itself": (Kind.LIMIT, U65, [kernel(), strided(-8)], [kernel(), strided(8)]),
     "input repeated without end": (
-        Kind.LIMIT, U55, [kernel(), kernel(A, C, shape=(16, 16, 16), IFM_STRIDE_X=1, IFM_STRIDE_Y=1)], [kernel()]),
+        Kind.LIMIT, U55, [kernel(), kernel(A, C, shape=(1, 1, 16), **REPEATED)], [kernel()]),
     "empty DMA": (Kind.LIMIT, U55, [kernel(), dma(0, C, 0)], [kernel(), dma(0, C, 16)]),
     "DMA from SHRAM": (
         Kind.UNKNOWN_BEHAVIOUR, U55, [kernel(), dma(22 * 1024, C, regions=(SHRAM_REGION, 1))], [kernel()]),

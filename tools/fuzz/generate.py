@@ -99,7 +99,8 @@ def generate(seed: int, attempt: int = 0) -> Case:
     rng = np.random.default_rng((seed, attempt))
     b = layers.Grower(rng.choice(("int8", *TYPES, "int8")).item(), rng.integers(1 << 62), rng.choice((0, 0.15, 0.5)))
     subgraphs = _subgraphs(b)
-    npu = pick(b, *NPUS)
+    repeats_table = sum(op.kind == "TANH" for op in subgraphs[0].ops) > 1
+    npu = pick(b, *NPUS[: 2 if repeats_table and b.chance(0.7) else None])  # only the two smallest lose their tables
     family = npu.split("-")[1]
     system = npu, pick(b, *SYSTEMS[family]), pick(b, *MODES[family])
     return _with_limit(b, Case(subgraphs, system, _options(b, subgraphs[0], system[2] == "Dedicated_Sram")))

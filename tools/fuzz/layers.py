@@ -175,6 +175,9 @@ def unstacked(b, x):
     count, shape = x.shape[axis], x.shape[:axis] + x.shape[axis + 1 :]
     parts = list(b.op_with_outputs("UNPACK", [x], [shape] * count, num=count, axis=axis))
     parts[0] = b.add(parts[0], parts[-1], quant=x.quantisation)
+    if b.chance(0.6):
+        slab = (*shape[:axis], 1, *shape[axis:])
+        return b.concatenate([b.op("EXPAND_DIMS", [part, b.constant(axis)], slab) for part in parts], axis)
     return b.op("PACK", parts[::-1], x.shape, values_count=count, axis=axis)
 
 

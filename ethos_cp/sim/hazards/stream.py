@@ -185,6 +185,7 @@ class _Walk:
         writes[0].of(self.ledger.written)[...] = True
 
     def check_ranges(self, reads: list[_Access], write: _Access) -> Iterator[Finding]:
+        written_bytes = _extent(write.boxes)
         for what, number, boxes, feature_map in (*reads, write):
             if number not in self.regions:
                 yield Kind.OUT_OF_RANGE, f"the {what} is in region {number}, which does not exist"
@@ -194,7 +195,8 @@ class _Walk:
                 if box.start < base + first or box.end > base + end:
                     where = f"bytes {box.start - base} to {box.end - base} of region {number}"
                     yield Kind.OUT_OF_RANGE, f"the {what} takes {where}, which has {first} to {end}"
-            if feature_map and math.prod(feature_map.shape) > _MOST_REPEATS * _extent(boxes):
+            # A fill reads the same few bytes for everything that it writes.
+            if feature_map and math.prod(feature_map.shape) > _MOST_REPEATS * max(_extent(boxes), written_bytes):
                 yield Kind.LIMIT, f"the strides of the {what} repeat its bytes over {_MOST_REPEATS} times"
         if write.region in self.regions and not self.regions[write.region].writable:
             yield Kind.CONSTANT_WRITE, f"the {write.name} is in region {write.region}"

@@ -14,6 +14,14 @@ def target_for(npu="ethos-u55-128", mode="Shared_Sram"):
     return load_target(npu, system, mode)
 
 
+def objection(op, options):
+    """Why this operator must stay on the CPU, or None if the NPU can run it."""
+    from ethos_cp.lower import Translator
+
+    verdict = Translator(options).verdict(op)
+    return verdict if isinstance(verdict, str) else None
+
+
 def compile_and_verify(model, npu="ethos-u55-128", mode="Shared_Sram", cpu_ops=(), inputs=None, **options):
     """Compile a path or bytes, greedily unless told, and check the result bit for bit.
 

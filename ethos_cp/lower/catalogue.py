@@ -24,12 +24,6 @@ MAX_TENSOR_BYTES = (1 << 31) - 1  # arena offsets are int32
 _QUANTISE = "quantise the whole model to integers"
 
 
-def objection(op: Op, options: Options) -> str | None:
-    """Why this operator must stay on the CPU, or None if the NPU can run it."""
-    verdict = Translator(options).verdict(op)
-    return verdict if isinstance(verdict, str) else None
-
-
 class Translator:
     """Translates each operator once, though both the rewrites and the lowering ask about it."""
 

@@ -53,7 +53,7 @@ DUMPS = {
     "--verbose-performance": "Staging Usage",
     "--verbose-cycle-estimate": "SRAM Access cycles",
     "--verbose-weights": "Encoded",
-    "--verbose-high-level-command-stream": "CONV 8x8x3",
+    "--verbose-high-level-command-stream": "x8x3 -> ",
     "--verbose-register-command-stream": "ofm      r1+",
     "--show-subgraph-io-summary": "NPU segment 0 input",
     "--show-minimum-possible-allocation": "Minimum possible allocation",

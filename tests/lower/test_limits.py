@@ -11,11 +11,12 @@ from ethos_cp.errors import UnmetRequestError
 from ethos_cp.formats.tflite import read
 from ethos_cp.ir.graph import Op, Quantisation, Tensor
 from ethos_cp.ir.program import Segment
-from ethos_cp.lower import lower, objection
+from ethos_cp.lower import lower
 from ethos_cp.options import Options
 from models.builder import Builder
 from tests.lower.cases import CASES, build, number, pick, transposed
 from tests.lower.interpreter import lower_and_check
+from tests.support import objection
 
 
 def _layer(b, depth, weight=127, bias=0, dtype="int8", zero_point=0):

@@ -1,10 +1,11 @@
 """Each way of executing is chosen where it pays, saves what it should, and gives the same bits."""
 
 import math
+import struct
 
 import pytest
 
-from ethos_cp.hw.registers import SHRAM_REGION
+from ethos_cp.hw.registers import SHRAM_REGION, Code
 from ethos_cp.sim.decode import decode
 from ethos_cp.sim.decoded import DmaCommand, KernelCommand
 from models.builder import Builder
@@ -214,6 +215,13 @@ def test_no_register_is_written_with_the_value_that_it_holds():
         code, value = word & 0xFFFF, (word >> 16, next(words) if word & 0x4000 else None)
         assert code < 0x100 or held.get(code) != value
         held[code] = value
+
+
+def test_a_negative_stride_is_sign_extended_to_forty_bits():
+    b = Builder("int8", seed=1)
+    x = b.input((1, 6, 4, 8))
+    (call,) = compile_and_verify(b.build(b.op("REVERSE_V2", [x, b.constant([1])], x.shape))).image.calls
+    assert struct.pack("<Ii", 0xFF << 16 | Code.OFM_STRIDE_Y, -4 * 8) in call.payload
 
 
 @pytest.mark.parametrize("limit", [0, 2])

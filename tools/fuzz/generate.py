@@ -98,12 +98,33 @@ class Case:
 def generate(seed: int, attempt: int = 0) -> Case:
     rng = np.random.default_rng((seed, attempt))
     b = layers.Grower(rng.choice(("int8", *TYPES, "int8")).item(), rng.integers(1 << 62), rng.choice((0, 0.15, 0.5)))
+    if b.dtype != "int16" and b.chance(0.1):
+        return pick(b, _repeated_table, _one_way_overlaps)(b)
     subgraphs = _subgraphs(b)
     repeats_table = sum(op.kind == "TANH" for op in subgraphs[0].ops) > 1
     npu = pick(b, *NPUS[: 2 if repeats_table and b.chance(0.7) else None])  # only the two smallest lose their tables
     family = npu.split("-")[1]
     system = npu, pick(b, *SYSTEMS[family]), pick(b, *MODES[family])
     return _with_limit(b, Case(subgraphs, system, _options(b, subgraphs[0], system[2] == "Dedicated_Sram")))
+
+
+def _repeated_table(b):
+    """Guarded kernels pay only on 16 banks, when one table comes back several times. Chance seldom arranges that."""
+    x = b.input((1, number(b, 3, 12), number(b, 3, 12), pick(b, 8, 12, 16, 32)))
+    quant = x.quantisation
+    for _ in range(number(b, 4, 5)):
+        x = b.unary("TANH", layers.pointwise(b, x, x.shape[3], quant=quant))
+        x = pick(b, b.depthwise, lambda x: b.conv(x, x.shape[3], 3), lambda x: b.max_pool(x, 2, 1, "SAME"))(x)
+    return Case((b.graph(x),), (pick(b, *NPUS[:2]), pick(b, *SYSTEMS["u55"]), "Shared_Sram"), Options())
+
+
+def _one_way_overlaps(b):
+    """Overlaps that can only slide downwards fit in bytes but not in addresses, which calls for cuts."""
+    x = b.input((1, number(b, 8, 24), number(b, 3, 12), pick(b, 5, 8, 16)))
+    for _ in range(number(b, 2, 4)):
+        x = b.conv(x, x.shape[3], pick(b, 1, 3))
+    options = Options(optimise="Size", disable=("bottom-up", "cascades"), time_limit=1.0)
+    return Case((b.graph(x),), (pick(b, *NPUS[:4]), SYSTEMS["u55"][0], "Shared_Sram"), options)
 
 
 def _subgraphs(b):
@@ -161,7 +182,7 @@ def _options(b, graph, has_cache):
         "time_limit": (1, pick(b, 1.0, 1.0, 1.0, 0.2, 0.001)),
         "preserve_inputs": (0.2, True),
         "disable": (0.25, tuple(lever for lever in LEVERS if b.chance(0.25))),
-        "ignore_ops": (0.15, (pick(b, *graph.ops).kind,)),
+        "ignore_ops": (0.2, (pick(b, *graph.ops, *graph.ops[-1:] * 4).kind,)),
         "force_block_config": (0.1, (pick(b, 1, 2, 4, 8, 32), pick(b, 2, 4, 8, 64), pick(b, 8, 16, 32, 128))),
         "block_config_limit": (0.1, number(b, 1, 3)),
         "max_block_dependency": (0.1, number(b, 0, 2)),

@@ -3,11 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ethos_cp.lower import objection
 from ethos_cp.options import Options
 from models.builder import Builder
 from tests.lower.maths.strategies import builders, kernels_of, npus
-from tests.support import compile_and_verify
+from tests.support import compile_and_verify, objection
 
 KIND = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 

@@ -12,16 +12,21 @@ class Stock(NamedTuple):
 
     cycles: int = 0  # worth of later options' weights that can already be in memory
     room_bytes: int = 0  # that the option before left free
+    earlier_room_bytes: int = 0  # at the step before the latest
+    fresh_cycles: int = 0  # for which the option before was idle
 
 
 def advance(problem: Problem, stock: Stock, option: Option, room_bytes: int) -> tuple[int, Stock]:
     """The cycles that `option` waits for its preloads, and the stock that it leaves."""
     if problem.steps[option.first].is_barrier:
         return 0, Stock()
-    # A buffer is allocated whole, so nothing arrives early unless the first one fitted beside the option before.
-    used = min(stock.cycles, option.preload_cycles) if sum(option.preloads[:1]) <= stock.room_bytes else 0
+    # A buffer is allocated whole, so it can be filled only in steps at which all of it fits.
+    first_bytes = sum(option.preloads[:1])
+    used = min(stock.cycles, option.preload_cycles) if first_bytes <= stock.room_bytes else 0
+    used = used if first_bytes <= stock.earlier_room_bytes else min(used, stock.fresh_cycles)
     left = min(stock.cycles - used + option.idle_cycles, problem.transfer_cycles(room_bytes))
-    return option.preload_cycles - used, Stock(left, room_bytes)
+    earlier_room_bytes = room_bytes if option.first < option.last else stock.room_bytes
+    return option.preload_cycles - used, Stock(left, room_bytes, earlier_room_bytes, option.idle_cycles)
 
 
 def memory_bytes(problem: Problem, selection: Selection) -> list[int]:

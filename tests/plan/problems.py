@@ -104,10 +104,12 @@ def _waits(path, rooms):
     """Tries every amount that each option could leave in stock."""
     best = {0: 0}
     for turn, option in enumerate(path):
-        may_draw = turn and sum(option.preloads) <= rooms[turn - 1]
+        room_at = [room for earlier, room in zip(path[:turn], rooms, strict=False) for _ in earlier.steps]
+        fits = [sum(option.preloads) <= room for room in room_at[-2:]]
+        most = 0 if not turn or not fits[-1] else option.preload_cycles if all(fits) else path[turn - 1].idle_cycles
         after = {}
         for stock, waited in best.items():
-            for drawn in range(min(stock, option.preload_cycles) + 1 if may_draw else 1):
+            for drawn in range(min(stock, option.preload_cycles, most) + 1):
                 for left in range(min(stock - drawn + option.idle_cycles, rooms[turn] // 2) + 1):
                     after[left] = min(after.get(left, 1 << 30), waited + option.preload_cycles - drawn)
         best = after

@@ -74,13 +74,18 @@ def prefetch_uses_idle_time_and_free_room(model: CpModel, problem: Problem, v: V
 
 
 def preloads_arrive_in_whole_buffers(model: CpModel, problem: Problem, v: Variables, limits: Limits) -> None:
-    """An option draws on the stock only if its first preload fits in the room of the step before."""
+    """An option draws on the stock only if its first preload fits in the room of the step before.
+
+    It draws more than the option before could bring only if that preload also fits one step earlier.
+    """
     for step in range(1, len(problem.steps)):
         if any(problem.options[index].preloads for index in v.starting[step]):
-            early = model.new_bool_var("")
-            model.add(v.drawn[step] == 0).only_enforce_if(~early)
             first_bytes = v.total(v.starting[step], lambda option: sum(option.preloads[:1]))
-            model.add(first_bytes <= v.room[step - 1]).only_enforce_if(early)
+            fresh_cycles = v.total(v.ending[step - 1], lambda option: option.idle_cycles)
+            for back, most_cycles in ((1, 0), (2, fresh_cycles))[:step]:
+                fits = model.new_bool_var("")
+                model.add(first_bytes <= v.room[step - back]).only_enforce_if(fits)
+                model.add(v.drawn[step] <= most_cycles).only_enforce_if(~fits)
 
 
 def kept_tables_stay_put(model: CpModel, problem: Problem, v: Variables, limits: Limits) -> None:

@@ -7,6 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from time import perf_counter
 
@@ -95,6 +96,10 @@ class Compiler:
             timing = time_image(emitted.image, self.target)
         with self.stage("write"):
             model = tflite.write(self.source, emitted.image, provenance_of(self.target, options))
+            if options.max_flash is not None and len(model) > options.max_flash:
+                # The record of a limit must not be what breaks it.
+                unlimited = replace(options, max_flash=None, max_cycles=None)
+                model = tflite.write(self.source, emitted.image, provenance_of(self.target, unlimited))
         return Compilation(
             model=model,
             target=self.target,

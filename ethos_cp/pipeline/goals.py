@@ -149,7 +149,8 @@ class _Goal:
 def _over_budget(posed: Posed, limit_bytes: int, least_bytes: int) -> BudgetError:
     problem = posed.problem
     steps = bounds.blocking_steps(problem, min(least_bytes, bounds.least_bytes(problem)) - 1)
-    names = list(dict.fromkeys(repr(problem.steps[step].name) for step in steps))
+    # The converter joins the names of all the layers that it fused with semicolons.
+    names = list(dict.fromkeys(repr(problem.steps[step].name.partition(";")[0]) for step in steps))
     listed = ", ".join(names[:NAMED_LAYERS]) + (f" and {len(names) - NAMED_LAYERS} more" * (len(names) > NAMED_LAYERS))
     return BudgetError(
         f"no plan fits in {limit_bytes} bytes of SRAM. The least that fits is {least_bytes} bytes, set by {listed}: "

@@ -10,7 +10,7 @@ from ethos_cp.report.text import printable
 
 _CPU_OPERATORS_SHOWN = 10
 _STATUSES = {
-    "optimal": "(from CP-SAT, which proved it the best)",
+    "optimal": "(proved by CP-SAT, over its order, options and cost model)",
     "feasible": "(from CP-SAT, not proved the best)",
     "greedy": "(from the heuristic)",
 }

@@ -180,8 +180,12 @@ def _runs_with_period(positions: list[int], period: int, may_repeat: bool) -> It
 def _inexact_in_float(op: Op) -> str | None:
     """The uint8 kernel interpolates in float32, which agrees with integers only where both are exact."""
     source, target, corners = op.operands[0], op.outputs[0], bool(op.options.get("align_corners"))
+    if source.dtype != "uint8":
+        return None
+    # An axis of one input is blended with itself, and that rounding error tips the other axis's halves.
+    blends = any((_positions(op, axis) % _ONE).any() for axis in (1, 2))
     for size, count in zip(source.shape[1:3], target.shape[1:3], strict=True):
-        if source.dtype == "uint8" and size > 1 and count > 1 and (size - corners) * 64 % (count - corners):
+        if (size > 1 or blends) and count > 1 and (size - corners) * 64 % (count - corners):
             return f"{size} to {count}"
     return None
 

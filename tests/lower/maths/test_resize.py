@@ -47,6 +47,8 @@ def test_nearest_between_any_sizes_is_exact(b, before, after, mode, npu):
         ((1, 1), (7, 9), "uint8", True),
         ((1, 5), (1, 13), "int8", True),
         ((1, 5), (1, 13), "uint8", False),
+        ((1, 16), (3, 32), "uint8", False),
+        ((1, 16), (4, 32), "uint8", True),
         ((4, 4), (12, 12), "int8", False),
     ],
 )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ethos_cp.formats.tflite import Source
 from ethos_cp.hw.npus import ALIGNMENT_BYTES
+from ethos_cp.hw.rates import round_up
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.image import Image
@@ -58,7 +59,7 @@ class Footprint:
 
 
 def _aligned(size_bytes: int) -> int:
-    return -(-size_bytes // ALIGNMENT_BYTES) * ALIGNMENT_BYTES
+    return round_up(size_bytes, ALIGNMENT_BYTES)
 
 
 def _bytes_of(tensor: Tensor) -> int:

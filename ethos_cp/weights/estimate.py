@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.hw.npus import ALIGNMENT_BYTES, Npu
+from ethos_cp.hw.rates import round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.weights.codings import CODES, COST_ROWS, MAX_PALETTE, UNCODABLE, codes_of, palettes_for
-from ethos_cp.weights.ordering import INPUT_GROUP, Ordering, Traversal, round_up
+from ethos_cp.weights.ordering import INPUT_GROUP, Ordering, Traversal
 from ethos_cp.weights.search import MAX_SLICE, SWITCH_BITS
 
 _BAND = 16  # output channels that share a histogram; depth slices start at multiples of it

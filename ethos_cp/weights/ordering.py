@@ -6,6 +6,7 @@ from enum import Enum
 import numpy as np
 
 from ethos_cp.hw.npus import SUB_KERNEL_SIDE, Npu
+from ethos_cp.hw.rates import round_up
 from ethos_cp.ir.graph import Array
 
 INPUT_GROUP = 8
@@ -55,10 +56,6 @@ class Ordering:
         """How often the stream runs through the outputs of one block."""
         step = INPUT_GROUP if self.traversal is Traversal.PART_KERNEL_FIRST else self.slice_depth
         return -(-inputs // step) * len(self.sub_kernels(height, width))
-
-
-def round_up(value: int, multiple: int) -> int:
-    return value + -value % multiple
 
 
 def canonical(ordering: Ordering, npu: Npu, shape: tuple[int, ...]) -> Ordering:

@@ -10,6 +10,7 @@ from ethos_cp.hw.npus import BANK_BYTES, KERNELS_IN_FLIGHT, LUT_BANKS, LUT_SLOT_
 from ethos_cp.hw.rates import Traversal
 from ethos_cp.hw.registers import ELEMENTWISE_MODES, PAYLOAD_BIT, POOL_MODES, SHRAM_REGION, Code
 from ethos_cp.ir.program import ELEMENT_BYTES, BuiltIn, Kernel, Operation, Scale, Upscale
+from ethos_cp.lower.scaling import average_scale
 from ethos_cp.npu.u55.blockdep import blockdep
 from ethos_cp.npu.u55.commands import Copy, Work
 from ethos_cp.npu.u55.maps import Map, Span
@@ -213,7 +214,8 @@ class _Stream:
         if kernel.weights:
             return
         if scale is None and kernel.operation is Operation.AVERAGE_POOL and not any(work.padding):
-            scale = _mean_scale(kernel.window.height * kernel.window.width)
+            # The hardware divides by itself only in a command with padding.
+            scale = average_scale(kernel.window.height * kernel.window.width)
         self._set_scale(Code.OFM_SCALE, scale or Scale())
         if kernel.operation in (Operation.ADD, Operation.SUB):
             self._set_scale(Code.OPA_SCALE, kernel.operand_scaling.opa)
@@ -238,9 +240,3 @@ class _Stream:
 def _precision(part: Map, size_bit: int) -> int:
     signed = not part.view.dtype.startswith("u")
     return signed | (part.view.element_bytes.bit_length() - 1) << size_bit | part.bricked << 6
-
-
-def _mean_scale(count: int) -> Scale:
-    """The hardware divides by itself only in a command with padding. The slight excess rounds halves away from zero."""
-    bits = (count - 1).bit_length()
-    return Scale(((1 << 31 + bits) + (1 << bits)) // count, 31 + bits)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 
-from ethos_cp.errors import UnmetRequestError
 from ethos_cp.ir.graph import Graph, Op, Tensor
 from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Program, Segment
 from ethos_cp.lower.builder import Storage
@@ -43,10 +42,7 @@ def lower(graph: Graph, options: Options, translator: Translator | None = None) 
     kept_inputs = graph.inputs if options.preserve_inputs else ()
     named = (*kept_inputs, *(tensor for step in steps for tensor in _tensors(step)), *graph.outputs)
     ports = {tensor: storage.of(tensor) for tensor in named if _is_placed(tensor) and tensor not in unsized}
-    program = Program(tuple(steps), graph.inputs, graph.outputs, ports)
-    if options.require_npu:
-        _require_npu(graph, program)
-    return program
+    return Program(tuple(steps), graph.inputs, graph.outputs, ports)
 
 
 def _unsized(graph: Graph) -> set[Tensor]:
@@ -93,15 +89,3 @@ def _kernels(items: list[Item], ports: Set[Buffer], storage: Storage, options: O
     # The copies that remain can take on tables too.
     items = share(fuse(list(make_copies(items, storage)), ports), ports, options)
     return map(fill_lanes, make_copies(items, storage))
-
-
-def _require_npu(graph: Graph, program: Program) -> None:
-    def converts_an_edge(op: Op) -> bool:
-        if op.kind == "QUANTIZE":
-            return all(tensor.dtype == "float32" and tensor in graph.inputs for tensor in op.operands)
-        return op.kind == "DEQUANTIZE" and all(tensor in graph.outputs for tensor in op.outputs)
-
-    if left := [step for step in program.cpu_ops if not converts_an_edge(step.op)]:
-        lines = "".join(f"\n  {step.op.custom_code or step.op.kind} {step.op.name!r}: {step.reason}" for step in left)
-        count = "1 operator stays" if len(left) == 1 else f"{len(left)} operators stay"
-        raise UnmetRequestError(f"--require-npu was given, but {count} on the CPU:{lines}")

@@ -24,6 +24,7 @@ from ethos_cp.npu.u55.schedule import Schedule
 from ethos_cp.npu.u55.storage import ARENA, CACHE
 from ethos_cp.options import Options
 from ethos_cp.pipeline.compilation import Compilation
+from ethos_cp.pipeline.cpu_operators import require_npu
 from ethos_cp.pipeline.default_budget import default_budget_bytes
 from ethos_cp.plan.search import Result
 from ethos_cp.plan.solution import Progress, Proof
@@ -50,6 +51,8 @@ class Compiler:
             graph = simplify(self.source.graph, options, translator.on_npu)
         with self.stage("lower"):
             self.program = lower(graph, options, translator)
+        if options.require_npu:
+            require_npu(self.program)
         if not self.program.steps:
             raise InputError("the model computes nothing: its outputs are its inputs or constants, so export it again")
 

@@ -13,6 +13,7 @@ from ethos_cp.ir.graph import Op, Quantisation, Tensor
 from ethos_cp.ir.program import Segment
 from ethos_cp.lower import lower
 from ethos_cp.options import Options
+from ethos_cp.pipeline.cpu_operators import require_npu
 from models.builder import Builder
 from tests.lower.cases import CASES, build, number, pick, transposed
 from tests.lower.interpreter import lower_and_check
@@ -120,7 +121,8 @@ def _with_float_edges(b, middle):
 
 
 def test_require_npu_allows_float_conversions_at_the_edges():
-    program = lower(_with_float_edges(Builder(), lambda x: x), Options(require_npu=True))
+    program = lower(_with_float_edges(Builder(), lambda x: x), Options())
+    require_npu(program)
     assert [step.op.kind for step in program.cpu_ops] == ["QUANTIZE", "DEQUANTIZE"]
 
 
@@ -128,7 +130,7 @@ def test_require_npu_lists_the_rest():
     b = Builder()
     graph = _with_float_edges(b, lambda x: b.op("QUANTIZE", [b.op("DEQUANTIZE", [x], dtype="float32")], dtype="int8"))
     with pytest.raises(UnmetRequestError, match=r"2 operators stay on the CPU:\n  DEQUANTIZE '.*\n  QUANTIZE '"):
-        lower(graph, Options(require_npu=True))
+        require_npu(lower(graph, Options()))
 
 
 def test_ignore_ops_keeps_a_pad_and_its_reader_apart():

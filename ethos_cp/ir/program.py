@@ -227,7 +227,7 @@ class Program:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     # Every tensor that the output file names and the arena plan places. Each fills a buffer of its own, densely.
-    # Constants, inputs that nothing reads, and tensors that the runtime must place are absent.
+    # Constants, and tensors that the runtime must place, are absent.
     ports: Mapping[Tensor, Buffer]
 
     @property

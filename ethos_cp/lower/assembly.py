@@ -10,6 +10,7 @@ from ethos_cp.lower.copies import make_copies
 from ethos_cp.lower.folding import fold_padding
 from ethos_cp.lower.fusion import fuse
 from ethos_cp.lower.lanes import fill_lanes
+from ethos_cp.lower.lasting import keep_alive
 from ethos_cp.lower.partition import partition
 from ethos_cp.lower.regions import Item, read_by, written_by
 from ethos_cp.lower.sharing import share
@@ -38,9 +39,10 @@ def lower(graph: Graph, options: Options, translator: Translator | None = None) 
             steps.append(_segment(graph, ops, [item for op in ops for item in items[op]], storage, options))
         else:
             steps += [CpuOp(op, str(verdict(op))) for op in ops]
-    # An input that nothing reads is no port, so that it need not take bytes of its own.
-    kept_inputs = graph.inputs if options.preserve_inputs else ()
-    named = (*kept_inputs, *(tensor for step in steps for tensor in _tensors(step)), *graph.outputs)
+    state = (tensor for step in steps if isinstance(step, Segment) for tensor in step.inputs if tensor.is_variable)
+    lasting = dict.fromkeys((*state, *(graph.inputs if options.preserve_inputs else ())))
+    steps += keep_alive(steps, [tensor for tensor in lasting if _is_placed(tensor) and tensor not in graph.outputs])
+    named = (*(tensor for step in steps for tensor in _tensors(step)), *graph.outputs, *graph.inputs)
     ports = {tensor: storage.of(tensor) for tensor in named if _is_placed(tensor) and tensor not in unsized}
     return Program(tuple(steps), graph.inputs, graph.outputs, ports)
 

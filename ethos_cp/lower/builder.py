@@ -15,6 +15,7 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Tensor
 from ethos_cp.ir.program import ELEMENT_BYTES, Buffer, BuiltIn, Kernel, Lut, Operation, Origin, Scale, View
+from ethos_cp.lower.phases import in_phases
 from ethos_cp.lower.regions import Item, Move, Region, least_commands
 from ethos_cp.lower.rules import UnsupportedError
 from ethos_cp.lower.scaling import zero_point_of
@@ -77,7 +78,8 @@ class Builder:
 
     def add(self, operation: Operation, ifm: View, ofm: View, **fields: Any) -> View:
         """Adds a `Kernel` with these fields, and returns its output."""
-        self._append(Kernel(operation, ifm, ofm, self.origin, **fields))
+        for kernel in in_phases(Kernel(operation, ifm, ofm, self.origin, **fields)):
+            self._append(kernel)
         return ofm
 
     def map_values(

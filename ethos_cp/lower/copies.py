@@ -18,6 +18,7 @@ from ethos_cp.lower.views import MAX_EXTENT, natural_shape
 _MOST_REPEATS = 8  # commands for one repeated axis; beyond this, repeats are themselves repeated
 _LARGE_BYTES = 1024  # worth a second kernel or a set of weights
 _FILL_CHANNELS = range(4, 129)
+_FILL_COMMAND_BYTES = 1024  # of constant that one more command is worth, its cycles included
 
 
 def make_copies(items: Iterable[Item], storage: Storage) -> Iterator[Kernel]:
@@ -58,7 +59,7 @@ def _in_parts(build: Builder, move: Move) -> bool:
 
 
 def _fill(build: Builder, move: Move) -> bool:
-    """Reads rows and pixels that overlap, so that a short constant serves for any area."""
+    """Covers the area piece by piece from one short constant, since an input's elements may not overlap."""
     source, size = move.source, move.source.element_bytes
     if source.buffer.data is None or any(run.source_stride and run.extent > 1 for run in runs_of(move)):
         return False
@@ -68,11 +69,21 @@ def _fill(build: Builder, move: Move) -> bool:
     # Flash is slow, and a convolution can make every channel from one that it reads.
     convolves = move.target.size_bytes >= _LARGE_BYTES and shape.depth_out in _FILL_CHANNELS
     filters = unscaled_filters(np.zeros((shape.depth_out, 1, 1, 1)), value) if convolves else None
-    extents = shape.y.extent, shape.x.extent, 1 if convolves else shape.depth_out
-    values = build.constant(np.full(1 << max(sum(extents) - 3, 15).bit_length(), value), source.dtype)
-    ifm = View(values.buffer, source.dtype, *extents, size, size)
-    for _, ofm in _views(target, shape):
-        _add(build, ifm, ofm, filters, Window())
+    depth = 1 if convolves else shape.depth_out
+    # This many pixels balance the flash that the constant takes with the flash that the commands take.
+    pixels = max(1, math.isqrt(shape.y.extent * shape.x.extent * _FILL_COMMAND_BYTES // (depth * size)))
+    width = min(pixels, shape.x.extent)
+    height = min(pixels // width, shape.y.extent)
+    values = build.constant(np.full(1 << (height * width * depth - 1).bit_length(), value), source.dtype)
+    for _, area in _views(target, shape):
+        for top, left in product(range(0, area.height, height), range(0, area.width, width)):
+            ofm = replace(
+                area,
+                height=min(height, area.height - top),
+                width=min(width, area.width - left),
+                offset=area.offset + top * area.stride_y + left * area.stride_x,
+            )
+            _add(build, View.dense(values.buffer, source.dtype, (ofm.height, ofm.width, depth)), ofm, filters, Window())
     return True
 
 

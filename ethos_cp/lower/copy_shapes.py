@@ -41,6 +41,16 @@ class CopyShape:
     taps: int = 1
     backwards: int = 0  # elements by which reversed channels start before the move's first element
 
+    def is_legal(self, element_bytes: int) -> bool:
+        """Whether the registers can describe its input, and no two elements of that share a byte."""
+        axes = [(self.y.source_stride, self.y.extent * self.taps), (self.x.source_stride, self.x.extent)]
+        reach_bytes = self.depth_in * element_bytes
+        for stride, extent in sorted(axes):
+            if extent > MAX_EXTENT or (extent > 1 and stride < reach_bytes):
+                return False
+            reach_bytes += (extent - 1) * stride
+        return self.depth_in <= MAX_EXTENT
+
     def cycles(self, element_bytes: int) -> float:
         per_element = _COPY_CYCLES * element_bytes
         overhead = _COMMAND_CYCLES
@@ -63,10 +73,7 @@ def cheapest_shape(runs: Sequence[Run], element_bytes: int, may_convolve: bool =
 
     def best(axes: list[Run]) -> CopyShape | None:
         shapes = [*_plain(axes, element_bytes), *(_picking(axes, element_bytes) if may_convolve else ())]
-        fitting = (
-            shape for shape in shapes if max(shape.y.extent * shape.taps, shape.x.extent, shape.depth_in) <= MAX_EXTENT
-        )
-        return min(fitting, key=cycles, default=None)
+        return min((shape for shape in shapes if shape.is_legal(element_bytes)), key=cycles, default=None)
 
     in_order = sorted(runs, key=lambda run: -abs(run.target_stride))
     rows = [*joined(runs[:-2]), *joined(runs[-2:])]

@@ -44,6 +44,16 @@ def is_dense(view: View) -> bool:
     )
 
 
+def may_overlap_itself(view: View) -> bool:
+    """False if each of its rows lies beyond the one before, or each of its columns, and the pixels within them too."""
+    reach_bytes = view.depth * view.element_bytes
+    for stride, extent in sorted(((abs(view.stride_y), view.height), (abs(view.stride_x), view.width))):
+        if extent > 1 and stride < reach_bytes:
+            return True
+        reach_bytes += (extent - 1) * stride
+    return False
+
+
 def reshape(view: View, shape: Shape) -> View:
     """A dense view in another shape."""
     assert is_dense(view) and math.prod(shape) == math.prod(view.shape)

@@ -1,5 +1,6 @@
 """Converts frozen values to JSON and back. What comes back is checked against the types' annotations."""
 
+import inspect
 import json
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -49,8 +50,8 @@ def from_plain(kind: Any, value: object, where: str) -> Any:
     elif origin is None and issubclass(kind, Enum):
         if value in [member.value for member in kind]:
             return kind(value)
-    elif origin is None and isinstance(value, dict) and value.keys() == _hints(kind).keys():
-        return kind(**{name: from_plain(hint, value[name], f"{where}.{name}") for name, hint in _hints(kind).items()})
+    elif origin is None and isinstance(value, dict) and _required(kind) <= value.keys() <= _hints(kind).keys():
+        return kind(**{name: from_plain(_hints(kind)[name], item, f"{where}.{name}") for name, item in value.items()})
     raise Mismatch(where)
 
 
@@ -78,3 +79,10 @@ def _one_of(kinds: tuple[Any, ...], value: object, where: str) -> Any:
 @cache
 def _hints(kind: type) -> dict[str, Any]:
     return get_type_hints(kind)
+
+
+@cache
+def _required(kind: type) -> set[str]:
+    """A field with a default may be absent, as it is in a file that was written before the field existed."""
+    parameters = inspect.signature(kind).parameters
+    return {name for name, parameter in parameters.items() if parameter.default is parameter.empty}

@@ -5,6 +5,7 @@ import struct
 
 import pytest
 
+from ethos_cp import BudgetError
 from ethos_cp.hw.registers import SHRAM_REGION, Code
 from ethos_cp.sim.decode import decode
 from ethos_cp.sim.decoded import DmaCommand, KernelCommand
@@ -66,7 +67,7 @@ def test_a_cascade_spans_a_residual_block():
 
 def test_channel_slices_shrink_the_ring_of_an_expansion():
     model = inverted_residual()
-    assert least(model, "channel-slices").sram_bytes - least(model).sram_bytes == 3 * 16 * (72 - 16)
+    assert least(model, "channel-slices").sram_bytes - least(model).sram_bytes == 3 * 16 * (80 - 16)
 
 
 def test_outputs_overwrite_their_inputs_in_alternating_directions():
@@ -94,15 +95,44 @@ def test_an_input_that_nothing_reads_takes_no_bytes_of_its_own():
     assert at[unread.name] + 64 <= at[x.name] or at[x.name] + 256 <= at[unread.name]
 
 
-def test_an_empty_call_keeps_the_runtime_off_preserved_inputs():
+def test_a_large_input_that_nothing_reads_counts_in_the_budget_and_the_floor():
+    b = Builder("int8", seed=1)
+    b.input((1, 4096))
+    model = b.build(b.fully_connected(b.input((1, 256)), 128))
+    compilation = least(model)
+    assert compilation.sram_bytes == compilation.floor_bytes == compilation.image.arena_bytes == 4096 + 256
+    with pytest.raises(BudgetError, match="least that fits is 4352 bytes, set by .the model's inputs"):
+        compile_and_verify(model, arena_cache_size=1024)
+
+
+def test_a_last_cpu_operator_lists_preserved_inputs_in_place_of_an_empty_call():
     b = Builder("int8", seed=1)
     model = b.build(b.mean(b.conv(b.input((1, 8, 8, 4)), 8, 3)))
-    plain, preserved = (
-        compile_and_verify(model, cpu_ops=["MEAN"], ignore_ops=("MEAN",), preserve_inputs=keep)
-        for keep in (False, True)
+    compile_and_verify(model, cpu_ops=["MEAN"], ignore_ops=("MEAN",))
+    image = compile_and_verify(model, cpu_ops=["MEAN", "SHAPE"], ignore_ops=("MEAN",), preserve_inputs=True).image
+    assert (len(image.calls), image.steps[-1].operands) == (1, image.inputs)
+
+
+@pytest.mark.parametrize(("kernel", "layout", "ring_bytes"), [(1, "NHWC", 16 * 24), (3, "NHCWB16", 3 * 16 * 32)])
+def test_a_ring_is_nhwc_only_if_no_window_spans_its_wrap(kernel, layout, ring_bytes):
+    compilation = least(convolutions((1, 32, 16, 4), 24, 4, kernel=kernel), "overlap")
+    assert [(b.layout, b.size_bytes) for b in compilation.buffers if b.kind == "ring"] == [(layout, ring_bytes)]
+
+
+def test_stripes_are_cut_where_an_nhwc_ring_wraps():
+    b = Builder("int8", seed=2)
+    x = b.conv(b.input((1, 41, 16, 2)), 24, 1)
+    late = b.op(
+        "SLICE", [x, b.constant([0, 1, 0, 0]), b.constant([1, 40, 16, 24])], (1, 40, 16, 24), quant=x.quantisation
     )
-    assert (len(plain.image.calls), len(preserved.image.calls)) == (1, 2)
-    assert preserved.image.steps[-1] is preserved.image.calls[-1]
+    early = b.op(
+        "SLICE", [x, b.constant([0, 0, 0, 0]), b.constant([1, 40, 16, 24])], (1, 40, 16, 24), quant=x.quantisation
+    )
+    compilation = compile_and_verify(b.build(b.conv(b.add(early, late), 2, 1)), arena_cache_size=9000)
+    (turn,) = compilation.schedule.turns
+    heights = [stripe.end_row - stripe.first_row for stripe in turn.passes if stripe.member == 1]
+    assert {buffer.layout for buffer in compilation.buffers} == {"NHWC"}
+    assert len(set(heights[1:-1])) > 1
 
 
 def test_elementwise_kernels_run_in_place():

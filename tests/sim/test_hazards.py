@@ -35,6 +35,7 @@ WINDOW = {"KERNEL_HEIGHT_M1": 2, "IFM_PAD_TOP": 1, "IFM_PAD_BOTTOM": 1}
 UPWARDS = {"OFM_STRIDE_Y": (1 << 32) - 128}
 HALF_PIXELS = {"OFM_DEPTH_M1": 7}  # with the strides of 16 channels
 SUM = ("POOL", 2)
+WRAPPED = {"IFM_BASE0": A + SIZE // 2, "IFM_HEIGHT0_M1": 3, "IFM_BASE2": A}
 REPEATED = {"IFM_STRIDE_X": 1, "IFM_STRIDE_Y": 1}
 REPEATED |= dict.fromkeys(("KERNEL_HEIGHT_M1", "KERNEL_WIDTH_M1", "IFM_HEIGHT0_M1", "IFM_WIDTH0_M1"), 15)
 
@@ -62,7 +63,13 @@ FAULTS = {
     "weights are still arriving": (
         Kind.MISSING_WAIT, U55,
         [dma(0, C), convolution(WEIGHT_REGION=1, WEIGHT_BASE=C)],
-        [dma(0, C), dma(0, D), convolution(WEIGHT_REGION=1, WEIGHT_BASE=C)]),
+        [dma(0, C), DMA_WAIT, convolution(WEIGHT_REGION=1, WEIGHT_BASE=C)]),
+    "a later DMA is no wait for an earlier one": (
+        Kind.MISSING_WAIT, U55, [dma(0, C), dma(0, D), kernel(C)], [dma(0, C), DMA_WAIT, dma(0, D), kernel(C)]),
+    "another slot loaded beside a table kernel on 16 banks": (
+        Kind.MISSING_WAIT, SMALL,
+        [table(npu=SMALL), DMA_WAIT, kernel(**LOOK_UP), table(1, npu=SMALL)],
+        [table(npu=SMALL), DMA_WAIT, kernel(**LOOK_UP), KERNEL_WAIT, table(1, npu=SMALL)]),
     "U65 has two DMAs in flight": (
         Kind.MISSING_WAIT, U65, [dma(0, C), dma(0, D), kernel(C)], [dma(0, C), dma(0, D), {"DMA_WAIT": 1}, kernel(C)]),
     "DMA overwrites a running kernel's input": (
@@ -165,7 +172,10 @@ FAULTS = {
     "empty DMA": (Kind.LIMIT, U55, [kernel(), dma(0, C, 0)], [kernel(), dma(0, C, 16)]),
     "DMA from SHRAM": (
         Kind.UNKNOWN_BEHAVIOUR, U55, [kernel(), dma(22 * 1024, C, regions=(SHRAM_REGION, 1))], [kernel()]),
-    "input stride of zero": (Kind.UNKNOWN_BEHAVIOUR, U55, [kernel(IFM_STRIDE_Y=0)], [kernel(IFM_STRIDE_Y=16)]),
+    "input stride of zero": (Kind.UNKNOWN_BEHAVIOUR, U55, [kernel(IFM_STRIDE_Y=0)], [kernel()]),
+    "input elements overlap": (Kind.UNKNOWN_BEHAVIOUR, U55, [kernel(IFM_STRIDE_Y=112)], [kernel(IFM_STRIDE_Y=128)]),
+    "NHWC leaves tile 0": (
+        Kind.UNKNOWN_BEHAVIOUR, U55, [kernel(**WRAPPED)], [kernel(**bricks("IFM", A, 16) | WRAPPED)]),
     "register never set": (
         Kind.UNSET_REGISTER, U55, [{k: v for k, v in kernel().items() if k != "BLOCKDEP"}], [kernel()]),
 }  # fmt: skip
@@ -285,6 +295,20 @@ def test_inputs_and_variables_may_not_share_bytes():
     made = Image((Op("ADD", (x, state), (y,)),), (x,), (y,), {x: A, state: B, y: C})
     assert kinds(made) == set()
     assert kinds(replace(made, offsets={x: A, state: B - 1, y: C})) == {Kind.COLLISION}
+
+
+def test_a_call_that_does_no_work_is_refused_in_our_own_files():
+    sound = image(kernel())
+    made = replace(sound, steps=(*sound.steps, call([], [], [])))
+    assert (kinds(made), kinds(made, strict=True)) == (set(), {Kind.DRIVER})
+
+
+def test_state_must_be_listed_after_the_last_cpu_operator_that_takes_memory():
+    state, y, z, shape = tensor("state", is_variable=True), tensor("y"), tensor("z"), tensor("shape", "int32", (4,))
+    steps = call([kernel()], [state], [y]), Op("MEAN", (y,), (z,))
+    made = Image(steps, (), (z,), {state: A, y: B, z: C, shape: D})
+    assert kinds(made, strict=True) == {Kind.COLLISION}
+    assert kinds(replace(made, steps=(*steps, Op("SHAPE", (state,), (shape,)))), strict=True) == set()
 
 
 def test_tensors_must_be_written_first_and_aligned():

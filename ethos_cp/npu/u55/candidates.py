@@ -87,10 +87,13 @@ class Candidates:
         )
         paired = {*cascade.pairs, *(step + 1 for step in cascade.pairs)}
         near_bytes = sum(lineup.near_bytes[index] for index in run.stored)
+        region = lineup.storages.budget_region
+        rings = {index: Storage(region, ring.bricked) for index, ring in zip(run.inner, cascade.rings, strict=True)}
         for homes, guard in product(self._boundary_homes(cascade), (False, True) if may_guard else (False,)):
             memory_bytes = cascade.memory_bytes - near_bytes + self._stored_bytes(homes)
+            stored = self._stored(homes) | rings
             pairs = [
-                self._striped_ways(step, cuts, homes, guard and not kernel.lut, len(kernels) > 1, step in paired)
+                self._striped_ways(step, cuts, stored, guard and not kernel.lut, len(kernels) > 1, step in paired)
                 for step, (kernel, cuts) in enumerate(zip(kernels, cascade.cuts, strict=True), run.first)
             ]
             for chosen in _residency_ladder(pairs):
@@ -110,10 +113,13 @@ class Candidates:
     def _stored_bytes(self, homes: Homes) -> int:
         return sum(self.lineup.values[index].homes[home].budget_bytes for index, home in homes.items())
 
-    def _storages(self, step: int, homes: Homes) -> tuple[Storage, ...]:
+    def _stored(self, homes: Homes) -> dict[int, Storage]:
         lineup = self.lineup
-        indices = [(view.buffer, lineup.index.get(view.buffer)) for view in lineup.kernel(step).views]
-        return tuple(lineup.storages.choices[b][0 if i is None else homes.get(i, lineup.near[i])] for b, i in indices)
+        return {index: lineup.storages.choices[lineup.buffers[index]][home] for index, home in homes.items()}
+
+    def _storages(self, step: int, stored: Mapping[int, Storage]) -> tuple[Storage, ...]:
+        buffers = (view.buffer for view in self.lineup.kernel(step).views)
+        return tuple(stored[self.lineup.index[b]] if b.data is None else Storage(CONSTANTS) for b in buffers)
 
     def _in_place(self, homes: Homes, source: int, target: int) -> Overlap | None:
         lineup, storages = self.lineup, self.lineup.storages
@@ -125,7 +131,7 @@ class Candidates:
         return Overlap(source, target, size_bytes, size_bytes, in_place=True)
 
     def _whole_ways(self, step: int, homes: Homes, guard: bool) -> Iterator[Way]:
-        kernel, storages = self.lineup.kernel(step), self._storages(step, homes)
+        kernel, storages = self.lineup.kernel(step), self._storages(step, self._stored(homes))
         costs, cuts = self._costs_of(kernel, guard), Cuts(1, kernel.ofm.height, 1)
         yield from ways.unsliced(costs, cuts, storages, CONSTANTS, interleaved=False)
         if kernel.weights and self._buffer_region:
@@ -136,17 +142,15 @@ class Candidates:
             yield from pieces
 
     def _striped_ways(
-        self, step: int, cuts: Cuts, homes: Homes, guard: bool, mixed: bool, paired: bool
+        self, step: int, cuts: Cuts, stored: Mapping[int, Storage], guard: bool, mixed: bool, paired: bool
     ) -> tuple[Way, Way | None]:
         """With weights from flash, and with them resident."""
         lineup = self.lineup
-        key = step, cuts, guard, mixed, paired, *(homes.get(i, lineup.near[i]) for i in lineup.touches[step])
+        key = step, cuts, guard, mixed, paired, *(stored[index] for index in lineup.touches[step])
         if key not in self._striped:
-            costs, storages = self._costs_of(lineup.kernel(step), guard), self._storages(step, homes)
+            costs, storages = self._costs_of(lineup.kernel(step), guard), self._storages(step, stored)
             region = self._buffer_region if costs.kernel.weights else None
-            if paired:  # the slice between the two is as dense as a brick
-                between = Storage(lineup.storages.budget_region, bricked=True)
-                storages = (storages[0], between) if step in lineup.pairs else (between, storages[1])
+            if paired:
                 self._striped[key] = ways.paired(costs, cuts, storages), None
             else:
                 self._striped[key] = (

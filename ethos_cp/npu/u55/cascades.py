@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ethos_cp.hw.npus import BRICK_CHANNELS
 from ethos_cp.hw.rates import ceil_div
 from ethos_cp.npu.u55.lineup import Lineup, Run
+from ethos_cp.npu.u55.rings import Ring, smallest_ring, stop_at_wraps
 from ethos_cp.npu.u55.stripes import Rows, Timeline, through
 from ethos_cp.options import Options
 from ethos_cp.plan.bounds import bottleneck
@@ -32,11 +33,14 @@ class Cascade(NamedTuple):
     run: Run
     stripe_rows: int
     cuts: tuple[Cuts, ...]  # in running order
-    ring_lines: tuple[int, ...]  # like run.inner
-    ring_bytes: tuple[int, ...]
+    rings: tuple[Ring, ...]  # like run.inner
     overlap: Overlap | None
     memory_bytes: int  # without weights, and with all that it stores in near homes
     pairs: tuple[int, ...]  # steps that take turns with the next, a slice of channels at a time
+
+    @property
+    def ring_bytes(self) -> tuple[int, ...]:
+        return tuple(ring.size_bytes for ring in self.rings)
 
 
 def stripe_heights(rows: int) -> list[int]:
@@ -74,9 +78,9 @@ def cascades_of(
     storages = lineup.storages
     ways = (False, True) if options.allows("bottom-up") and options.allows("overlap") else (False,)
     timelines = [Timeline(stripe_rows, bottom_up) for bottom_up in ways]
-    cuts: tuple[Cuts, ...] = ()
-    lines: tuple[int, ...] = ()
-    rings: tuple[int, ...] = ()
+    cuts: list[Cuts] = []  # like the timelines' kernels, among which a pair is one
+    slice_rows: dict[int, int] = {}  # by the position of a pair
+    rings: tuple[Ring, ...] = ()
     pairs: tuple[int, ...] = ()
     for run in runs:
         step = run.first
@@ -84,31 +88,48 @@ def cascades_of(
             continue  # it joins the timelines together with the step before
         is_pair = paired and step in lineup.pairs and step < run.last
         each_way = [line.prepend(rows_at(lineup, step, is_pair, line.bottom_up)).tolist() for line in timelines]
-        heights = each_way[0]
-        cuts = (Cuts(len(heights), max(heights), heights.count(max(heights))), *cuts)
         if is_pair:
             between, window = lineup.kernel(step).ofm, lineup.kernel(step + 1).window
             rows = min(between.height, (max(map(max, each_way)) - 1) * window.stride_y + window.span_y)
-            cuts, pairs = (cuts[0]._replace(rows=rows), *cuts), (step, *pairs)
-        for index in run.inner[len(lines) :]:
+            slice_rows[len(cuts)], pairs = rows, (step, *pairs)
+        cuts.append(_cuts_of(each_way[0]))
+        for index in run.inner[len(rings) :]:
             buffer = lineup.buffers[index]
             if is_pair and buffer is between.buffer:
-                lines += (rows,)
-                rings += (storages.aligned(rows * between.width * BRICK_CHANNELS * between.element_bytes),)
-            else:
-                lines += (max(timeline.ring_lines(buffer) for timeline in timelines),)
-                rings += (storages.size_bytes(buffer, lineup.near[index], lines[-1]),)
-        if sum(rings) > ceiling_bytes:
+                size_bytes = storages.aligned(rows * between.width * BRICK_CHANNELS * between.element_bytes)
+                rings += (Ring(rows, True, size_bytes),)  # a slice is as dense as a brick, and never wraps
+                continue
+            lines = max(timeline.ring_lines(buffer) for timeline in timelines)
+            rings += (smallest_ring(storages, buffer, lines, timelines[0], options.allows("nhcwb16")),)
+            if stripe_rows > 1:  # or there is nothing to cut
+                stop_at_wraps(timelines[0], buffer, storages.frames[buffer].lines, rings[-1])
+                for position in timelines[0].extra_edges:
+                    cuts[position] = _cuts_of(timelines[0].heights(position))
+        ring_bytes = sum(ring.size_bytes for ring in rings)
+        if ring_bytes > ceiling_bytes:
             return
         if paired and not pairs:
             continue
-        memory_bytes = run.other_bytes + sum(rings) + sum(lineup.near_bytes[index] for index in run.stored)
+        memory_bytes = run.other_bytes + ring_bytes + sum(lineup.near_bytes[index] for index in run.stored)
+        cascade = Cascade(run, stripe_rows, _by_kernel(cuts, slice_rows), rings, None, memory_bytes, pairs)
         if run.inner:
-            yield Cascade(run, stripe_rows, cuts, lines, rings, None, memory_bytes, pairs)
+            yield cascade
         if run.dying and run.born and options.allows("overlap"):
             overlap, saved_bytes = _overlap(lineup, timelines, run.dying[0], run.born[0])
             if saved_bytes > 0:
-                yield Cascade(run, stripe_rows, cuts, lines, rings, overlap, memory_bytes - saved_bytes, pairs)
+                yield cascade._replace(overlap=overlap, memory_bytes=memory_bytes - saved_bytes)
+
+
+def _cuts_of(heights: list[int]) -> Cuts:
+    return Cuts(len(heights), max(heights), heights.count(max(heights)))
+
+
+def _by_kernel(cuts: Sequence[Cuts], slice_rows: Mapping[int, int]) -> tuple[Cuts, ...]:
+    """In running order. The first of a pair makes all the rows that a stripe of the second reads."""
+    found = list(cuts)
+    for position, rows in sorted(slice_rows.items(), reverse=True):
+        found.insert(position + 1, cuts[position]._replace(rows=rows))
+    return tuple(reversed(found))
 
 
 def rows_at(lineup: Lineup, step: int, is_pair: bool, bottom_up: bool) -> Rows:

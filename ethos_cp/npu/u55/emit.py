@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 from ethos_cp.errors import UnmetRequestError
 from ethos_cp.hw.npus import LUT_SLOT_BYTES
-from ethos_cp.hw.rates import round_up
 from ethos_cp.hw.target import Target
-from ethos_cp.ir.graph import Op, Tensor
+from ethos_cp.ir.graph import Op
 from ethos_cp.ir.image import Image, NpuCall
-from ethos_cp.ir.program import CpuOp, Kernel, Lut, Program, Segment, View
+from ethos_cp.ir.program import Kernel, Lut, Program, Segment, View
 from ethos_cp.npu.u55 import tables
 from ethos_cp.npu.u55.commands import Copy, Work, work_of
 from ethos_cp.npu.u55.constants import Constants, Encoder, Streams
@@ -25,10 +24,8 @@ from ethos_cp.npu.u55.storage import ARENA, CACHE, CONSTANTS
 from ethos_cp.npu.u55.stream import payload_of, table_span
 from ethos_cp.npu.u55.transfers import Job, Transfer, interleave
 from ethos_cp.options import Options
-from ethos_cp.plan.packing import free_ranges
 
 MAX_PAYLOAD_BYTES = 1 << 24
-_NEED_NO_MEMORY = ("DEQUANTIZE", "QUANTIZE", "RESHAPE")
 
 
 class Served(NamedTuple):
@@ -52,7 +49,7 @@ def emit(program: Program, schedule: Schedule, target: Target, encoder: Encoder,
     for on_npu, turns in groupby(enumerate(schedule.turns), key=lambda pair: bool(pair[1].kernels)):
         if on_npu:
             commands = emitter.commands(list(turns))
-            payloads.append(payload_of(target.npu, (command for command, _ in commands), options.max_block_dependency))
+            payloads.append(payload_of(target.npu, (command for command, _ in commands), options))
             served += [_served(command, kernel) for command, kernel in commands]
     if any(len(payload) >= MAX_PAYLOAD_BYTES for payload in payloads):
         raise UnmetRequestError(
@@ -68,39 +65,9 @@ def emit(program: Program, schedule: Schedule, target: Target, encoder: Encoder,
         else step.op
         for step in program.steps
     ]
-    if payloads and _must_hold_arena(program, options):
-        steps.append(replace(call, payload=payload_of(target.npu, (), options.max_block_dependency)))
     offsets = {tensor: emitter.places[buffer].address for tensor, buffer in program.ports.items()}
-    offsets |= _unread_inputs(program, offsets, call.scratch_bytes, options)
     image = Image(tuple(steps), program.inputs, program.outputs, offsets)
     return Emitted(image, tuple(served), tuple(emitter.weight_bytes))
-
-
-def _unread_inputs(
-    program: Program, offsets: Mapping[Tensor, int], arena_bytes: int, options: Options
-) -> dict[Tensor, int]:
-    """Each may lie on any bytes that are free at the start. One that fits nowhere is left to the runtime."""
-    unit = max(options.allocation_alignment, options.cpu_tensor_alignment)
-    given = {tensor: at for tensor, at in offsets.items() if tensor in program.inputs or tensor.is_variable}
-    for tensor in program.inputs:
-        if tensor not in given and (size_bytes := round_up(tensor.size_bytes or 0, unit)):
-            barred = [(at - size_bytes, at + round_up(other.size_bytes or 0, unit)) for other, at in given.items()]
-            if gaps := free_ranges(barred, arena_bytes - size_bytes):
-                given[tensor] = gaps[0][0]
-    return given
-
-
-def _must_hold_arena(program: Program, options: Options) -> bool:
-    """Whether the model must end with an empty call.
-
-    TensorFlow Lite Micro keeps its own buffers out of the planned arena only until the last call. A CPU kernel with
-    working memory after that could overwrite what has to outlive the inference.
-    """
-    lasting = options.preserve_inputs or any(buffer.is_state for buffer in program.ports.values())
-    last = max(index for index, step in enumerate(program.steps) if isinstance(step, Segment))
-    return lasting and any(
-        isinstance(step, CpuOp) and step.op.kind not in _NEED_NO_MEMORY for step in program.steps[last:]
-    )
 
 
 def _served(command: Work | Copy, kernel: int) -> Served:

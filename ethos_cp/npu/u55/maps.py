@@ -89,7 +89,7 @@ def map_of(view: View, frame: Frame, place: Place, rows: range, width: int, chan
             stride_c = frame.width * stride_x
             inside = channel_bytes // stride_x * stride_c + column * stride_x
         if place.ring_rows:
-            line %= place.ring_rows
+            line = (line + place.ring_phase) % place.ring_rows
             top_rows = min(height, ceil_div(place.ring_rows - line, step))
             wrapped = (line + top_rows * step) % place.ring_rows * pitch + inside
         start, stride_y = line * pitch + inside, step * pitch

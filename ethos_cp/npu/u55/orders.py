@@ -3,10 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
+from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Program, Segment
 
 Order = tuple[Kernel | CpuOp, ...]
 Needs = list[set[int]]
+
+_ARRIVAL = CpuOp(Op("the model's inputs", (), ()), "")
+
+
+def has_arrival(program: Program) -> bool:
+    """Whether orders start with a step that does nothing. An input that nothing reads is live in that step alone."""
+    read = {t for step in program.steps for t in (step.inputs if isinstance(step, Segment) else step.op.operands)}
+    return any(tensor in program.ports and tensor not in read for tensor in program.inputs)
 
 
 def file_order(program: Program) -> Order:
@@ -35,7 +44,7 @@ def needs_of(kernels: Sequence[Kernel]) -> Needs:
 
 
 def _applied(program: Program, way: Callable[[Sequence[Kernel], Needs], Sequence[int]]) -> Order:
-    order: list[Kernel | CpuOp] = []
+    order: list[Kernel | CpuOp] = [_ARRIVAL] if has_arrival(program) else []
     for step in program.steps:
         if isinstance(step, Segment):
             order += [step.kernels[index] for index in way(step.kernels, needs_of(step.kernels))]

@@ -185,7 +185,7 @@ class _Variant:
             tuple(option for option, _ in found),
             (rate.numerator, rate.denominator),
             LUT_SLOTS,
-            KERNEL_START_CYCLES,
+            0 if self.target.npu.lut_shares_banks else KERNEL_START_CYCLES,  # on 16 banks every load waits
             self.storages.alignment_bytes,
         )
         posed = self._posed[lineup, scope] = Posed(problem, self.name, self.program, lineup, tuple(r for _, r in found))

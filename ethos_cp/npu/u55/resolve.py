@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, groupby
+from typing import NamedTuple
 
 from ethos_cp.hw.npus import BRICK_CHANNELS, LUT_SLOTS
 from ethos_cp.hw.rates import ceil_div
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.program import Kernel
 from ethos_cp.npu.u55 import blocks, tables
-from ethos_cp.npu.u55.candidates import Recipe
-from ethos_cp.npu.u55.cascades import rows_at
+from ethos_cp.npu.u55.cascades import Cascade, rows_at
 from ethos_cp.npu.u55.commands import rows_read
+from ethos_cp.npu.u55.orders import has_arrival
 from ethos_cp.npu.u55.pose import Posed
+from ethos_cp.npu.u55.rings import stop_at_wraps
 from ethos_cp.npu.u55.schedule import KernelPlan, Pass, Place, Schedule, Turn, WeightBuffer
 from ethos_cp.npu.u55.stripes import Timeline
 from ethos_cp.plan.problem import Option
@@ -19,27 +21,81 @@ from ethos_cp.plan.solution import BoxId, Plan
 from ethos_cp.plan.tables import assign_slots
 
 
+class _Flow(NamedTuple):
+    """A cascade, once its direction is known."""
+
+    cascade: Cascade
+    timeline: Timeline
+    steps: list[int]  # of the timeline's members: a pair is one
+    phases: dict[int, int]  # of its rings, by value
+
+
 def resolve(target: Target, posed: Posed, plan: Plan) -> Schedule:
     numbers = {kernel: number for number, kernel in enumerate(posed.program.kernels)}
-    turns = tuple(_turn(target, posed, plan, turn, numbers) for turn in range(len(plan.selection.options)))
-    return Schedule(_places(posed, plan), turns, posed.variant)
+    flows = [_flow(posed, plan, index) for index in plan.selection.options]
+    turns = tuple(_turn(target, posed, plan, turn, flow, numbers) for turn, flow in enumerate(flows))
+    schedule = Schedule(_places(posed, plan, [flow for flow in flows if flow]), turns, posed.variant)
+    return _without_first_turn(schedule) if has_arrival(posed.program) else schedule
 
 
-def _places(posed: Posed, plan: Plan) -> tuple[Place, ...]:
-    lineup = posed.lineup
-    cascades = [cascade for index in plan.selection.options if (cascade := posed.recipes[index].cascade)]
-    rings = dict(ring for cascade in cascades for ring in zip(cascade.run.inner, cascade.ring_lines, strict=True))
-    slices = {lineup.writes[step][0] for cascade in cascades for step in cascade.pairs}
-    places = []
+def _without_first_turn(schedule: Schedule) -> Schedule:
+    def earlier(plan: KernelPlan) -> KernelPlan:
+        return plan._replace(weight_buffers=tuple(b._replace(first_turn=b.first_turn - 1) for b in plan.weight_buffers))
+
+    places = (
+        p._replace(first_turn=max(p.first_turn - 1, 0), last_turn=max(p.last_turn - 1, 0)) for p in schedule.places
+    )
+    turns = (turn._replace(kernels=tuple(map(earlier, turn.kernels))) for turn in schedule.turns[1:])
+    return schedule._replace(places=tuple(places), turns=tuple(turns))
+
+
+def _flow(posed: Posed, plan: Plan, index: int) -> _Flow | None:
+    lineup, option, cascade = posed.lineup, posed.problem.options[index], posed.recipes[index].cascade
+    if not cascade:
+        return None
+    timeline = Timeline(cascade.stripe_rows, _runs_bottom_up(plan, option))
+    steps = [step for step in option.steps if step - 1 not in cascade.pairs]
+    for step in reversed(steps):
+        timeline.prepend(rows_at(lineup, step, step in cascade.pairs, timeline.bottom_up))
+    phases = {}
+    for value, ring in zip(cascade.run.inner, cascade.rings, strict=True):
+        buffer = lineup.buffers[value]
+        phases[value] = stop_at_wraps(timeline, buffer, lineup.storages.frames[buffer].lines, ring)
+    return _Flow(cascade, timeline, steps, phases)
+
+
+def _runs_bottom_up(plan: Plan, option: Option) -> bool:
+    """The addresses decide the direction."""
+    if not (overlap := option.overlap):
+        return False
+    source, target = BoxId("value", overlap.source), BoxId("value", overlap.target)
+    shift = plan.addresses[target] - plan.addresses[source]
+    apart = not -plan.boxes[target].size_bytes < shift < plan.boxes[source].size_bytes
+    return not apart and shift > -overlap.below_bytes
+
+
+def _places(posed: Posed, plan: Plan, flows: Sequence[_Flow]) -> tuple[Place, ...]:
+    lineup, places = posed.lineup, []
     for index, buffer in enumerate(lineup.buffers):
-        storage = lineup.storages.choices[buffer][lineup.near[index] if index in rings else plan.selection.homes[index]]
+        storage = lineup.storages.choices[buffer][plan.selection.homes[index]]
         box, address = plan.boxes[BoxId("value", index)], plan.addresses[BoxId("value", index)]
-        bricked, is_slice = storage.bricked and index not in slices, index in slices
-        places.append(Place(storage.region, address, box.size_bytes, bricked, rings.get(index), *box[1:3], is_slice))
+        places.append(Place(storage.region, address, box.size_bytes, storage.bricked, None, box.first, box.last))
+    for cascade, _, _, phases in flows:
+        slices = {lineup.writes[step][0] for step in cascade.pairs}
+        for index, ring in zip(cascade.run.inner, cascade.rings, strict=True):
+            places[index] = places[index]._replace(
+                region=lineup.storages.budget_region,
+                bricked=ring.bricked and index not in slices,
+                ring_rows=ring.lines,
+                is_slice=index in slices,
+                ring_phase=phases[index],
+            )
     return tuple(places)
 
 
-def _turn(target: Target, posed: Posed, plan: Plan, turn: int, numbers: Mapping[Kernel, int]) -> Turn:
+def _turn(
+    target: Target, posed: Posed, plan: Plan, turn: int, flow: _Flow | None, numbers: Mapping[Kernel, int]
+) -> Turn:
     index, lineup = plan.selection.options[turn], posed.lineup
     option, recipe = posed.problem.options[index], posed.recipes[index]
     if not recipe.ways:
@@ -65,7 +121,7 @@ def _turn(target: Target, posed: Posed, plan: Plan, turn: int, numbers: Mapping[
                 round(way.idle_cycles) if option.idle_cycles else 0,
             )
         )
-    stripes = list(_passes(posed, plan, option, recipe))
+    stripes = list(_passes(posed, option, flow)) if flow else [Pass(0, 0, kernels[0].ofm.height, None)]
     if option.uses_table:
         slots: Sequence[int | None] = [plan.selection.tables[option.first].slot] * len(stripes)
     else:
@@ -74,27 +130,13 @@ def _turn(target: Target, posed: Posed, plan: Plan, turn: int, numbers: Mapping[
     return Turn(tuple(plans), passes, option.cycles)
 
 
-def _passes(posed: Posed, plan: Plan, option: Option, recipe: Recipe) -> Iterator[Pass]:
-    """The addresses decide the direction."""
-    lineup, bottom_up = posed.lineup, False
-    if overlap := option.overlap:
-        source, target = BoxId("value", overlap.source), BoxId("value", overlap.target)
-        shift = plan.addresses[target] - plan.addresses[source]
-        apart = not -plan.boxes[target].size_bytes < shift < plan.boxes[source].size_bytes
-        bottom_up = not apart and shift > -overlap.below_bytes
-    if not recipe.cascade:
-        yield Pass(0, 0, lineup.kernel(option.first).ofm.height, None)
-        return
-    timeline, pairs = Timeline(recipe.cascade.stripe_rows, bottom_up), recipe.cascade.pairs
-    steps = [step for step in option.steps if step - 1 not in pairs]
-    for step in reversed(steps):
-        timeline.prepend(rows_at(lineup, step, step in pairs, bottom_up))
-    for number, first_row, end_row in timeline.stripes():
-        step = steps[number]
-        if step not in pairs:
+def _passes(posed: Posed, option: Option, flow: _Flow) -> Iterator[Pass]:
+    for number, first_row, end_row in flow.timeline.stripes():
+        step = flow.steps[number]
+        if step not in flow.cascade.pairs:
             yield Pass(step - option.first, first_row, end_row, None)
             continue
-        second = lineup.kernel(step + 1)
+        second = posed.lineup.kernel(step + 1)
         between = rows_read(second, range(first_row, end_row))
         for part in range(ceil_div(second.ofm.depth, BRICK_CHANNELS)):
             yield Pass(step - option.first, between.start, between.stop, None, part)

@@ -19,6 +19,7 @@ class Place(NamedTuple):
     first_turn: int
     last_turn: int
     is_slice: bool = False  # holds just the rows and the 16 channels that one command wrote
+    ring_phase: int = 0  # the ring's row that holds the top row
 
 
 class WeightBuffer(NamedTuple):

@@ -36,11 +36,11 @@ class Storages:
     def line_bytes(self, buffer: Buffer, home: int) -> int:
         return self.frames[buffer].stored_line_bytes(self.choices[buffer][home].bricked)
 
-    def size_bytes(self, buffer: Buffer, home: int, lines: int | None = None) -> int:
-        return self.aligned(max(1, (lines or self.frames[buffer].lines) * self.line_bytes(buffer, home)))
+    def size_bytes(self, buffer: Buffer, home: int) -> int:
+        return self.aligned(max(1, self.frames[buffer].lines * self.line_bytes(buffer, home)))
 
     def near_home(self, buffer: Buffer) -> int:
-        """The smallest home in the budget's region, which rings and overlaps use; the only home if it has none."""
+        """The smallest home in the budget's region, which cascades use; the only home if it has none."""
         return int(len(self.choices[buffer]) > 1 and self.choices[buffer][0].region != self.budget_region)
 
     def rows(self, kernel: Kernel, bottom_up: bool) -> Rows:

@@ -14,6 +14,7 @@ from ethos_cp.lower.scaling import average_scale
 from ethos_cp.npu.u55.blockdep import blockdep
 from ethos_cp.npu.u55.commands import Copy, Work
 from ethos_cp.npu.u55.maps import Map, Span
+from ethos_cp.options import Options
 
 FIRST_TABLE_ACTIVATION = 16
 _CLIP_TYPES = {None: 0, "uint8": 2, "int8": 3, "int16": 5}
@@ -43,9 +44,9 @@ def table_span(npu: Npu, slot: int, size_bytes: int) -> Span:
     return Span(SHRAM_REGION, start, start + size_bytes)
 
 
-def payload_of(npu: Npu, commands: Iterable[Work | Copy], max_blockdep: int) -> bytes:
+def payload_of(npu: Npu, commands: Iterable[Work | Copy], options: Options) -> bytes:
     """The stream, behind the header that Arm's driver reads."""
-    stream = _Stream(npu, max_blockdep)
+    stream = _Stream(npu, options)
     for command in commands:
         stream.add_work(command) if isinstance(command, Work) else stream.add_copy(command)
     words = [*stream.words, 0xFFFF << 16 | Code.STOP]
@@ -55,12 +56,12 @@ def payload_of(npu: Npu, commands: Iterable[Work | Copy], max_blockdep: int) -> 
 
 
 class _Stream:
-    def __init__(self, npu: Npu, max_blockdep: int) -> None:
-        self.npu, self.max_blockdep = npu, max_blockdep
+    def __init__(self, npu: Npu, options: Options) -> None:
+        self.npu, self.options = npu, options
         self.words: list[int] = []
         self._registers: dict[int, int] = {}
         self._kernels: deque[_Accesses] = deque(maxlen=KERNELS_IN_FLIGHT)
-        self._copies: deque[_Accesses] = deque(maxlen=npu.dmas_in_flight)
+        self._copies: deque[_Accesses] = deque()
         self._previous: Work | None = None
         if npu.product:
             self._set(Code.PARALLEL_MODE, npu.cores - 1)
@@ -72,11 +73,14 @@ class _Stream:
         self._set(Code.DMA0_DST, copy.destination.start)
         self._set(Code.DMA0_LEN, copy.source.end - copy.source.start)
         accesses = _Accesses([], [copy.destination])
-        self._wait(Code.DMA_WAIT, self._copies, accesses)
-        self._wait(Code.KERNEL_WAIT, self._kernels, accesses)
-        if copy.is_held and len(self._kernels) > 1:
-            self.words.append(1 << 16 | Code.KERNEL_WAIT)
-            self._kernels.popleft()
+        self._wait_for_conflicts(Code.DMA_WAIT, self._copies, accesses)
+        # DMA_START may block while its queue is full, but no stream of Vela's relies on that.
+        self._wait(Code.DMA_WAIT, self._copies, self.npu.dmas_in_flight - 1)
+        if copy.destination.region == SHRAM_REGION and self.npu.lut_shares_banks:
+            self._wait(Code.KERNEL_WAIT, self._kernels, 0)
+        self._wait_for_conflicts(Code.KERNEL_WAIT, self._kernels, accesses)
+        if copy.is_held:
+            self._wait(Code.KERNEL_WAIT, self._kernels, 1)
         self._copies.append(accesses)
         self.words.append(Code.DMA_START)
 
@@ -90,7 +94,7 @@ class _Stream:
         self._set_weights(work)
         self._set_scaling(work)
         self._set_activation(kernel, work.table_slot)
-        self._set(Code.BLOCKDEP, min(self.max_blockdep, blockdep(self.npu, self._previous, work)))
+        self._set(Code.BLOCKDEP, min(self.options.max_block_dependency, blockdep(self.npu, self._previous, work)))
 
         accesses = _Accesses([span for ifm in work.inputs for span in ifm.spans()], work.ofm.spans())
         accesses.reads.extend((*work.weights, *work.scales))
@@ -98,7 +102,7 @@ class _Stream:
             accesses.reads.append(table_span(self.npu, work.table_slot, len(kernel.lut.data)))
         elif self.npu.lut_shares_banks:
             accesses.writes.append(table_span(self.npu, 0, LUT_BANKS * BANK_BYTES))
-        self._wait(Code.DMA_WAIT, self._copies, accesses)
+        self._wait_for_conflicts(Code.DMA_WAIT, self._copies, accesses)
         self._kernels.append(accesses)
         self._previous = work
         if operation.is_elementwise:
@@ -108,13 +112,17 @@ class _Stream:
         else:
             self.words.append(Code[operation.name])
 
-    def _wait(self, code: Code, in_flight: deque[_Accesses], accesses: _Accesses) -> None:
+    def _wait_for_conflicts(self, code: Code, in_flight: deque[_Accesses], accesses: _Accesses) -> None:
         for newer, other in enumerate(reversed(in_flight)):
             if accesses.conflict(other):
-                self.words.append(newer << 16 | code)
-                while len(in_flight) > newer:
-                    in_flight.popleft()
+                self._wait(code, in_flight, newer)
                 return
+
+    def _wait(self, code: Code, in_flight: deque[_Accesses], most_left: int) -> None:
+        if len(in_flight) > most_left:
+            self.words.append(most_left << 16 | code)
+        while len(in_flight) > most_left:
+            in_flight.popleft()
 
     def _set(self, code: int, value: int) -> None:
         if self._registers.get(code) == value:

@@ -31,6 +31,11 @@ class Rows(NamedTuple):
     write: Reach
     next_cut: Array | None  # for each number of rows, the next at which a stripe may end; None if any may
 
+    @property
+    def finest_edges(self) -> Array:
+        """Every number of rows at which a stripe may start or end."""
+        return np.arange(self.height + 1) if self.next_cut is None else np.unique(self.next_cut)
+
 
 class Stripe(NamedTuple):
     member: int  # the kernel's place in its run
@@ -83,6 +88,8 @@ class _Touches(NamedTuple):
     stripes: Array  # indices into the timeline's ranks
     low: Array
     high: Array
+    position: int  # of the kernel, counted from the last
+    reach: Reach
 
 
 class Timeline:
@@ -91,6 +98,8 @@ class Timeline:
     def __init__(self, stripe_rows: int, bottom_up: bool) -> None:
         self.stripe_rows, self.bottom_up = stripe_rows, bottom_up
         self.ends: list[Array] = []  # of each kernel's stripes, the last kernel first
+        self._rows: list[Rows] = []
+        self.extra_edges: dict[int, set[int]] = defaultdict(set)  # by position: where `cut_at` has split stripes
         self._ranks = np.zeros(0, np.int64)
         self._reads: dict[Buffer, list[_Touches]] = defaultdict(list)
         self._writes: dict[Buffer, list[_Touches]] = defaultdict(list)
@@ -101,12 +110,32 @@ class Timeline:
         stripes = np.arange(len(self._ranks), len(self._ranks) + len(ends))
         shifted = self._ranks + before.searchsorted(self._ranks, "right")
         self._ranks = np.concatenate((shifted, before + np.arange(len(ends))))
+        starts, lasts, position = np.concatenate(((0,), ends[:-1])), ends - 1, len(self.ends)
         self.ends.append(ends)
-        starts, lasts = np.concatenate(((0,), ends[:-1])), ends - 1
-        for reach in rows.reads:
-            self._reads[reach.buffer].append(_Touches(stripes, reach.low[starts], reach.high[lasts]))
-        self._writes[rows.write.buffer].append(_Touches(stripes, rows.write.low[starts], rows.write.high[lasts]))
+        self._rows.append(rows)
+        for touches, reach in (*((self._reads, read) for read in rows.reads), (self._writes, rows.write)):
+            touches[reach.buffer].append(_Touches(stripes, reach.low[starts], reach.high[lasts], position, reach))
         return ends - starts
+
+    def crossings(self, buffer: Buffer, lines: int, finest: bool) -> Array:
+        """For each of 0 to `lines`, how many stripes touch lines on both sides of it: as cut, or at their `finest`."""
+        changes = np.zeros(lines + 1, np.int64)
+        for _, low, high, position, reach in self._writes[buffer] + self._reads[buffer]:
+            if finest:
+                edges = self._rows[position].finest_edges
+                low, high = reach.low[edges[:-1]], reach.high[edges[1:] - 1]
+            changes += np.bincount(low + 1, minlength=lines + 1) - np.bincount(high, minlength=lines + 1)
+        return changes.cumsum()
+
+    def cut_at(self, buffer: Buffer, lines: Array) -> None:
+        """Splits the stripes that cross these lines. The parts run back to back, so no ring or lead has to grow."""
+        for touches in self._writes[buffer] + self._reads[buffer]:
+            edges = self._rows[touches.position].finest_edges
+            self.extra_edges[touches.position].update(edges[touches.reach.low[edges[:-1]].searchsorted(lines)].tolist())
+
+    def heights(self, position: int) -> list[int]:
+        edges = sorted({0, *self.ends[position].tolist(), *self.extra_edges.get(position, ())})
+        return [end - start for start, end in pairwise(edges)]
 
     def ring_lines(self, buffer: Buffer) -> int:
         """The most lines that are ever in use at once."""
@@ -126,12 +155,13 @@ class Timeline:
     def stripes(self) -> tuple[Stripe, ...]:
         found = []
         for position, ends in enumerate(self.ends):
-            member, count, edges = len(self.ends) - 1 - position, int(ends[-1]), [0, *ends.tolist()]
-            for start, end in pairwise(edges):
-                found.append(
-                    Stripe(member, count - end, count - start) if self.bottom_up else Stripe(member, start, end)
-                )
-        return tuple(found[index] for index in self._ranks.argsort())
+            member, count = len(self.ends) - 1 - position, int(ends[-1])
+            extra = self.extra_edges.get(position, set())
+            for start, end in pairwise([0, *ends.tolist()]):
+                parts = pairwise([start, *sorted(extra.intersection(range(start + 1, end))), end])
+                rows = ((count - high, count - low) if self.bottom_up else (low, high) for low, high in parts)
+                found.append([Stripe(member, *part) for part in rows])
+        return tuple(stripe for index in self._ranks.argsort() for stripe in found[index])
 
     def _demand(self, rows: Rows) -> tuple[Array, Array]:
         """How many rows must be done before each of some ranks."""
@@ -165,7 +195,7 @@ class Timeline:
     def _in_order(self, touches: list[_Touches]) -> tuple[Array, Array, Array]:
         if len(touches) == 1:
             return self._ranks[touches[0].stripes], touches[0].low, touches[0].high
-        stripes, low, high = map(np.concatenate, zip(*touches, strict=True))
+        stripes, low, high = map(np.concatenate, zip(*((t.stripes, t.low, t.high) for t in touches), strict=True))
         ranks = self._ranks[stripes]
         order = ranks.argsort(kind="stable")
         return ranks[order], low[order], high[order]

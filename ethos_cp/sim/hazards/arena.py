@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from ethos_cp.hw.npus import ALIGNMENT_BYTES
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.image import NpuCall
+from ethos_cp.ir.runtime import takes_working_memory
 from ethos_cp.sim.hazards.kinds import Finding, Kind
 from ethos_cp.sim.layout import MAX_REGIONS, Layout, Moment, operands
 
@@ -22,6 +23,20 @@ def check_ends(layout: Layout) -> Iterator[Finding]:
     for tensor, place in layout.places.items():
         if place.start % ((place.end - place.start) // tensor.size):
             yield Kind.ALIGNMENT, f"the {tensor.dtype} tensor '{tensor.name}' is at offset {place.start}"
+    if layout.strict:
+        yield from _check_state_lasts(layout)
+
+
+def _check_state_lasts(layout: Layout) -> Iterator[Finding]:
+    """After the last call, only the operators that list a tensor keep the runtime's own buffers off it."""
+    listed = set(layout.image.outputs)
+    for step in reversed(layout.image.steps):
+        if isinstance(step, NpuCall):
+            return
+        listed.update(step.operands)
+        for tensor in layout.variables if takes_working_memory(step) else ():
+            if tensor in layout.image.offsets and tensor not in listed:
+                yield Kind.COLLISION, f"the runtime may lend the bytes of '{tensor.name}' to {step.kind}"
 
 
 def check_step(layout: Layout, moment: Moment) -> Iterator[Finding]:

@@ -184,5 +184,7 @@ def _check_feature_map(name: str, feature_map: FeatureMap) -> Iterator[Finding]:
     strides = [stride for used, stride in axes if used]
     if any(value % unit for value in (*feature_map.bases, *strides)):
         yield Kind.ALIGNMENT, f"the {name}'s bases {feature_map.bases} and strides {strides} need multiples of {unit}"
+    if not feature_map.bricked and (height > feature_map.height0 or width > feature_map.width0):
+        yield Kind.UNKNOWN_BEHAVIOUR, f"the {name} leaves tile 0, which only NHCWB16 may"
     if name != "OFM" and strides and min(strides) <= 0:
         yield Kind.UNKNOWN_BEHAVIOUR, f"the {name} has a stride of {min(strides)}"

@@ -2,14 +2,15 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from ethos_cp.errors import InputError
 from ethos_cp.hw import registers
-from ethos_cp.hw.npus import ALIGNMENT_BYTES, BRICK_CHANNELS, KERNELS_IN_FLIGHT, LUT_SLOT_BYTES, Npu
+from ethos_cp.hw.npus import ALIGNMENT_BYTES, BRICK_CHANNELS, KERNELS_IN_FLIGHT, LUT_SLOT_BYTES, Hwc, Npu
 from ethos_cp.ir.image import NpuCall
 from ethos_cp.sim import shram
 from ethos_cp.sim.decode import decode
@@ -44,6 +45,8 @@ def check_call(ledger: Ledger, call: NpuCall, moment: Moment) -> Iterator[tuple[
         yield (Kind.DRIVER, str(error)), None
         return
     yield from ((finding, None) for finding in _check_header(call.payload, stream))
+    if ledger.layout.strict and len(stream.commands) == 1:
+        yield (Kind.DRIVER, "the call does no work, yet makes the driver invalidate the CPU's results"), None
     places = ledger.layout.places
     for place in moment.lost:
         place.of(ledger.defined)[:] = False
@@ -98,9 +101,10 @@ class _Walk:
     def __init__(self, ledger: Ledger, regions: dict[int, Region], npu: Npu) -> None:
         self.ledger, self.regions, self.npu = ledger, regions, npu
         self.meet = ledger.canvas.meet
-        # Starting a command implies that those beyond a queue's depth have finished.
+        # Starting a kernel implies that those beyond the queue's depth have finished, as Vela's streams show. None of
+        # them shows the same of a DMA, so only a wait ends one.
         self.kernels: deque[_InFlight] = deque(maxlen=KERNELS_IN_FLIGHT)
-        self.dmas: deque[_InFlight] = deque(maxlen=npu.dmas_in_flight)
+        self.dmas: deque[_InFlight] = deque()
 
     def check(self, command: Command) -> Iterator[Finding]:
         if isinstance(command, KernelWait | DmaWait):
@@ -177,15 +181,16 @@ class _Walk:
             yield Kind.OVERLAP, "a DMA's source and destination overlap"
         flight = _InFlight(command, reads, writes)
         yield from self.check_waits(flight, self.kernels, "kernel")
+        yield from self.check_waits(flight, islice(reversed(self.dmas), self.npu.dmas_in_flight - 1), "DMA")
         self.dmas.append(flight)
-        yield from self.check_waits(flight, deque(list(self.dmas)[:-1]), "DMA")
+        if destination.region == registers.SHRAM_REGION and self.npu.lut_shares_banks and self.kernels:
+            yield Kind.MISSING_WAIT, "on 16 banks a table may load only once every kernel has finished"
         # Lengths are often rounded up, so copying undefined bytes is a fault only once a kernel reads them.
         known, copy = (dma_view(self.ledger.defined, command, end, self.base(end.region)) for end in ends)
         copy[...] = known
         writes[0].of(self.ledger.written)[...] = True
 
     def check_ranges(self, reads: list[_Access], write: _Access) -> Iterator[Finding]:
-        written_bytes = _extent(write.boxes)
         for what, number, boxes, feature_map in (*reads, write):
             if number not in self.regions:
                 yield Kind.OUT_OF_RANGE, f"the {what} is in region {number}, which does not exist"
@@ -195,8 +200,7 @@ class _Walk:
                 if box.start < base + first or box.end > base + end:
                     where = f"bytes {box.start - base} to {box.end - base} of region {number}"
                     yield Kind.OUT_OF_RANGE, f"the {what} takes {where}, which has {first} to {end}"
-            # A fill reads the same few bytes for everything that it writes.
-            if feature_map and math.prod(feature_map.shape) > _MOST_REPEATS * max(_extent(boxes), written_bytes):
+            if feature_map and math.prod(feature_map.shape) > _MOST_REPEATS * _extent(boxes):
                 yield Kind.LIMIT, f"the strides of the {what} repeat its bytes over {_MOST_REPEATS} times"
         if write.region in self.regions and not self.regions[write.region].writable:
             yield Kind.CONSTANT_WRITE, f"the {write.name} is in region {write.region}"
@@ -220,8 +224,17 @@ class _Walk:
             yield Kind.LIMIT, "the OFM's strides or tiles make it overlap itself"
             return
         for name, _, boxes, source in reads:
+            if source and self.repeats_bytes(source, boxes):
+                yield Kind.UNKNOWN_BEHAVIOUR, f"the {name}'s strides make its elements overlap"
             if self.meet(boxes, writes) and not (source and self.in_place(command, source)):
                 yield Kind.OVERLAP, f"the OFM overlaps the {name} other than exactly in place"
+
+    def repeats_bytes(self, source: FeatureMap, boxes: Footprint) -> bool:
+        """Within one tile. Vela repeats a map's edge by pointing another tile at it."""
+        if source.shape.height > source.height0 or source.shape.width > source.width0:
+            source = source._replace(shape=Hwc(*map(min, source.shape, (source.height0, source.width0, 1 << 16))))
+            boxes = map_bytes(source, self.base(source.region))
+        return self.ledger.canvas.count(boxes) < math.prod(source.shape) * source.element_bytes
 
     def in_place(self, command: KernelCommand, source: FeatureMap) -> bool:
         """Whether each output replaces the one input that it is made from."""
@@ -251,7 +264,7 @@ class _Walk:
             if safe < command.blockdep:
                 yield Kind.BLOCKDEP, f"it is {command.blockdep}, but the {name} allows at most {safe}"
 
-    def check_waits(self, flight: _InFlight, queue: deque[_InFlight], name: str) -> Iterator[Finding]:
+    def check_waits(self, flight: _InFlight, queue: Iterable[_InFlight], name: str) -> Iterator[Finding]:
         for other, reads, writes in queue:
             if self.meet(flight.reads, writes):
                 yield Kind.MISSING_WAIT, f"it reads what the {name} at word {other.position} may still be writing"

@@ -1,0 +1,29 @@
+"""Facts about how TensorFlow Lite Micro uses the arena."""
+
+from ethos_cp.ir.graph import Op
+
+# Their reference or CMSIS-NN kernels request working memory, or they run a subgraph whose tensors the runtime places.
+_TAKE_MEMORY = {
+    "ADD_N",
+    "AVERAGE_POOL_2D",
+    "BATCH_MATMUL",
+    "CALL_ONCE",
+    "CONV_2D",
+    "CUSTOM",
+    "DEPTHWISE_CONV_2D",
+    "FULLY_CONNECTED",
+    "IF",
+    "MAX_POOL_2D",
+    "MEAN",
+    "MIRROR_PAD",
+    "SUM",
+    "SVDF",
+    "TRANSPOSE_CONV",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    "WHILE",
+}
+
+
+def takes_working_memory(op: Op) -> bool:
+    """The runtime puts such memory in any gap between the tensors that this or a later operator lists."""
+    return op.kind in _TAKE_MEMORY or op.kind.startswith("REDUCE_")

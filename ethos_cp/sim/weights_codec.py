@@ -14,6 +14,7 @@ from ethos_cp.ir.graph import Array
 
 _NO_RUNS, _END = 6, 7  # values of a header's first field
 _FIXED_WIDTH = 7  # value of its weight divisor
+_FULL_PALETTE = 32  # entries
 _SLOTS = 12  # unary codes in a chunk
 _SHORT_SLOTS = 8  # with wide fixed-width weights, or the largest run divisor
 
@@ -50,6 +51,7 @@ class _Slice(NamedTuple):
     palette: int
     has_runs: bool
     has_leading_run: bool
+    index_code: str
 
 
 class _Palette(NamedTuple):
@@ -60,11 +62,7 @@ class _Palette(NamedTuple):
 
 def decode_mlw(stream: bytes, most_values: int = 1 << 28) -> Array:
     """The int16 values of one stream, in the order in which the NPU takes them."""
-    walk = _Walk(stream)
-    try:
-        walk.read_slices()
-    except IndexError:
-        raise _damaged("it ends in the middle of a slice") from None
+    walk = _walked(stream)
     if not walk.slices:
         return np.zeros(0, np.int16)
     counts = np.array([coding.symbols for coding in walk.weights.codings])
@@ -72,6 +70,33 @@ def decode_mlw(stream: bytes, most_values: int = 1 << 28) -> Array:
     if not walk.runs.codings:
         return values
     return _insert_zeros(values, _symbols(walk.runs, walk.windows, paired=False), walk.slices, counts, most_values)
+
+
+def codings_in(stream: bytes) -> set[str]:
+    """In words, each way in which the stream codes weights."""
+    walk, found = _walked(stream), set[str]()
+    if not walk.slices:
+        return found
+    counts = np.array([coding.symbols for coding in walk.weights.codings])
+    highest = np.maximum.reduceat(_symbols(walk.weights, walk.windows, paired=True), counts.cumsum() - counts)
+    for piece, index in zip(walk.slices, highest, strict=True):
+        size = len(walk.palettes[piece.palette].entries)
+        palette = "a palette of 32 entries" if size == _FULL_PALETTE else "a palette of under 32 entries"
+        found.add("no palette" if not size else f"{'outside' if index >= size else 'within'} {palette}")
+        found.add(f"{piece.index_code}, {'with' if piece.has_runs else 'without'} zero runs")
+    found.update(f"zero runs with a divisor of {1 << coding.remainder_bits}" for coding in walk.runs.codings)
+    if len(walk.palettes) > 1:
+        found.add("several palettes in one stream")
+    return found
+
+
+def _walked(stream: bytes) -> "_Walk":
+    walk = _Walk(stream)
+    try:
+        walk.read_slices()
+    except IndexError:
+        raise _damaged("it ends in the middle of a slice") from None
+    return walk
 
 
 def _damaged(reason: str) -> InputError:
@@ -115,8 +140,9 @@ class _Walk:
             self.read_palette()
         elif needs_palette or has_runs != self.slices[-1].has_runs:
             raise _damaged("a slice lacks the palette that it needs")
-        self.slices.append(_Slice(len(self.palettes) - 1, has_runs, has_runs and bool(new_palette)))
         fixed = divisor == _FIXED_WIDTH
+        index_code = "a fixed width" if fixed else "a truncated Rice code" if truncated else "a Rice code"
+        self.slices.append(_Slice(len(self.palettes) - 1, has_runs, has_runs and bool(new_palette), index_code))
         width = self.palettes[-1].fixed_bits if fixed else divisor
         coding = self.weights.open(count, width, _SHORT_SLOTS if width > 5 else _SLOTS, bool(truncated))
         if has_runs:
@@ -244,7 +270,7 @@ def _look_up(indices: Array, walk: _Walk, counts: Array) -> Array:
 
 
 def _insert_zeros(values: Array, runs: Array, slices: list[_Slice], counts: Array, most_values: int) -> Array:
-    _, has_runs, has_leading_run = np.array(slices).T.astype(bool)
+    _, has_runs, has_leading_run = np.array([piece[:3] for piece in slices]).T.astype(bool)
     run_counts = has_runs * counts + has_leading_run
     leading = (np.cumsum(run_counts) - run_counts)[has_leading_run]
     zeros_before = np.zeros(len(values) + 1, np.int64)

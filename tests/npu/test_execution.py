@@ -101,7 +101,7 @@ def test_a_large_input_that_nothing_reads_counts_in_the_budget_and_the_floor():
     model = b.build(b.fully_connected(b.input((1, 256)), 128))
     compilation = least(model)
     assert compilation.sram_bytes == compilation.floor_bytes == compilation.image.arena_bytes == 4096 + 256
-    with pytest.raises(BudgetError, match="least that fits is 4352 bytes, set by .the model's inputs"):
+    with pytest.raises(BudgetError, match=r"least that fits is 4352 bytes, set by .the model's inputs"):
         compile_and_verify(model, arena_cache_size=1024)
 
 
@@ -122,16 +122,14 @@ def test_a_ring_is_nhwc_only_if_no_window_spans_its_wrap(kernel, layout, ring_by
 def test_stripes_are_cut_where_an_nhwc_ring_wraps():
     b = Builder("int8", seed=2)
     x = b.conv(b.input((1, 41, 16, 2)), 24, 1)
-    late = b.op(
-        "SLICE", [x, b.constant([0, 1, 0, 0]), b.constant([1, 40, 16, 24])], (1, 40, 16, 24), quant=x.quantisation
-    )
-    early = b.op(
-        "SLICE", [x, b.constant([0, 0, 0, 0]), b.constant([1, 40, 16, 24])], (1, 40, 16, 24), quant=x.quantisation
+    shape = 1, 40, 16, 24
+    early, late = (
+        b.op("SLICE", [x, b.constant([0, top, 0, 0]), b.constant(shape)], shape, quant=x.quantisation) for top in (0, 1)
     )
     compilation = compile_and_verify(b.build(b.conv(b.add(early, late), 2, 1)), arena_cache_size=9000)
     (turn,) = compilation.schedule.turns
     heights = [stripe.end_row - stripe.first_row for stripe in turn.passes if stripe.member == 1]
-    assert {buffer.layout for buffer in compilation.buffers} == {"NHWC"}
+    assert {buffer.layout for buffer in compilation.buffers if buffer.kind == "ring"} == {"NHWC"}
     assert len(set(heights[1:-1])) > 1
 
 

@@ -42,7 +42,10 @@ def test_double_rounding_is_two_roundings(value, multiplier, right):
 
 def test_a_rolling_buffer_wraps_through_its_tiles():
     ring = {"HEIGHT0_M1": 2, "BASE0": C + 5 * 128, "BASE2": C}
-    write, read = ({f"{name}_{field}": value for field, value in ring.items()} for name in ("OFM", "IFM"))
+    write, read = (
+        feature_map(name, C, bricked=True) | {f"{name}_{field}": value for field, value in ring.items()}
+        for name in ("OFM", "IFM")
+    )
     assert np.array_equal(run(kernel(**write), kernel(**read)), X)
     assert np.array_equal(run(kernel(**write), kernel(C)), np.roll(X, 5, axis=0))
 

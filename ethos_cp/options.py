@@ -37,6 +37,7 @@ class Options:
     preserve_inputs: bool = False
     ignore_ops: tuple[str, ...] = ()  # TFLite operator names to keep on the CPU
     require_npu: bool = False
+    conservative: bool = False  # emit only kinds of command that Vela emits
     disable: tuple[str, ...] = ()  # keys of LEVERS
     force_block_config: tuple[int, int, int] | None = None  # height, width, depth; used wherever it is legal
     block_config_limit: int | None = None  # most block configs that the solver sees for one kernel

@@ -77,6 +77,7 @@ def add_goal_flags(parser: argparse.ArgumentParser, one_goal: bool = True) -> No
         parser.set_defaults(optimise=None, max_cycles=None, max_flash=None)
     add("--require-npu", action="store_true", help="fail if an operator needs the CPU, other than float conversions")
     add("--preserve-inputs", action="store_true", help="never overwrite the model's inputs")
+    add("--conservative", action="store_true", help="emit only kinds of command that Vela emits, at some cost")
 
 
 def add_search_flags(parser: argparse.ArgumentParser) -> None:

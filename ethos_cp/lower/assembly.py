@@ -6,6 +6,7 @@ from ethos_cp.ir.graph import Graph, Op, Tensor
 from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Program, Segment
 from ethos_cp.lower.builder import Storage
 from ethos_cp.lower.catalogue import Translator
+from ethos_cp.lower.conservative import conventional
 from ethos_cp.lower.copies import make_copies
 from ethos_cp.lower.folding import fold_padding
 from ethos_cp.lower.fusion import fuse
@@ -87,7 +88,9 @@ def _segment(graph: Graph, ops: Sequence[Op], items: list[Item], storage: Storag
 
 
 def _kernels(items: list[Item], ports: Set[Buffer], storage: Storage, options: Options) -> Iterator[Kernel]:
-    items = share(fuse(share(items, ports, options), ports), ports, options)
+    may_retype = not options.conservative
+    items = share(fuse(share(items, ports, options), ports, may_retype), ports, options)
     # The copies that remain can take on tables too.
-    items = share(fuse(list(make_copies(items, storage)), ports), ports, options)
-    return map(fill_lanes, make_copies(items, storage))
+    items = share(fuse(list(make_copies(items, storage)), ports, may_retype), ports, options)
+    kernels = make_copies(items, storage)
+    return map(fill_lanes, conventional(kernels, storage) if options.conservative else kernels)

@@ -47,9 +47,10 @@ class Storage:
 class Builder:
     """Collects the kernels of one operator, in an order that can run."""
 
-    def __init__(self, origin: Origin, storage: Storage) -> None:
+    def __init__(self, origin: Origin, storage: Storage, conservative: bool = False) -> None:
         self.origin = origin
         self.storage = storage
+        self.conservative = conservative  # a rule then prefers what Vela emits to what is fastest
         self.items: list[Item] = []
         self._commands = 0
 

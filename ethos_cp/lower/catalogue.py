@@ -1,7 +1,7 @@
 """All the rules, and the verdict on one operator: its kernels, or why it stays on the CPU."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from types import MappingProxyType
 
@@ -27,12 +27,17 @@ _QUANTISE = "quantise the whole model to integers"
 class Translator:
     """Translates each operator once, though both the rewrites and the lowering ask about it."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, barred: Mapping[Origin, str] = MappingProxyType({})) -> None:
+        """`barred` holds further operators to leave on the CPU, with the reasons."""
         self.storage = storage = Storage()
-        self.verdict = cache(lambda op: _translate(op, options, storage))
+        self.verdict = cache(lambda op: barred.get(_origin(op)) or _translate(op, options, storage))
 
     def on_npu(self, op: Op) -> bool:
         return not isinstance(self.verdict(op), str)
+
+
+def _origin(op: Op) -> Origin:
+    return Origin(op.index, op.kind, op.name)
 
 
 def _translate(op: Op, options: Options, storage: Storage) -> list[Item] | str:
@@ -41,7 +46,7 @@ def _translate(op: Op, options: Options, storage: Storage) -> list[Item] | str:
     if op.kind not in RULES:
         return f"the NPU cannot run {op.custom_code or op.kind}: use a supported operator, or link its CPU kernel"
     try:
-        return _apply(RULES[op.kind], op, storage)
+        return _apply(RULES[op.kind], op, Builder(_origin(op), storage, options.conservative))
     except UnsupportedError as error:
         return str(error)
     except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -49,10 +54,9 @@ def _translate(op: Op, options: Options, storage: Storage) -> list[Item] | str:
         return f"its tensors and options must agree, found {type(error).__name__} ({error}): convert the model again"
 
 
-def _apply(rule: Rule, op: Op, storage: Storage) -> list[Item]:
+def _apply(rule: Rule, op: Op, build: Builder) -> list[Item]:
     _refuse(_tensor_objections(rule, op))
     _refuse(limit.objection(op) for limit in rule.limits)
-    build = Builder(Origin(op.index, op.kind, op.name), storage)
     with np.errstate(all="ignore"):
         rule.lower(op, build)
     _refuse(out_of_range(item) for item in build.items if isinstance(item, Kernel))

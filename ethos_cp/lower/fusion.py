@@ -19,12 +19,15 @@ _BYTES = np.arange(256, dtype=np.uint8)
 _BYTE_TYPES = ("int8", "uint8")
 
 
-def fuse(items: list[Item], ports: Set[Buffer]) -> list[Item]:
+def fuse(items: list[Item], ports: Set[Buffer], may_retype: bool = True) -> list[Item]:
+    """With `may_retype`, a convolution may come to read int8 and write uint8, or the reverse."""
     uses = Uses(items, ports)
     for position in uses.positions():
         kernel = uses.items[position]
         if isinstance(kernel, Kernel) and _maps_values(kernel):
-            changed = {} if _changes_nothing(kernel) else _into_writers(uses, position) or _into_readers(uses, position)
+            changed = {} if _changes_nothing(kernel) else _into_writers(uses, position, may_retype)
+            if changed is None and may_retype:
+                changed = _into_readers(uses, position)
             if changed is None:
                 continue
             for other, item in changed.items():
@@ -76,18 +79,18 @@ def _stored(kernel: Kernel, results: Array) -> Array:
     return np.asarray(np.frombuffer(kernel.lut.data, np.uint8)[clamped - type_range(kernel.ofm.dtype)[0]])
 
 
-def _into_writers(uses: Uses, position: int) -> dict[int, Kernel] | None:
+def _into_writers(uses: Uses, position: int, may_retype: bool) -> dict[int, Kernel] | None:
     function = uses.items[position]
     assert isinstance(function, Kernel)
     buffer = function.ifm.buffer
     if not uses.is_private(buffer) or uses.readers[buffer] != {position}:
         return None
-    changed = {other: _followed_by(uses.items[other], function) for other in uses.writers[buffer]}
+    changed = {other: _followed_by(uses.items[other], function, may_retype) for other in uses.writers[buffer]}
     fused = {other: kernel for other, kernel in changed.items() if kernel is not None}
     return fused if fused and len(fused) == len(changed) else None
 
 
-def _followed_by(writer: Item, function: Kernel) -> Kernel | None:
+def _followed_by(writer: Item, function: Kernel, may_retype: bool) -> Kernel | None:
     if not isinstance(writer, Kernel) or writer.clip_type or writer.ofm.element_bytes != function.ifm.element_bytes:
         return None
     keeps_width = writer.ifm.element_bytes == writer.ofm.element_bytes  # a table needs that, as far as is known
@@ -95,7 +98,7 @@ def _followed_by(writer: Item, function: Kernel) -> Kernel | None:
         low, high = type_range(writer.ofm.dtype)
         results = np.arange(low, high + 1)
         table = _byte_table(function)[_stored(writer, results)]
-        plain = _without_table(writer, results, table)
+        plain = _without_table(writer, results, table, may_retype)
         return plain or (replace(writer, activation=Lut(table.tobytes())) if keeps_width else None)
     if writer.activation is not None or writer.ofm.dtype != function.ifm.dtype or not _only_clamps(function):
         return None
@@ -105,9 +108,9 @@ def _followed_by(writer: Item, function: Kernel) -> Kernel | None:
     return replace(writer, clamp=(low, high), activation=function.activation)
 
 
-def _without_table(writer: Kernel, results: Array, table: Array) -> Kernel | None:
+def _without_table(writer: Kernel, results: Array, table: Array, may_retype: bool) -> Kernel | None:
     """A table that only clamps, or that a convolution's zero point can express, need not be loaded."""
-    for dtype in _BYTE_TYPES if writer.weights else (writer.ofm.dtype,):
+    for dtype in _BYTE_TYPES if writer.weights and may_retype else (writer.ofm.dtype,):
         stored = table.view(dtype).astype(np.int64)
         low, high, zero_point = int(stored[0]), int(stored[-1]), writer.ofm.zero_point
         shift = int((stored - results)[np.argmax(stored > low)]) if writer.weights else 0

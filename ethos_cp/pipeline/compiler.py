@@ -24,6 +24,7 @@ from ethos_cp.npu.u55.schedule import Schedule
 from ethos_cp.npu.u55.storage import ARENA, CACHE
 from ethos_cp.options import Options
 from ethos_cp.pipeline.compilation import Compilation
+from ethos_cp.pipeline.conservative import outside_envelope, within_envelope
 from ethos_cp.pipeline.cpu_operators import require_npu
 from ethos_cp.pipeline.default_budget import default_budget_bytes
 from ethos_cp.plan.search import Result
@@ -40,7 +41,7 @@ class Compiler:
     def __init__(self, model: Model, target: Target, options: Options, progress: Listener | None = None) -> None:
         self.target, self.options, self.progress = target, options, progress
         self._seconds: dict[str, float] = defaultdict(float)
-        self._encoder = Encoder(target.npu)
+        self._encoder = Encoder(target.npu, options)
         with self.stage("read"):
             data = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else tflite.read_file(model)
             self.source_sha256 = hashlib.sha256(data).hexdigest()
@@ -51,6 +52,8 @@ class Compiler:
             graph = simplify(self.source.graph, options, translator.on_npu)
         with self.stage("lower"):
             self.program = lower(graph, options, translator)
+            if options.conservative:
+                self.program = within_envelope(self.program, self.source.graph, target, options)
         if options.require_npu:
             require_npu(self.program)
         if not self.program.steps:
@@ -96,6 +99,8 @@ class Compiler:
                 raise InternalError(
                     f"our own stream has a hazard, so nothing was written: {hazards[0]}. Please report this"
                 )
+            for _, trait in outside_envelope(program, emitted) if options.conservative else ():
+                raise InternalError(f"Vela never emits '{trait}', so nothing was written. Please report this")
             timing = time_image(emitted.image, self.target)
         with self.stage("write"):
             model = tflite.write(self.source, emitted.image, provenance_of(self.target, options))

@@ -145,10 +145,16 @@ def _sum(command: KernelCommand, a: Array, b: Array) -> Array:
     return _scaled(command, a + b if command.operation is Operation.ADD else a - b)
 
 
+def _product(command: KernelCommand, a: Array, b: Array) -> Array:
+    """With 32-bit operands, an overflow may not saturate. Wrapping makes a stream that relies on it fail."""
+    products = _scaled(command, a * b)
+    return arithmetic.wrap(products, 32) if command.ifm.element_bytes == 4 else products
+
+
 _ELEMENTWISE: dict[Operation, Callable[[KernelCommand, Array, Array], Array]] = {
     Operation.ADD: _sum,
     Operation.SUB: _sum,
-    Operation.MUL: lambda command, a, b: _scaled(command, a * b),
+    Operation.MUL: _product,
     Operation.MIN: lambda _, a, b: np.minimum(a, b),
     Operation.MAX: lambda _, a, b: np.maximum(a, b),
     Operation.LEAKY_RELU: lambda command, a, _: np.where(a < 0, _scaled(command, a), a),

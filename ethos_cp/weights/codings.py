@@ -118,22 +118,26 @@ def _direct(entry_bits: int, zero_runs: bool) -> Palette:
     return Palette((), 2 * zero_runs, entry_bits, zero_runs)
 
 
-def palettes_for(counts: Array) -> list[Palette]:
-    """The palettes worth trying on weights with these counts of each code. The first can code all of them."""
+def palettes_for(counts: Array, conservative: bool) -> list[Palette]:
+    """The palettes worth trying on weights with these counts of each code. The first can code all of them.
+
+    A `conservative` palette is full before any weight is left outside it, as Arm's encoder makes them.
+    """
     present = np.flatnonzero(counts)
     width = max(2, int(present[-1]).bit_length())
-    palettes = [_direct(width, False), GAPLESS, _fitted(present, counts[present], False)]
+    palettes = [_direct(width, False), *[GAPLESS] * (not conservative)]
+    palettes.append(_fitted(present, counts[present], False, conservative))
     if counts[0]:
         palettes.append(_direct(width, True))
         if len(present) > 1:
-            palettes.append(_fitted(present[1:], counts[present[1:]], True))
+            palettes.append(_fitted(present[1:], counts[present[1:]], True, conservative))
     return palettes
 
 
 _SIZES = np.array([2, 4, 8, 16, MAX_PALETTE])[:, None]
 
 
-def _fitted(codes: Array, counts: Array, zero_runs: bool) -> Palette:
+def _fitted(codes: Array, counts: Array, zero_runs: bool, conservative: bool) -> Palette:
     """The best of a few sizes, filled with the commonest codes or with those that cost most outside a palette."""
     orders = np.argsort([-counts, -counts * codes], axis=1, kind="stable")
     ranks = np.argsort(orders, axis=1)[:, None]
@@ -144,6 +148,8 @@ def _fitted(codes: Array, counts: Array, zero_runs: bool) -> Palette:
     sizes = np.minimum(_SIZES[:, 0], len(codes))
     whole = sizes == len(codes)
     bits[:, whole] = np.minimum(bits[:, whole], counts.sum() * (len(codes) - 1).bit_length())
+    if conservative:
+        bits[:, ~whole & (sizes < MAX_PALETTE)] = np.inf
     order, size = divmod(int((bits + 8 * sizes).argmin()), len(sizes))
     entries = codes[orders[order, : sizes[size]]].tolist()
     if len(entries) == 1:

@@ -11,17 +11,17 @@ from ethos_cp.weights.ordering import Ordering, reorder
 from ethos_cp.weights.search import choose_slices
 
 
-def encode_weights(values: Array, ordering: Ordering, npu: Npu) -> tuple[bytes, ...]:
+def encode_weights(values: Array, ordering: Ordering, npu: Npu, conservative: bool = False) -> tuple[bytes, ...]:
     """`values` are (output, y, x, input) for one depth slice. An idle core's stream is empty."""
     _require_range("weight", values, -255, 255)
     shares = (values[core :: npu.cores].astype(np.int16, copy=False) for core in range(npu.cores))
-    return tuple(compress(reorder(share, ordering, npu)) if len(share) else b"" for share in shares)
+    return tuple(compress(reorder(share, ordering, npu), conservative) if len(share) else b"" for share in shares)
 
 
-def compress(weights: Array) -> bytes:
+def compress(weights: Array, conservative: bool = False) -> bytes:
     """The MLW stream of int16 weights that are already in order."""
     codes = codes_of(weights)
-    return write_stream(codes, choose_slices(codes))
+    return write_stream(codes, choose_slices(codes, conservative))
 
 
 def encode_scales(biases: Array, multipliers: Array, shifts: Array, npu: Npu) -> tuple[bytes, ...]:

@@ -30,7 +30,7 @@ class _Sums(NamedTuple):
 class SizeEstimator:
     """For one layer's weights (output, y, x, input). Sizes cover the streams of all cores, with their padding."""
 
-    def __init__(self, values: Array) -> None:
+    def __init__(self, values: Array, conservative: bool = False) -> None:
         self._shape = values.shape
         codes = codes_of(np.arange(-255, 256))
         counts = np.zeros((-(-len(values) // _BAND), CODES))
@@ -38,7 +38,7 @@ class SizeEstimator:
             row[codes] = np.bincount(values[band * _BAND :][:_BAND].ravel() + 255, minlength=len(codes))
         total = counts.sum(axis=0).astype(np.int64)
         total[0] += 1  # padding may bring zeros that the weights lack
-        palettes = palettes_for(total)
+        palettes = palettes_for(total, conservative)
         table = np.concatenate([palette.costs for palette in palettes], axis=1)
         # Of eight zeros in a run, four are at odd places, two at other even ones, and one each at 4 and 8.
         self._zero_bits = np.array([4, 2, 1, 1]) / 8 @ table[[0, *range(CODES, COST_ROWS)]]

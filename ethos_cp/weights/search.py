@@ -36,11 +36,11 @@ class Slice(NamedTuple):
     new_palette: bool
 
 
-def choose_slices(codes: Array) -> list[Slice]:
+def choose_slices(codes: Array, conservative: bool = False) -> list[Slice]:
     return [
         piece._replace(start=start + piece.start)
         for start, stop in pairwise([*_section_starts(codes), len(codes)])
-        for piece in _section_slices(codes[start:stop])
+        for piece in _section_slices(codes[start:stop], conservative)
     ]
 
 
@@ -65,8 +65,8 @@ def _section_starts(codes: Array) -> list[int]:
     return starts
 
 
-def _section_slices(codes: Array) -> list[Slice]:
-    palettes = palettes_for(np.bincount(codes, minlength=CODES))
+def _section_slices(codes: Array, conservative: bool) -> list[Slice]:
+    palettes = palettes_for(np.bincount(codes, minlength=CODES), conservative)
     table = np.concatenate([palette.costs for palette in palettes], axis=1)
     widths = [palette.costs.shape[1] for palette in palettes]
     owners = np.repeat(np.arange(len(palettes)), widths)

@@ -80,7 +80,7 @@ def _or_plain(lower: Lowering) -> Lowering:
 
 
 def _lower_sum(op: Op, build: Builder) -> None:
-    scaling = sum_scaling(op, _bounds(op))
+    scaling = sum_scaling(op, _bounds(op), build.conservative)
     for a, b, ofm in _views(op, build):
         combine(build, Operation[op.kind], a, b, ofm, clamp=_bounds(op), **scaling._asdict())
 
@@ -140,7 +140,8 @@ def _lower_squared_difference(op: Op, build: Builder) -> None:
     for a, b, ofm in _views(op, build):
         if ofm.dtype == "int16":
             gaps = difference(a, b, "int32")
-            multiply_32(build, multiply_32(build, gaps, gaps, 0), *scale, ofm)
+            squares = multiply_32(build, combine(build, Operation.ADD, gaps, gaps), gaps, 1)
+            multiply_32(build, squares, *scale, ofm)
         else:
             gaps = difference(a, b, "int16")
             combine(build, Operation.MUL, gaps, gaps, ofm, scale=scale)
@@ -158,19 +159,26 @@ _NO_INT32_CLAMP = Limit(
     "quantise it to 8 or 16 bits",
 )
 
+_NO_INT32_PRODUCT = Limit(
+    "the type must not be int32, as the NPU's overflow is unknown",
+    lambda op: "int32" if op.outputs[0].dtype == "int32" else None,
+    "quantise it to 8 or 16 bits",
+)
+
 RULES = (
-    *(
-        Rule(
-            kinds,
-            _or_plain(_or_table(reference, lower)),
-            (*_LIMITS, FUSED_ACTIVATION, _NO_INT32_CLAMP),
-            (0, 1),
-            types=(*QUANTISED_TYPES, "int32"),
-        )
-        for kinds, reference, lower in (
-            (("ADD", "SUB"), reference_sum, _lower_sum),
-            (("MUL",), _reference_product, _lower_product),
-        )
+    Rule(
+        ("ADD", "SUB"),
+        _or_plain(_or_table(reference_sum, _lower_sum)),
+        (*_LIMITS, FUSED_ACTIVATION, _NO_INT32_CLAMP),
+        (0, 1),
+        types=(*QUANTISED_TYPES, "int32"),
+    ),
+    Rule(
+        ("MUL",),
+        _or_table(_reference_product, _lower_product),
+        (_NO_INT32_PRODUCT, *_LIMITS, FUSED_ACTIVATION),
+        (0, 1),
+        types=(*QUANTISED_TYPES, "int32"),
     ),
     Rule(
         ("MAXIMUM", "MINIMUM"),

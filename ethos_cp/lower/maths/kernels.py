@@ -47,6 +47,11 @@ def multiply_32(build: Builder, a: View, b: Operand, shift: int = 31, result: Re
     return combine(build, Operation.MUL, a, b, result, scale=Scale(1, shift))
 
 
+def multiply_by_whole(build: Builder, values: View, factor: int) -> View:
+    """With a shift, which every 32-bit product must have."""
+    return multiply_32(build, values, 2 * factor, 1)
+
+
 def shift_right(build: Builder, values: View, bits: Operand, result: Result = "int32") -> View:
     return combine(build, Operation.SHR, values, bits, result, rounding=Rounding.NATURAL)
 
@@ -57,7 +62,7 @@ def leading_zeros(build: Builder, values: View) -> View:
 
 def widen(build: Builder, values: View, result: Result = "int32") -> View:
     """To 32 bits, less the zero point."""
-    return combine(build, Operation.ADD, values, 0, result)
+    return combine(build, Operation.SUB, values, 0, result)
 
 
 def convolve(

@@ -22,7 +22,7 @@ from ethos_cp.lower.maths.kernels import (
     uniform_weights,
 )
 from ethos_cp.lower.maths.tables import SEGMENT_LENGTH, SEGMENTS, segment_table
-from ethos_cp.lower.ranges import MAX_KERNEL_AREA, MAX_POOL_AREA, MAX_POOL_ROWS
+from ethos_cp.lower.ranges import MAX_KERNEL_AREA, MAX_KERNEL_ROWS, MAX_POOL_AREA, MAX_POOL_ROWS
 from ethos_cp.lower.regions import Region
 from ethos_cp.lower.rules import SAME_TYPE, Limit, Rule, between, constant, operand, same, values_of
 from ethos_cp.lower.scaling import quantise_multiplier, scale_of, type_range
@@ -82,18 +82,28 @@ def _sum_scale(op: Op) -> Scale:
 def _lower_sum(op: Op, build: Builder) -> None:
     scale = _sum_scale(op)
     for ifm, ofm in _windows(op, build):
+        window, keeps_channels = _window(ifm, ofm), ifm.stride_x > ifm.element_bytes
         if ifm.width > MAX_POOL_AREA:
             multiply_32(build, _long_sum(build, ifm), *scale, ofm)
-        elif ifm.stride_x > ifm.element_bytes:  # there are channels to keep apart
-            build.add(Operation.AVERAGE_POOL, ifm, ofm, window=_window(ifm, ofm), scale=scale)
-        else:
+        elif not keeps_channels:
             _sum_channels(build, *_along_depth(op, ifm, ofm), scale)
+        elif not (build.conservative and (ifm.zero_point or ofm.zero_point)):
+            build.add(Operation.AVERAGE_POOL, ifm, ofm, window=window, scale=scale)
+        elif window.height <= MAX_KERNEL_ROWS and window.height * window.width <= MAX_KERNEL_AREA:
+            ones = np.ones((ifm.depth, window.height, window.width, 1))
+            convolve(build, Operation.DEPTHWISE, ifm, ofm, uniform_weights(ones, scale))
+        else:
+            whole = _gathered(op, build)
+            multiply_32(
+                build, _long_sum(build, whole), *scale, build.view(op.outputs[0], (whole.height, 1, whole.depth))
+            )
+            return
 
 
 def _sum_channels(build: Builder, ifm: View, ofm: View, scale: Scale) -> None:
     weights = uniform_weights(np.ones((1, 1, 1, ifm.depth)), scale)
     for rows, sums in in_rows(ifm, ofm):
-        if ifm.zero_point:  # which reduce-sum is not known to take off
+        if ifm.zero_point or build.conservative:  # reduce-sum is not known to take a zero point off
             convolve(build, Operation.CONV, rows, sums, weights)
         else:
             build.add(Operation.REDUCE_SUM, rows, sums, scale=scale, wide_accumulators=ifm.dtype == "int16")

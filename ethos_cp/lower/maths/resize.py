@@ -138,14 +138,15 @@ def _blend(build: Builder, ifm: View, target: View, y: _Run, x: _Run) -> None:
     weights = np.outer(y.weights, x.weights)
     # The slight excess makes halves round away from zero.
     scale = Scale((1 << 30) + 1, 29 + int(weights.sum()).bit_length())
-    if weights.size == 2:
+    if weights.size == 2 and not build.conservative:
         a, b = (crop(ifm, y.sources(i), x.sources(j)) for i, j in np.ndindex(weights.shape))
         factors = weighted(*weights.ravel().tolist())
         combine(build, Operation.ADD, a, b, target, operand_scaling=factors, scale=scale, rounding=Rounding.NATURAL)
     elif weights.max() <= _MAX_WEIGHT:
         filters = uniform_weights(np.tile(weights[..., None], (ifm.depth, 1, 1, 1)), scale)
-        source = crop(ifm, *(slice(run.first_input, run.sources(1).stop) for run in (y, x)))
-        window = Window(2, 2, y.input_step, x.input_step)
+        source = crop(ifm, *(slice(r.first_input, r.sources(1).stop) if r.fraction else r.sources(0) for r in (y, x)))
+        stride_y, stride_x = (run.input_step if run.fraction else 1 for run in (y, x))
+        window = Window(len(y.weights), len(x.weights), stride_y, stride_x)
         convolve(build, Operation.DEPTHWISE, source, target, filters, window, rounding=Rounding.NATURAL)
     else:
         found = f"{y.fraction}/{_ONE} and {x.fraction}/{_ONE}"

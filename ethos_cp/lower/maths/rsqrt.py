@@ -15,7 +15,15 @@ from ethos_cp.lower.maths.fixed_point import (
     RSQRT_STEPS,
     inverse_square_root,
 )
-from ethos_cp.lower.maths.kernels import combine, leading_zeros, like, multiply_32, shift_right, widen
+from ethos_cp.lower.maths.kernels import (
+    combine,
+    leading_zeros,
+    like,
+    multiply_32,
+    multiply_by_whole,
+    shift_right,
+    widen,
+)
 from ethos_cp.lower.maths.tables import centred_values, clamp, stored_as, tabulate
 from ethos_cp.lower.rules import SAME_TYPE, Rule
 from ethos_cp.lower.scaling import apply_scale, quantise_multiplier, scale_of, type_range
@@ -44,8 +52,8 @@ def _iterate(build: Builder, values: View) -> View:
     half_input = combine(build, Operation.SHL, values, combine(build, Operation.ADD, pairs, pairs))
     x = combine(build, Operation.SUB, RSQRT_ONE * 3 // 16, multiply_32(build, half_input, RSQRT_ONE))
     for _ in range(RSQRT_STEPS - 1):
-        x = multiply_32(build, x, 8, 0)
-        cube = multiply_32(build, multiply_32(build, multiply_32(build, x, x), x), 64, 0)
+        x = multiply_by_whole(build, x, 8)
+        cube = multiply_by_whole(build, multiply_32(build, multiply_32(build, x, x), x), 64)
         excess = multiply_32(build, cube, half_input)
         x = combine(build, Operation.SUB, multiply_32(build, x, RSQRT_ONE * 3 // 2), excess)
     bits = combine(build, Operation.SUB, 41 - RSQRT_FRACTION_BITS, pairs)

@@ -19,6 +19,7 @@ from ethos_cp.lower.maths.kernels import (
     leading_zeros,
     like,
     multiply_32,
+    multiply_by_whole,
     place,
     shift_right,
     uniform_weights,
@@ -105,7 +106,7 @@ def _softmax_8(build: Builder, ifm: View, ofm: View, exponentials: Array) -> Non
     inverse = combine(build, Operation.ADD, multiply_32(build, total, NEWTON_SLOPE), NEWTON_INTERCEPT)
     for _ in range(NEWTON_STEPS):
         error = combine(build, Operation.SUB, NEWTON_ONE, multiply_32(build, total, inverse))
-        step = multiply_32(build, multiply_32(build, error, inverse), 4, 0)
+        step = multiply_by_whole(build, multiply_32(build, error, inverse), 4)
         inverse = combine(build, Operation.ADD, step, inverse)
     bits = combine(build, Operation.SUB, _SUM_INTEGER_BITS + 31 - 8 * ofm.element_bytes, zeros)
     shares, low = multiply_32(build, powers, inverse, 30), type_range(ofm.dtype)[0]

@@ -43,11 +43,11 @@ def reference_sum(op: Op, a: Array, b: Array) -> Array:
     return apply_scale(a - b if op.kind == "SUB" else a + b, reference.result)
 
 
-def sum_scaling(op: Op, bounds: tuple[int, int]) -> Scaling:
+def sum_scaling(op: Op, bounds: tuple[int, int], conservative: bool) -> Scaling:
     """Whole factors where they are exact, as the NPU applies them half as fast again as a fractional one."""
     left_shift, a, b, result = _reference(op)
     if op.outputs[0].dtype != "int16":
-        if found := _search_whole_factors(op, bounds):
+        if not conservative and (found := _search_whole_factors(op, bounds)):
             return found
     elif a == b:
         return Scaling(weighted(1 << (left_shift - 1), 1 << (left_shift - 1)), result, Rounding.DOUBLE)

@@ -14,7 +14,7 @@ class _Box(NamedTuple):
     channels: range
 
 
-def blockdep(npu: Npu, previous: Work | None, work: Work) -> int:
+def blockdep(npu: Npu, previous: Work | None, work: Work, conservative: bool) -> int:
     """At most j + b, whenever job j reads what the b-th last block of the previous command writes."""
     if previous is None or (npu.lut_shares_banks and previous.kernel.lut and not work.kernel.lut):
         return 0
@@ -22,6 +22,8 @@ def blockdep(npu: Npu, previous: Work | None, work: Work) -> int:
     inputs = [ifm for ifm in work.inputs if any(one.meets(other) for one in ifm.spans() for other in written)]
     if not inputs:
         return MAX_BLOCKDEP
+    if conservative and work.kernel.ifm2 and any(ifm.view.shape != work.kernel.ofm.shape for ifm in inputs):
+        return 0  # as Vela has it for a broadcast input
     total = _block_count(previous)
     last_blocks = [_block(previous, total - 1 - back) for back in range(min(total, MAX_BLOCKDEP))]
     bound = MAX_BLOCKDEP

@@ -46,7 +46,8 @@ class Candidates:
         region = lineup.storages.budget_region
         buffers = options.allows("buffering") and target.regions[region].port != target.constants.port
         self._buffer_region = region if buffers else None
-        self._guardable = tables.steps_worth_guarding(lineup.steps) if target.npu.lut_shares_banks else set()
+        self._guards = target.npu.lut_shares_banks and not options.conservative
+        self._guardable = tables.steps_worth_guarding(lineup.steps) if self._guards else set()
         kernels = [
             None if isinstance(step, CpuOp) else tables.guarded(step) if index in self._guardable else step
             for index, step in enumerate(lineup.steps)
@@ -82,9 +83,7 @@ class Candidates:
         run, lineup = cascade.run, self.lineup
         kernels = [lineup.kernel(step) for step in range(run.first, run.last + 1)]
         bare = [kernel for kernel in kernels if not kernel.lut]
-        may_guard = (
-            self.target.npu.lut_shares_banks and 0 < len(bare) < len(kernels) and all(map(tables.may_guard, bare))
-        )
+        may_guard = self._guards and 0 < len(bare) < len(kernels) and all(map(tables.may_guard, bare))
         paired = {*cascade.pairs, *(step + 1 for step in cascade.pairs)}
         near_bytes = sum(lineup.near_bytes[index] for index in run.stored)
         region = lineup.storages.budget_region

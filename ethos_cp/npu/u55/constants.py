@@ -9,6 +9,7 @@ from ethos_cp.npu.u55.costs import ordering_of
 from ethos_cp.npu.u55.maps import Span
 from ethos_cp.npu.u55.schedule import KernelPlan
 from ethos_cp.npu.u55.storage import CONSTANTS
+from ethos_cp.options import Options
 
 
 class Streams(NamedTuple):
@@ -21,8 +22,8 @@ class Streams(NamedTuple):
 class Encoder:
     """Remembers what it has encoded, so that several plans of one program share the work."""
 
-    def __init__(self, npu: Npu) -> None:
-        self._npu = npu
+    def __init__(self, npu: Npu, options: Options) -> None:
+        self._npu, self._conservative = npu, options.conservative
         self._done: dict[tuple[object, ...], Streams] = {}
 
     def streams(self, kernel: Kernel, plan: KernelPlan, channels: range) -> Streams:
@@ -33,7 +34,7 @@ class Encoder:
         key = source, ordering, channels
         if key not in self._done:
             self._done[key] = Streams(
-                weights.encode_weights(values, ordering, self._npu),
+                weights.encode_weights(values, ordering, self._npu, self._conservative),
                 weights.encode_scales(source.biases[part], source.multipliers[part], source.shifts[part], self._npu),
             )
         return self._done[key]

@@ -128,7 +128,7 @@ class KernelCosts:
     @cached_property
     def _estimator(self) -> weights.SizeEstimator:
         assert self.kernel.weights
-        return weights.SizeEstimator(self.kernel.weights.values)
+        return weights.SizeEstimator(self.kernel.weights.values, self.options.conservative)
 
     def _scale_bytes(self, channels: int) -> int:
         cores = self.target.npu.cores

@@ -94,7 +94,8 @@ class _Stream:
         self._set_weights(work)
         self._set_scaling(work)
         self._set_activation(kernel, work.table_slot)
-        self._set(Code.BLOCKDEP, min(self.options.max_block_dependency, blockdep(self.npu, self._previous, work)))
+        safe = blockdep(self.npu, self._previous, work, self.options.conservative)
+        self._set(Code.BLOCKDEP, min(self.options.max_block_dependency, safe))
 
         accesses = _Accesses([span for ifm in work.inputs for span in ifm.spans()], work.ofm.spans())
         accesses.reads.extend((*work.weights, *work.scales))
@@ -120,6 +121,7 @@ class _Stream:
 
     def _wait(self, code: Code, in_flight: deque[_Accesses], most_left: int) -> None:
         if len(in_flight) > most_left:
+            most_left = 0 if code is Code.DMA_WAIT and self.options.conservative else most_left
             self.words.append(most_left << 16 | code)
         while len(in_flight) > most_left:
             in_flight.popleft()
@@ -145,15 +147,21 @@ class _Stream:
         self._set(base0, part.top_base)
         self._set(height0, part.top_rows - 1)
         self._set(width0, part.width - 1)
+        # Vela also keeps up the registers that a map does not use.
+        set_ignored = self._set if self.options.conservative else self._set_unused
         if part.top_rows < part.height:
             self._set(base2, part.wrapped_base)
-        for code in (base1, base2, base3, height1):
-            self._set_unused(code, 0)
+        else:
+            set_ignored(base2, 0)
+        set_ignored(base1, 0)
+        set_ignored(base3, 0)
+        set_ignored(height1, part.top_rows - 1)
         self._set(stride_y, part.stride_y)
         self._set(stride_x, part.stride_x)
         if part.bricked:
             self._set(stride_c, part.stride_c)
-        self._set_unused(stride_c, part.view.element_bytes)
+        else:
+            set_ignored(stride_c, part.view.element_bytes)
 
     def _set_inputs(self, work: Work) -> None:
         kernel, ifm, scaling = work.kernel, work.inputs[0], work.kernel.operand_scaling

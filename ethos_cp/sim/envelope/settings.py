@@ -79,9 +79,9 @@ def _scaling(command: KernelCommand) -> Iterator[str]:
             yield f"one operand scaled by 32 bits, with {operands.rounding.name.lower()} rounding"
         else:
             yield f"{'equal' if operands.opa.multiplier == operands.opb else 'unequal'} 16-bit operand factors"
-    if operation is Operation.AVERAGE_POOL and not _is_pointwise(command):
-        if command.ifm.zero_point or command.ofm.zero_point:
-            yield "an average window with zero points"
+    has_zero_points = command.ifm.zero_point or command.ofm.zero_point
+    if operation is Operation.AVERAGE_POOL and not _is_pointwise(command) and has_zero_points:
+        yield "an average window with zero points"
 
 
 def _activation(command: KernelCommand) -> Iterator[str]:
@@ -98,10 +98,11 @@ def _activation(command: KernelCommand) -> Iterator[str]:
 
 def _tiles(role: str, feature_map: FeatureMap, registers: Mapping[int, int]) -> Iterator[str]:
     splits, wraps = feature_map.shape.width > feature_map.width0, feature_map.shape.height > feature_map.height0
+    side = "output" if role == "OFM" else "input"
     if splits:
-        yield f"an {role} that splits columns"
+        yield f"an {side} that splits columns"
     if wraps:
-        yield f"an {role} that wraps rows"
+        yield f"an {side} that wraps rows"
     if not wraps and registers.get(Code[f"{role}_BASE2"]):
         yield "an unused tile with a stale base"
     if not splits and feature_map.height1 != feature_map.height0:
@@ -110,7 +111,7 @@ def _tiles(role: str, feature_map: FeatureMap, registers: Mapping[int, int]) -> 
 
 def _strides(command: KernelCommand, role: str, feature_map: FeatureMap, registers: Mapping[int, int]) -> Iterator[str]:
     (height, width, depth), size = feature_map.shape, feature_map.element_bytes
-    stride_y, stride_x = feature_map.stride_y, feature_map.stride_x
+    stride_y, stride_x, side = feature_map.stride_y, feature_map.stride_x, "output" if role == "OFM" else "input"
     if feature_map.bricked:
         if registers[Code[f"{role}_STRIDE_X"]] != BRICK_CHANNELS * size:
             yield "a stale column stride in NHCWB16"
@@ -118,10 +119,10 @@ def _strides(command: KernelCommand, role: str, feature_map: FeatureMap, registe
     if registers.get(Code[f"{role}_STRIDE_C"]) != size:
         yield "a stale channel stride in NHWC"
     if (height > 1 and stride_y < 0) or (width > 1 and stride_x < 0):
-        yield f"{_family(command)} with a reversed {role}"
+        yield f"{_family(command)} with a reversed {side}"
     elif height > 1 and width > 1 and stride_y < stride_x:
-        yield f"{_family(command)} with a transposed {role}"
+        yield f"{_family(command)} with a transposed {side}"
     elif width > 1 and stride_x > depth * size:
-        yield f"an {role} with gaps between pixels"
+        yield f"an {side} with gaps between pixels"
     elif height > 1 and stride_y > width * depth * size:
-        yield f"an {role} with gaps between rows"
+        yield f"an {side} with gaps between rows"

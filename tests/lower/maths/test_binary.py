@@ -75,7 +75,7 @@ def test_sums_of_very_different_scales_are_exact(ratio):
 def test_int32_is_not_scaled_and_cannot_be_clamped(kind, activation):
     b = Builder("int32")
     result = apply(b, kind, b.constant([-7, 48, 300]), b.input((5, 3)), activation)
-    compile_and_verify(b.build(result), cpu_ops=[kind] * (activation != "NONE"))
+    compile_and_verify(b.build(result), cpu_ops=[kind] * (activation != "NONE" or kind == "MUL"))
 
 
 def test_most_byte_sums_use_the_faster_operand_scaling():

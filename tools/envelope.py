@@ -1,0 +1,61 @@
+"""Lists the traits of Vela's streams: the envelope that the tests compare ours with, and `--conservative` keeps to.
+
+Both of Vela's cores build each corpus model for both goals, and each generated model for one, on NPUs in rotation.
+The corpus's compiled files count too. A file with a hazard shows nothing, so it is left out.
+"""
+
+import argparse
+import itertools
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ethos_cp.formats.tflite import read_image
+from ethos_cp.hw.npus import NPUS
+from ethos_cp.sim import envelope
+from ethos_cp.sim.hazards import find_hazards
+from tools.fuzz.generate import generate
+from tools.vela_builds import Build, compile_with_vela
+
+GOALS = ("Size", "Performance")
+# Vela has these only by accident, for a generated model or two, so nobody is likely to have run them.
+ACCIDENTS = {
+    "activation: a narrowed clamp before a table",
+    "activation: the identity table on 16 banks",
+    "tiles: an unused tile with a stale base",
+}
+
+
+def vela_files(corpus: Path, seeds: int) -> Iterator[bytes]:
+    yield from (path.read_bytes() for path in sorted((corpus / "compiled").glob("*.tflite")))
+    requests = [(path.read_bytes(), goal) for path in sorted((corpus / "models").glob("*.tflite")) for goal in GOALS]
+    requests += [(generate(seed).model, GOALS[seed % 2]) for seed in range(seeds)]
+    npus = itertools.cycle([*NPUS, "ethos-u55-128"])  # an odd number, so that each NPU gets both goals
+    for legacy_core, (source, goal) in tqdm(list(itertools.product((False, True), requests)), disable=None):
+        try:
+            yield compile_with_vela(source, Build(next(npus), "Shared_Sram", goal, legacy_core))
+        except subprocess.CalledProcessError:
+            continue  # Vela cannot compile every generated model
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.envelope", description=__doc__)
+    parser.add_argument("corpus", type=Path, help="the folder that holds models/ and compiled/")
+    parser.add_argument("--seeds", type=int, default=250, help="how many generated models")
+    parser.add_argument("--output", type=Path, default=Path(envelope.__file__).with_name("vela.txt"))
+    arguments = parser.parse_args()
+    traits, count = set(), 0
+    for image in map(read_image, vela_files(arguments.corpus, arguments.seeds)):
+        if not find_hazards(image):
+            traits |= envelope.traits_of(image) - ACCIDENTS
+            count += 1
+    arguments.output.write_text("".join(f"{trait}\n" for trait in sorted(traits)), encoding="utf-8")
+    print(f"{len(traits)} traits in {count} files. They are in {arguments.output}.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

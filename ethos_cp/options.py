@@ -40,7 +40,7 @@ class Options:
     conservative: bool = False  # emit only kinds of command that Vela emits
     disable: tuple[str, ...] = ()  # keys of LEVERS
     force_block_config: tuple[int, int, int] | None = None  # height, width, depth; used wherever it is legal
-    block_config_limit: int | None = None  # most block configs that the solver sees for one kernel
+    block_config_limit: int | None = None  # block configs that are costed in full for a command; 0 is all, None 3
     max_block_dependency: int = 3
     allocation_alignment: int = 16
     cpu_tensor_alignment: int = 16
@@ -53,11 +53,9 @@ class Options:
         _one_of("max_block_dependency", self.max_block_dependency, (0, 1, 2, 3))
         for lever in self.disable:
             _one_of("disable", lever, tuple(LEVERS))
-        for name in ("arena_cache_size", "max_cycles", "max_flash", "time_limit"):
+        for name in ("arena_cache_size", "max_cycles", "max_flash", "time_limit", "block_config_limit"):
             if not (getattr(self, name) or 0) >= 0:
                 raise InputError(f"{name} is {getattr(self, name)}: give 0 or more")
-        if self.block_config_limit is not None and self.block_config_limit < 1:
-            raise InputError(f"block_config_limit is {self.block_config_limit}: give 1 or more")
         for name in ("allocation_alignment", "cpu_tensor_alignment"):
             value = getattr(self, name)
             if value < 16 or value & (value - 1):

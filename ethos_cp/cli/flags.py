@@ -94,7 +94,7 @@ def add_search_flags(parser: argparse.ArgumentParser) -> None:
         parse = checked(partial(_levers_unless, levers))
         disable(flag, type=parse, metavar="BOOL", help=f"False is --disable {','.join(levers)}")
     add("--force-block-config", type=checked(_block), metavar="WxHxC", help="use this block wherever it is legal")
-    add("--block-config-limit", **_COUNT, help="most block configs to weigh for a kernel; 0 is no limit")
+    add("--block-config-limit", **_COUNT, help="most block configs to weigh for a kernel (default: 3); 0 is no limit")
     add("--max-block-dependency", **_COUNT, help="highest BLOCKDEP, from 0 to 3 (the default)")
     add("--allocation-alignment", **_SIZE, help="of every buffer in the arena (default: 16)")
     add("--cpu-tensor-alignment", **_SIZE, help="of the tensors that the CPU sees (default: 16)")
@@ -110,7 +110,6 @@ def target_from(arguments: argparse.Namespace) -> Target:
 def options_from(arguments: argparse.Namespace) -> Options:
     """Each field of `Options` has the flag of its name."""
     given = {field.name: getattr(arguments, field.name) for field in fields(Options)}
-    given["block_config_limit"] = given["block_config_limit"] or None
     if given["tensor_allocator"] == "HillClimb":
         given["tensor_allocator"] = None
     for name in ("ignore_ops", "disable"):

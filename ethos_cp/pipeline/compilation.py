@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ethos_cp.hw.npus import Hwc
 from ethos_cp.hw.target import Target
@@ -53,6 +53,14 @@ class Allocation(NamedTuple):
     layout: str  # NHWC or NHCWB16; empty for weights
 
 
+class Budget(NamedTuple):
+    """The SRAM within which the plan was chosen, and over which its bound holds."""
+
+    size_bytes: int | None = None
+    origin: Literal["none", "flag", "memory mode", "default", "eased"] = "none"
+    is_narrow: bool = False  # only short cascades were offered, as the default goal does where whole kernels fit
+
+
 @dataclass(frozen=True, eq=False)
 class Compilation:
     model: bytes = field(repr=False)  # the output file
@@ -70,6 +78,7 @@ class Compilation:
     timing: Timing = field(repr=False)
     served: tuple[Served, ...] = field(repr=False)  # like timing.commands
     weight_bytes: tuple[int, ...] = field(repr=False)  # by kernel
+    budget: Budget = field(default=Budget(), repr=False)
     notes: tuple[str, ...] = ()
     stage_seconds: Mapping[str, float] = field(default_factory=dict, repr=False)
 

@@ -10,14 +10,17 @@ from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
 from ethos_cp.npu.u55.pose import Posed
 from ethos_cp.options import Options
-from ethos_cp.pipeline.compilation import Compilation
+from ethos_cp.pipeline.compilation import Budget, Compilation
 from ethos_cp.pipeline.compiler import Compiler, Listener, Model
+from ethos_cp.pipeline.limits import WANDER, misses, plans_below
 from ethos_cp.plan import bounds, cost, greedy
 from ethos_cp.plan.problem import Limits
 from ethos_cp.plan.search import Result, Search
+from ethos_cp.plan.solution import Status
 
 EASING = 1.25
 FLASH_TRIES = 6
+FLASH_WANDER = 1.25  # a file this much over its limit will not keep it with less SRAM either
 NOTABLE_SLOWDOWN = 1.5
 NAMED_LAYERS = 5
 
@@ -38,7 +41,16 @@ def meet_goal(compiler: Compiler, options: Options | None = None) -> Compilation
     best = goal.first_choice()
     if not goal.is_met_by(best):
         best = goal.least_that_meets_limits(best)
+    best = _proved_in_bytes(best) if goal.options.optimise == "Size" else best
     return replace(best, notes=tuple(goal.notes_on(best)))
+
+
+def _proved_in_bytes(compilation: Compilation) -> Compilation:
+    """The search's status is about cycles, which come second for Size."""
+    if compilation.status == "greedy":
+        return compilation
+    status: Status = "optimal" if compilation.sram_bytes <= compilation.proof.bound_bytes else "feasible"
+    return replace(compilation, proof=replace(compilation.proof, status=status))
 
 
 class _Goal:
@@ -46,19 +58,15 @@ class _Goal:
         self.compiler, self.options, target = compiler, options, compiler.target
         budget = target.arena_cache_size if options.arena_cache_size is None else options.arena_cache_size
         self.limit_bytes = budget if compiler.uses_cache or not target.has_cache else None
+        given = Budget(budget, "memory mode" if options.arena_cache_size is None else "flag")
+        self.limit = Budget() if self.limit_bytes is None else given
         # A memory mode's figure for the arena is the size of a board's SRAM, not a wish to fill it.
         self.fills_limit = self.limit_bytes is not None and (options.arena_cache_size is not None or target.has_cache)
 
     def first_choice(self) -> Compilation:
         compiler, limit_bytes = self.compiler, self.limit_bytes
         if self.options.optimise == "Performance":
-            if self.fills_limit and limit_bytes is not None:
-                found = self._fastest(min(limit_bytes, compiler.poser.roomiest_bytes))
-            else:
-                default_bytes = compiler.default_budget_bytes
-                found = self._fastest(
-                    default_bytes if limit_bytes is None else min(default_bytes, limit_bytes), roomy=True
-                )
+            found = self._fastest(self.limit) if self.fills_limit else self._by_default()
             if found:
                 return found
         with compiler.stage("pose"):
@@ -66,42 +74,73 @@ class _Goal:
         if self.options.optimise == "Performance" and limit_bytes is None:
             # The default budget is out of reach. The very least would cost many times the cycles of a little more.
             eased_bytes = round(bounds.least_bytes(posed.problem) * EASING)
-            if found := self._fastest(min(eased_bytes, compiler.poser.unstriped_bytes)):
+            if found := self._fastest(Budget(min(eased_bytes, compiler.poser.unstriped_bytes), "eased")):
                 return found
         with compiler.stage("search"):
             search = Search(posed.problem, self.options, compiler.progress)
             result = search.smallest()
         if limit_bytes is not None and result.plan.height_bytes() > limit_bytes:
             raise _over_budget(posed, limit_bytes, result.plan.height_bytes())
-        return self._within_flash(posed, search, result, result.plan.height_bytes())
+        return replace(self._within_flash(posed, search, result, result.plan.height_bytes()), budget=self.limit)
 
     def is_met_by(self, compilation: Compilation) -> bool:
-        return not any(self._misses(compilation))
+        return not any(misses(self.options, compilation.cycles, len(compilation.model)))
 
     def least_that_meets_limits(self, first: Compilation) -> Compilation:
-        """Bisects between a plan that misses the cycle or flash limit and the most SRAM that is allowed."""
-        unit, roomiest_bytes = self.compiler.poser.alignment_bytes, self.compiler.poser.roomiest_bytes
-        most_bytes = roomiest_bytes if self.limit_bytes is None else min(self.limit_bytes, roomiest_bytes)
+        """Finds any plan that keeps the cycle and flash limits, and bisects from there towards `first`."""
+        unit = self.compiler.poser.alignment_bytes
         already_tried = self.options.optimise == "Performance" and self.fills_limit
-        best = first if already_tried else self._fastest(most_bytes) or first
-        if not self.is_met_by(best):
-            raise UnmetRequestError("; ".join(self._misses(best)))
-        failed_bytes = first.sram_bytes
+        top = first if already_tried else self._fastest(self.limit) or first
+        best, failed_bytes = self._any_that_meets_limits(top, first), first.sram_bytes
         while best.sram_bytes - failed_bytes > unit and best.proof.stopped_by != "interrupt":
             middle_bytes = (failed_bytes + best.sram_bytes) // 2 // unit * unit
-            found = self._fastest(middle_bytes)
+            found = self._fastest(Budget(middle_bytes))
             if found and self.is_met_by(found):
                 best = found
             else:
                 failed_bytes = middle_bytes
-        if self.options.optimise == "Size" and best.status == "optimal":  # the bisection proves nothing about SRAM
-            return replace(best, proof=replace(best.proof, status="feasible"))
-        return best
+        # Plans in all the SRAM that is allowed would meet the request too, so the bounds must cover them.
+        proof = best.proof.bounded_by(top.proof.bound_cycles)
+        return replace(best, proof=replace(proof, bound_bytes=self._least_bytes), budget=top.budget)
+
+    @property
+    def _least_bytes(self) -> int:
+        return bounds.least_bytes(self.compiler.poser.smallest().problem)
+
+    def _any_that_meets_limits(self, top: Compilation, first: Compilation) -> Compilation:
+        tried = []
+        for found in self._alternatives(top):
+            if self.is_met_by(found):
+                return found
+            tried.append(found)
+            if found.proof.stopped_by == "interrupt":
+                break
+        cycles, file_bytes = min(each.cycles for each in (first, *tried)), min(len(e.model) for e in (first, *tried))
+        missed = misses(self.options, cycles, file_bytes, has_budget=self.limit_bytes is not None)
+        raise UnmetRequestError("; ".join(missed) or "no plan keeps the limits on cycles and flash at once: raise one")
+
+    def _alternatives(self, top: Compilation) -> Iterator[Compilation]:
+        """The plan with the most SRAM, and if that is near the limits, those that lesser requests would give."""
+        yield top
+        max_cycles, max_flash = self.options.max_cycles, self.options.max_flash
+        is_far_too_slow = max_cycles is not None and top.cycles > WANDER * max_cycles
+        if is_far_too_slow or (max_flash is not None and len(top.model) > FLASH_WANDER * max_flash):
+            return
+        if found := self._by_default():
+            yield found
+        unit = self.compiler.poser.alignment_bytes
+        yield from plans_below(top, self._least_bytes, unit, lambda size: self._fastest(Budget(size)))
 
     def notes_on(self, compilation: Compilation) -> Iterator[str]:
         compiler, options = self.compiler, self.options
         if options.force_block_config and (count := compiler.poser.kernels_without_forced_block(compilation.program)):
             yield f"the forced block config is illegal for {count} kernels, which keep the solver's choice"
+        granted_bytes, budget = self.limit_bytes, compilation.budget
+        if budget.origin == "default" and granted_bytes and granted_bytes > (budget.size_bytes or 0):
+            yield (
+                f"the memory mode grants {granted_bytes:,} bytes, more than the default budget: "
+                f"--arena-cache-size {granted_bytes} would use them"
+            )
         roomy_bytes = compiler.default_budget_bytes
         if options.optimise == "Size" and not compiler.uses_cache and roomy_bytes > compilation.sram_bytes:
             roomy_cycles = greedy.estimate(compiler.poser.smallest().problem, roomy_bytes)
@@ -111,39 +150,41 @@ class _Goal:
                     f"that {roomy_bytes:,} bytes would: `ethos-cp explore` shows the sizes between"
                 )
 
-    def _misses(self, compilation: Compilation) -> Iterator[str]:
-        max_cycles, max_flash = self.options.max_cycles, self.options.max_flash
-        if max_cycles is not None and compilation.cycles > max_cycles:
-            more = " or allow more SRAM" if self.limit_bytes is not None else ""
-            yield f"the fastest plan takes {compilation.cycles} cycles, over the limit of {max_cycles}: raise it{more}"
-        if max_flash is not None and len(compilation.model) > max_flash:
-            yield f"the smallest file found has {len(compilation.model)} bytes, over the limit of {max_flash}: raise it"
+    def _by_default(self) -> Compilation | None:
+        default_bytes = self.compiler.default_budget_bytes
+        is_cut = self.limit_bytes is not None and self.limit_bytes < default_bytes
+        return self._fastest(self.limit if is_cut else Budget(default_bytes, "default"), roomy=True)
 
-    def _fastest(self, cap_bytes: int, roomy: bool = False) -> Compilation | None:
-        compiler = self.compiler
+    def _fastest(self, budget: Budget, roomy: bool = False) -> Compilation | None:
+        compiler, roomiest_bytes = self.compiler, self.compiler.poser.roomiest_bytes
+        cap_bytes = roomiest_bytes if budget.size_bytes is None else min(budget.size_bytes, roomiest_bytes)
         with compiler.stage("pose"):
             posed = compiler.poser.within(cap_bytes, roomy)
         with compiler.stage("search"):
             search = Search(posed.problem, self.options, compiler.progress)
             result = search.fastest(Limits(cap_bytes))
-        return result and self._within_flash(posed, search, result, cap_bytes)
+        found = result and self._within_flash(posed, search, result, cap_bytes)
+        return found and replace(found, budget=budget._replace(is_narrow=posed.is_narrow))
 
     def _within_flash(self, posed: Posed, search: Search, result: Result, cap_bytes: int) -> Compilation:
         """The options' flash sizes are estimates, so the limit on them is tightened by what the real file is over."""
         best, max_flash = self.compiler.realise(posed, result, self.options), self.options.max_flash
-        least_flash = bounds.least_flash_bytes(posed.problem, cap_bytes) if max_flash is not None else 0
+        if max_flash is None:
+            return best
+        least_flash, bound_cycles = bounds.least_flash_bytes(posed.problem, cap_bytes), result.proof.bound_cycles
         for attempt in range(FLASH_TRIES):
             planned = cost.flash_bytes(posed.problem, result.plan.selection)
-            if max_flash is None or len(best.model) <= max_flash or planned <= least_flash:
+            if len(best.model) <= max_flash or planned <= least_flash:
                 break
-            wanted = max(least_flash, planned - ((len(best.model) - max_flash + 16) << attempt))
+            cut_bytes = planned if attempt == FLASH_TRIES - 1 else (len(best.model) - max_flash + 16) << attempt
             with self.compiler.stage("search"):
-                tighter = search.fastest(Limits(cap_bytes, wanted))
+                tighter = search.fastest(Limits(cap_bytes, max(least_flash, planned - cut_bytes)))
             if tighter is None:
                 break
             result, other = tighter, self.compiler.realise(posed, tighter, self.options)
             best = min(best, other, key=lambda compilation: len(compilation.model))
-        return best
+        # A plan over the tightened limit may be within the real one, so only the first bound holds.
+        return replace(best, proof=best.proof.bounded_by(bound_cycles))
 
 
 def _over_budget(posed: Posed, limit_bytes: int, least_bytes: int) -> BudgetError:

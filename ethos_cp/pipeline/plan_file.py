@@ -41,6 +41,7 @@ def plan_json(compilation: Compilation) -> str:
         },
         "options": to_plain(options),
         "predicted_cycles": compilation.predicted_cycles,
+        "budget": to_plain(compilation.budget),
         "notes": to_plain(compilation.notes),
         "proof": to_plain(compilation.proof),
         "schedule": to_plain(compilation.schedule),

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import fields, replace
 
-from ethos_cp.errors import InputError
+from ethos_cp.errors import InputError, UnmetRequestError
 from ethos_cp.formats.provenance import recorded_target
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.program import Program
 from ethos_cp.npu.u55.lineup import buffers_of
 from ethos_cp.npu.u55.schedule import Place, Schedule, WeightBuffer
 from ethos_cp.options import Options
-from ethos_cp.pipeline.compilation import Compilation
+from ethos_cp.pipeline.compilation import Budget, Compilation
 from ethos_cp.pipeline.compiler import Compiler, Model
 from ethos_cp.pipeline.figures import target_figures
+from ethos_cp.pipeline.goals import meet_goal
+from ethos_cp.pipeline.limits import misses
 from ethos_cp.pipeline.plan_file import File, StoredPlan, contents, streams_sha256
-from ethos_cp.plan.solution import Proof
+from ethos_cp.plan.solution import Proof, Status
 from ethos_cp.version import VERSION
 
+_EARLIER_RELEASES = ("0.1.0",)
 _ADDRESS_LIMIT = 1 << 31  # of a TFLite arena
 
 
@@ -27,6 +31,7 @@ def rebuild(model: Model, plan: File, target: Target | None = None, options: Opt
     """The same file as the compile that wrote `plan`, or an `InputError` that says why the plan does not belong.
 
     The target and the options are the plan's. Those that are given, and are not defaults, must agree with them.
+    An earlier release's plan gives a file that is safe by this release's rules, with a note on what changed.
     """
     stored, source = StoredPlan.read(plan), contents(model)
     if stored.part(str, "source_sha256") != hashlib.sha256(source).hexdigest():
@@ -34,22 +39,52 @@ def rebuild(model: Model, plan: File, target: Target | None = None, options: Opt
     planned_target, planned_options = recorded_target(stored.record), stored.part(Options, "options")
     _require_same_target(planned_target, target or planned_target)
     _require_same_options(planned_options, options or Options())
+    compiler = Compiler(source, planned_target, planned_options)
+    if stored.part(str, "version") in _EARLIER_RELEASES:
+        return _migrated(compiler, stored)
+    rebuilt = _as_scheduled(compiler, stored)
+    if streams_sha256(rebuilt.image) != stored.part(str, "streams_sha256"):
+        raise _other_lowering(stored, "it no longer gives the same command streams")
+    return replace(rebuilt, budget=stored.part(Budget, "budget"))
+
+
+def _as_scheduled(compiler: Compiler, stored: StoredPlan) -> Compilation:
     schedule: Schedule = stored.part(Schedule, "schedule")
     result = stored.part(int, "predicted_cycles"), stored.part(Proof, "proof")
-    compiler = Compiler(source, planned_target, planned_options)
     program = compiler.poser.programs.get(schedule.variant)
     if fault := next(_misfits(program, schedule), None) if program else "it is for another form of the program":
         raise _other_lowering(stored, fault)
     try:
         compilation = compiler.build(schedule, *result)
+    except MemoryError:
+        raise
     except Exception as error:  # the emitter trusts its schedule, and this one came from outside
         raise _other_lowering(stored, "its decisions give no valid command stream") from error
-    if streams_sha256(compilation.image) != stored.part(str, "streams_sha256"):
-        raise _other_lowering(stored, "it no longer gives the same command streams")
     rebuilt = replace(compilation, notes=stored.part(tuple[str, ...], "notes"))
     if rebuilt.tables.sheets["buffers"] != stored.tables().sheets["buffers"]:
         raise _other_lowering(stored, "it no longer gives the same buffers")
     return rebuilt
+
+
+def _migrated(compiler: Compiler, stored: StoredPlan) -> Compilation:
+    """Keeps the plan's decisions if they give a safe file within its limits. Otherwise solves again."""
+    origin = f"the plan is from ethos-cp {stored.part(str, 'version')}"
+    options, planned_bytes = compiler.options, stored.tables().rows("summary")[0]["sram_bytes"]
+    with suppress(InputError):
+        kept = _as_scheduled(compiler, stored)
+        if not any(misses(options, kept.cycles, len(kept.model))):
+            note = f"{origin}: its decisions are kept, in this release's commands, and its bound is that release's"
+            status: Status = "greedy" if kept.status == "greedy" else "feasible"
+            return replace(kept, notes=(*kept.notes, note), proof=replace(kept.proof, status=status))
+    solved = meet_goal(compiler)
+    if solved.sram_bytes > planned_bytes:  # firmware may have been sized for it
+        with suppress(UnmetRequestError):
+            solved = meet_goal(compiler, replace(options, arena_cache_size=planned_bytes))
+    note = (
+        f"{origin}, and its decisions give no safe file in this release, so the model was solved again with its "
+        f"options: it takes {solved.sram_bytes:,} bytes of SRAM, where the plan took {planned_bytes:,}"
+    )
+    return replace(solved, notes=(*solved.notes, note))
 
 
 def _require_same_target(planned: Target, given: Target) -> None:

@@ -1,8 +1,9 @@
-"""Judges a plan against its problem. It shares no logic with the solvers."""
+"""Judges a plan against its problem. It shares no logic with the solvers but `cost.waits`, which defines the model."""
 
 from collections.abc import Iterator
 from itertools import combinations
 
+from ethos_cp.plan import cost
 from ethos_cp.plan.problem import Limits, Option, Problem
 from ethos_cp.plan.solution import BoxId, Plan
 
@@ -15,7 +16,32 @@ def check(problem: Problem, limits: Limits, plan: Plan) -> list[str]:
     faults = [*_homes(problem, plan, options), *_tables(problem, plan, options)]
     if limits.flash_bytes is not None and sum(option.flash_bytes for option in options) > limits.flash_bytes:
         faults.append("the options exceed the flash limit")
-    return faults + (list(_boxes(problem, plan, options)) or list(_addresses(problem, limits, plan, options)))
+    faults += list(_boxes(problem, plan, options)) or list(_addresses(problem, limits, plan, options))
+    if not faults and plan.cycles != (cycles := _cycles(problem, limits, plan, options)):
+        faults.append(f"the plan claims {plan.cycles} cycles, but takes {cycles}")
+    return faults
+
+
+def _cycles(problem: Problem, limits: Limits, plan: Plan, options: list[Option]) -> int:
+    """Each preload, earliest first, takes what idle time is left between its box's first turn and its own."""
+    idle, waited = [option.idle_cycles for option in options], 0
+    for turn, option in enumerate(options):
+        for part, cycles in enumerate(option.preload_shares):
+            for host in range(plan.boxes[BoxId("preload", turn, part)].first, turn):
+                cycles, idle[host] = max(0, cycles - idle[host]), max(0, idle[host] - cycles)
+            waited += cycles
+    waited = max(waited, sum(cost.waits(problem, plan.selection, limits.memory_bytes)))
+    return sum(option.cycles for option in options) + waited + _load_cycles(problem, plan)
+
+
+def _load_cycles(problem: Problem, plan: Plan) -> int:
+    tables = {step: table for step in plan.selection.tables if (table := problem.steps[step].table)}
+    slots = {step: set(range(use.slot, use.slot + tables[step].slots)) for step, use in plan.selection.tables.items()}
+    return sum(
+        tables[step].load_cycles + problem.table_clash_cycles * bool(slots[step] & slots.get(step - 1, set()))
+        for step, use in plan.selection.tables.items()
+        if use.loads
+    )
 
 
 def _homes(problem: Problem, plan: Plan, options: list[Option]) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """Places a selection without a solver, and completes a placed selection into a plan."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from ethos_cp.options import Allocator
 from ethos_cp.plan import cost, packing
 from ethos_cp.plan.packing import UNBOUNDED_BYTES, Addresses, Packing, Stuck
-from ethos_cp.plan.prefetch import Prefetched, allocate, with_head_starts
-from ethos_cp.plan.problem import Problem
+from ethos_cp.plan.prefetch import Prefetched, allocate, placed_waits, with_head_starts
+from ethos_cp.plan.problem import Option, Problem
 from ethos_cp.plan.solution import Plan, Selection
 
 Placer = Callable[[Packing, int], Addresses | None]
@@ -32,16 +33,32 @@ def finish(problem: Problem, selection: Selection, addresses: Addresses, cap_byt
     """Gives the preloads their head starts, and the spilled values their addresses."""
     far = packing.packing_of(problem, selection, spilled=True)
     found = _Prefetcher(problem, selection, addresses, cap_bytes).best(placer)
+    options = [problem.options[index] for index in selection.options]
+    unplaced_cycles = sum(placed_waits(options, found.boxes)) - sum(cost.waits(problem, selection, cap_bytes))
     return Plan(
         selection,
         found.boxes | dict(far.boxes),
         found.addresses | packing.best_first_fit(far),
-        cost.total_cycles(problem, selection, cap_bytes),
+        cost.total_cycles(problem, selection, cap_bytes) + max(0, unplaced_cycles),
     )
 
 
+def charged(problem: Problem, plan: Plan, cap_bytes: int) -> Problem:
+    """Where a preload found no room for its head start, the problem in which none as large there gets one."""
+    options = [problem.options[index] for index in plan.selection.options]
+    waits = zip(options, placed_waits(options, plan.boxes), cost.waits(problem, plan.selection, cap_bytes), strict=True)
+    lost = {(each.first, each.last): (max(each.preloads), real) for each, real, ideal in waits if real > ideal}
+
+    def charge(option: Option) -> Option:
+        size_bytes, cycles = lost.get((option.first, option.last), (0, 0))
+        cycles = min(cycles, option.preload_cycles) if max(option.preloads, default=0) >= size_bytes else 0
+        return option._replace(cycles=option.cycles + cycles, preload_cycles=option.preload_cycles - cycles)
+
+    return replace(problem, options=tuple(map(charge, problem.options)))
+
+
 class _Prefetcher:
-    """The objective treats prefetched weights as a fluid. This finds whole buffers that lose little against it."""
+    """Selection treats prefetched weights as a fluid. This finds whole buffers that lose little against it."""
 
     def __init__(self, problem: Problem, selection: Selection, addresses: Addresses, cap_bytes: int) -> None:
         self.problem, self.addresses, self.cap_bytes = problem, addresses, cap_bytes

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +49,25 @@ def allocate(
         if found[-1].wait_cycles <= aim_cycles:
             break
     return min(found, key=lambda each: each.wait_cycles)
+
+
+def placed_waits(options: Sequence[Option], boxes: Mapping[BoxId, Box]) -> list[int]:
+    """The cycles for which each turn waits, if idle time goes to the earliest preload whose buffer is free by then."""
+    opening: list[list[tuple[BoxId, int]]] = [[] for _ in options]
+    for turn, option in enumerate(options):
+        for part, cycles in enumerate(option.preload_shares):
+            key = BoxId("preload", turn, part)
+            opening[boxes[key].first].append((key, cycles))
+    left: dict[BoxId, int] = {}
+    waits = []
+    for turn, option in enumerate(options):
+        left.update(opening[turn])
+        waits.append(sum(left.pop(BoxId("preload", turn, part), 0) for part in range(len(option.preloads))))
+        idle_cycles = option.idle_cycles
+        for key in sorted(left):
+            moved = min(idle_cycles, left[key])
+            idle_cycles, left[key] = idle_cycles - moved, left[key] - moved
+    return waits
 
 
 def with_head_starts(

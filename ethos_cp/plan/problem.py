@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 
@@ -73,6 +74,12 @@ class Option(NamedTuple):
     @property
     def steps(self) -> range:
         return range(self.first, self.last + 1)
+
+    @property
+    def preload_shares(self) -> list[int]:
+        """`preload_cycles`, shared out among the preloads by their sizes."""
+        ends = [self.preload_cycles * size // sum(self.preloads) for size in accumulate(self.preloads)]
+        return [end - start for start, end in pairwise([0, *ends])]
 
 
 @dataclass(frozen=True)

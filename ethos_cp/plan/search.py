@@ -10,7 +10,7 @@ from ethos_cp.errors import InternalError
 from ethos_cp.options import Options
 from ethos_cp.plan import bounds, cost, greedy
 from ethos_cp.plan.check import check
-from ethos_cp.plan.finish import finish, pack
+from ethos_cp.plan.finish import Placer, charged, finish, pack
 from ethos_cp.plan.packing import UNBOUNDED_BYTES, Addresses, Packing, Stuck, any_fit, packing_of
 from ethos_cp.plan.problem import Limits, Problem
 from ethos_cp.plan.solution import Plan, Progress, Proof, Selection, Stop
@@ -23,6 +23,8 @@ MAX_DESCENTS = 8
 MAX_SEARCHED_BOXES = 400  # for a placement that would only make prefetch better
 QUICK_CONFLICTS = 1500
 GREEDY_TRIES = 12
+MAX_RESELECTIONS = 3
+NOTABLE_SHARE = 0.005  # of all cycles: a loss in placing that is worth selecting again
 
 
 class Result(NamedTuple):
@@ -97,27 +99,29 @@ class Search:
         return plan
 
     def _greedy(self, limits: Limits, engine: Engine | None = None) -> _Placed | None:
-        """Where the boxes will not pack, holds the steps around that place to less memory, and tries again."""
-        problem, cap_bytes = self.problem, limits.memory_bytes
-        step_caps = [cap_bytes] * len(problem.steps)
-        selection = greedy.select(problem, limits)
+        if found := self._packable(self.problem, limits, engine):
+            self._report("greedy", found.cycles, bounds.least_cycles(self.problem, limits.memory_bytes))
+        return found
+
+    def _packable(self, costed: Problem, limits: Limits, engine: Engine | None) -> _Placed | None:
+        """Selects by the cycles of `costed`. Where the boxes will not pack, holds the steps there to less memory."""
+        cap_bytes = limits.memory_bytes
+        step_caps = [cap_bytes] * len(costed.steps)
+        selection = greedy.select(costed, limits)
         for attempt in range(GREEDY_TRIES):
             if selection is None:
                 return None
             addresses = self._place(selection, cap_bytes, None if attempt else engine)
             if not isinstance(addresses, Stuck):
-                plan = self._placed(selection, addresses, cap_bytes)
-                self._report("greedy", plan.cycles, bounds.least_cycles(problem, cap_bytes))
-                return plan
-            selection = self._loosened(selection, limits, step_caps, addresses.turn, attempt)
+                return self._placed(selection, addresses, cap_bytes)
+            is_looser = self._loosen(selection, step_caps, addresses.turn, attempt)
+            selection = greedy.select(costed, limits, step_caps) if is_looser else None
         return None
 
-    def _loosened(
-        self, selection: Selection, limits: Limits, caps: list[int], turn: int, attempt: int
-    ) -> Selection | None:
+    def _loosen(self, selection: Selection, caps: list[int], turn: int, attempt: int) -> bool:
         used = cost.memory_bytes(self.problem, selection)
         turns = range(max(0, turn - 2 - attempt), min(len(used), turn + 3 + attempt))
-        found = None
+        found = False
         for near in sorted(turns, key=lambda near: -used[near])[: 2 + attempt]:
             for share in (8, 64, UNBOUNDED_BYTES):
                 steps, tried = self.problem.options[selection.options[near]].steps, list(caps)
@@ -126,7 +130,7 @@ class Search:
                 if bounds.fits_under(self.problem, tried):
                     caps[:], found = tried, True
                     break
-        return greedy.select(self.problem, limits, caps) if found else None
+        return found
 
     def _place(self, selection: Selection, cap_bytes: int, engine: Engine | None) -> Addresses | Stuck:
         """The heuristics' addresses are CP-SAT's starting point; it searches when they fail."""
@@ -157,13 +161,30 @@ class Search:
 
         return place(engine, boxes, cap_bytes, self.problem.alignment_bytes, max_conflicts=QUICK_CONFLICTS)[1] or None
 
-    def _improve(self, limits: Limits, best: _Placed | None) -> Result | None:
-        problem, engine, cap_bytes = self.problem, self._engine, limits.memory_bytes
+    def _finished(self, limits: Limits, placed: _Placed, placer: Placer) -> Plan:
+        """Where prefetch that was counted on finds no room, selects again with its waits charged."""
+        costed, cap_bytes = self.problem, limits.memory_bytes
+        best = plan = finish(self.problem, placed.selection, placed.addresses, cap_bytes, placer)
+        for _ in range(MAX_RESELECTIONS):
+            if best.cycles - placed.cycles <= NOTABLE_SHARE * best.cycles:
+                break
+            costed = charged(costed, plan, cap_bytes)
+            other = self._packable(costed, limits, None)
+            if other is None or other.cycles >= best.cycles or other.selection == plan.selection:
+                break
+            placed, plan = other, finish(self.problem, other.selection, other.addresses, cap_bytes, any_fit)
+            best = min(best, plan, key=lambda each: each.cycles)
+        return best
+
+    def _improve(self, limits: Limits, start: _Placed | None) -> Result | None:
+        problem, engine, cap_bytes, best = self.problem, self._engine, limits.memory_bytes, start
         proof = Proof("greedy", bounds.least_cycles(problem, cap_bytes), self.least_bytes, len(problem.options))
         try:
             if engine and not engine.is_spent:
-                best, proof = self._solve(engine, limits, best, proof)
-            plan = best and finish(problem, best.selection, best.addresses, cap_bytes, self._any_fit)
+                best, proof = self._solve(engine, limits, start, proof)
+            plan = best and self._finished(limits, best, self._any_fit)
+            if engine and start and plan and plan.cycles > proof.bound_cycles:  # once placed, greedy's may be faster
+                plan = min(plan, self._finished(limits, start, any_fit), key=lambda each: each.cycles)
         except KeyboardInterrupt:
             if not (engine and best):
                 raise
@@ -173,8 +194,15 @@ class Search:
             return None
         if faults := check(problem, limits, plan):
             raise InternalError(f"the plan failed its check, so nothing was written: {faults[0]}. Please report this")
+        if plan.cycles < proof.bound_cycles:
+            raise InternalError(
+                f"a plan of {plan.cycles} cycles beats the proved bound of {proof.bound_cycles}, so nothing was "
+                "written. Please report this"
+            )
+        if proof.variables and plan.cycles == proof.bound_cycles:
+            proof = replace(proof, status="optimal")
         self._report("done", plan.cycles, proof.bound_cycles)
-        stopped_by = None if proof.status == "optimal" else self._stopped_by()
+        stopped_by = None if best and best.cycles <= proof.bound_cycles else self._stopped_by()
         return Result(plan, replace(proof, stopped_by=stopped_by, history=tuple(self._history)))
 
     def _stopped_by(self) -> Stop | None:
@@ -213,7 +241,7 @@ class Search:
             selector.forbid(answer.selection, turns or range(count)[max(0, addresses.turn - 1) : addresses.turn + 2])
             cuts += 1
         if best and best.cycles <= bound_cycles:
-            status, bound_cycles = "optimal", best.cycles
+            status = "feasible"  # and optimal, if its prefetch finds room
         model = selector.model.proto
         proof = replace(proof, variables=len(model.variables), constraints=len(model.constraints))
         return best, replace(proof, status=status, bound_cycles=bound_cycles, cuts=cuts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 Status = Literal["optimal", "feasible", "greedy"]
@@ -42,7 +42,7 @@ class Plan:
     selection: Selection
     boxes: Mapping[BoxId, Box]  # a preload's first turn is the earliest at which its transfer may start
     addresses: Mapping[BoxId, int]
-    cycles: int  # the objective
+    cycles: int  # the objective, with the waits of any prefetch that selection counted on and that found no room
 
     def height_bytes(self, spilled: bool = False) -> int:
         ends = (self.addresses[key] + box.size_bytes for key, box in self.boxes.items() if box.spilled == spilled)
@@ -69,3 +69,9 @@ class Proof:
     cuts: int = 0
     stopped_by: Stop | None = None
     history: tuple[Progress, ...] = ()
+
+    def bounded_by(self, bound_cycles: int) -> Proof:
+        """What is left of it among more plans, for which this bound holds."""
+        if bound_cycles >= self.bound_cycles:
+            return self
+        return replace(self, status="greedy" if self.status == "greedy" else "feasible", bound_cycles=bound_cycles)

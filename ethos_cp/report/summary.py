@@ -14,6 +14,13 @@ _STATUSES = {
     "feasible": "(from CP-SAT, not proved the best)",
     "greedy": "(from the heuristic)",
 }
+_BUDGETS = {
+    "flag": "from --arena-cache-size",
+    "memory mode": "from the memory mode",
+    "default": "the default: what the model needs with each operator in one piece",
+    "eased": "a little above the least, as no plan fits the default",
+}
+_NARROW = "cascades of up to 2 layers; naming this budget with --arena-cache-size offers longer ones"
 _STOPS = {
     "time limit": "the search reached --time-limit; more time may find a better plan",
     "wall clock": "the wall-clock guard stopped the search, so another run may give a different file",
@@ -49,6 +56,13 @@ def _operator_lines(outcome: Outcome, most: int | None) -> Iterator[str]:
 def _plan_lines(compilation: Compilation) -> Iterator[str]:
     objective, bound = compilation.objective, compilation.bound
     unit = "bytes" if compilation.options.optimise == "Size" else "cycles"
+    size_bytes, origin, is_narrow = compilation.budget
+    if size_bytes is None:
+        yield row("SRAM budget", "none", "(--arena-cache-size sets one)")
+    else:
+        yield row("SRAM budget", f"{size_bytes:,}", f"bytes, {_BUDGETS[origin]}")
+    if is_narrow:
+        yield row("Scope of the search", "narrow", f"({_NARROW})")
     yield row("Plan", compilation.status, _STATUSES[compilation.status])
     yield row("Objective", f"{objective:,}", "bytes" if unit == "bytes" else "cycles, as the planner counts them")
     yield row("Proved bound", f"{bound:,}", f"{unit}, a gap of {gap_of(objective, bound):.2%}")

@@ -2,9 +2,12 @@ from dataclasses import replace
 
 import pytest
 
+from ethos_cp.errors import InternalError
 from ethos_cp.options import Options
 from ethos_cp.plan import bounds
 from ethos_cp.plan.check import check
+from ethos_cp.plan.cpsat.selection import Selector
+from ethos_cp.plan.prefetch import Prefetched
 from ethos_cp.plan.problem import Home, Limits, Option, Overlap, Problem, Step, Table, Value
 from ethos_cp.plan.search import Search
 from ethos_cp.plan.solution import BoxId, TableUse
@@ -21,9 +24,9 @@ def test_the_optimum_equals_brute_force_and_never_loses_to_greedy(seed):
     for spare in (0, 1, 3):
         cap_bytes = bounds.least_bytes(problem) + spare * UNIT
         best, heuristic = (fastest(problem, cap_bytes, solver=solver) for solver in ("cpsat", "greedy"))
-        assert (best and best.plan.cycles) == brute_force(problem, cap_bytes)
+        assert (best and best.proof.bound_cycles) == brute_force(problem, cap_bytes)
         if best:
-            assert (best.proof.status, best.proof.bound_cycles) == ("optimal", best.plan.cycles)
+            assert (best.proof.status == "optimal") == (best.plan.cycles == best.proof.bound_cycles)
         if heuristic:
             assert heuristic.proof.status == "greedy"
             assert heuristic.proof.bound_cycles <= best.plan.cycles <= heuristic.plan.cycles
@@ -35,7 +38,7 @@ def test_the_optimum_under_a_flash_limit_equals_brute_force(seed):
     cap_bytes = bounds.least_bytes(problem) + 2 * UNIT
     flash_bytes = bounds.least_flash_bytes(problem, cap_bytes) + 2
     best = fastest(problem, cap_bytes, flash_bytes)
-    assert (best and best.plan.cycles) == brute_force(problem, cap_bytes, flash_bytes)
+    assert (best and best.proof.bound_cycles) == brute_force(problem, cap_bytes, flash_bytes)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -61,6 +64,33 @@ def test_a_selection_that_cannot_be_placed_is_cut_off_and_the_proof_still_holds(
     result = fastest(sliding_problem(), 3 * UNIT)
     assert (result.plan.cycles, result.proof.status, result.proof.cuts) == (30, "optimal", 1)
     assert fastest(sliding_problem(), 4 * UNIT).plan.cycles == 20
+
+
+def prefetching_problem(streamed_cycles):
+    """The second step's weights can arrive during the first, or be streamed."""
+    values = Value("a", 0, 0, (Home(2 * UNIT),)), Value("b", 0, 1, (Home(2 * UNIT),))
+    sliding = Overlap(0, 1, UNIT, UNIT)
+    first = Option(0, 0, 100, 3 * UNIT, ((0, 0), (1, 0)), overlap=sliding, idle_cycles=100)
+    resident = Option(1, 1, 10, 4 * UNIT, ((1, 0),), preloads=(2 * UNIT,), preload_cycles=30)
+    streamed = Option(1, 1, streamed_cycles, 2 * UNIT, ((1, 0),))
+    return Problem((Step("a"), Step("b")), values, (first, resident, streamed))
+
+
+@pytest.mark.parametrize(("streamed_cycles", "cycles"), [(50, 140), (20, 120)])
+def test_prefetch_that_finds_no_room_is_charged_or_selected_away(monkeypatch, streamed_cycles, cycles):
+    assert fastest(prefetching_problem(streamed_cycles), 5 * UNIT).plan.cycles == 110
+    monkeypatch.setattr(
+        "ethos_cp.plan.finish._Prefetcher.best", lambda self, _: Prefetched(0, dict(self.boxes.boxes), self.addresses)
+    )
+    plan, proof = fastest(prefetching_problem(streamed_cycles), 5 * UNIT)
+    assert (plan.cycles, proof.status, proof.bound_cycles) == (cycles, "feasible", 110)
+
+
+def test_a_bound_above_a_known_plan_is_an_internal_error(monkeypatch):
+    solve = Selector.solve
+    monkeypatch.setattr(Selector, "solve", lambda *arguments: solve(*arguments)._replace(bound_cycles=21))
+    with pytest.raises(InternalError, match="20 cycles beats the proved bound of 21"):
+        fastest(sliding_problem(), 4 * UNIT)
 
 
 @pytest.mark.parametrize("solver", ["cpsat", "greedy"])
@@ -111,6 +141,8 @@ def with_selection(plan, **changes):
             "too small",
         ),
         (lambda plan: replace(plan, boxes={k: b._replace(last=b.first) for k, b in plan.boxes.items()}), "short-lived"),
+        (lambda plan: replace(plan, cycles=plan.cycles - 1), "claims 19 cycles, but takes 20"),
+        (lambda plan: replace(plan, cycles=plan.cycles + 1), "claims 21 cycles, but takes 20"),
     ],
 )
 def test_the_checker_catches_a_spoilt_placement(spoil, complaint):

@@ -21,13 +21,16 @@ from ethos_cp.options import Options
 
 SCALE_RECORD_BYTES = 10
 REREAD_CHARGE = 0.02
-SHORTLIST = 3  # blocks that get the exact cost, of those that the array estimate likes best
+SHORTLIST = 3  # by default, the blocks that get the exact cost, of those that the array estimate likes best
 
 # Typical bytes of commands, once unchanged registers are left out.
 KERNEL_BYTES = 120
 STRIPE_BYTES = 40
 SLICE_BYTES = 48
 DMA_BYTES = 32
+
+
+_Estimate = tuple[float, str, tuple[int, int, int]]  # cycles, traversal and block
 
 
 class Setting(NamedTuple):
@@ -90,8 +93,11 @@ class KernelCosts:
         if setting not in self._fits:
             if self._twin is self:
                 whole = setting.depth is None and setting.rows == self.shape.ofm.height
-                count = min(SHORTLIST - (not whole), self.options.block_config_limit or SHORTLIST)
-                ranked = sorted(each for traversal in self._traversals for each in self._estimates(setting, traversal))
+                limit = self.options.block_config_limit
+                count = SHORTLIST - (not whole) if limit is None else limit or None
+                ranked = sorted(
+                    each for traversal in self._traversals for each in self._estimates(setting, traversal, count)
+                )
                 found = [self._exact(setting, Hwc(*block), Traversal(name)) for _, name, block in ranked[:count]]
             else:
                 found = list(self._twin.fits(setting))
@@ -138,8 +144,8 @@ class KernelCosts:
         """Among near-equal blocks, prefers the smaller weight stream."""
         return self.constant_bytes(fit.traversal, fit.block.depth, 0, self.shape.ofm.depth) / 4
 
-    def _estimates(self, setting: Setting, traversal: Traversal) -> list[tuple[float, str, tuple[int, int, int]]]:
-        """Ranks all blocks at once, by a coarse form of `kernel_cost`."""
+    def _estimates(self, setting: Setting, traversal: Traversal, count: int | None) -> list[_Estimate]:
+        """The best `count` blocks, all ranked at once by a coarse form of `kernel_cost`."""
         target, kernel, depth = self.target, self.kernel, setting.depth or self.shape.ofm.depth
         work = self._work(traversal, setting.rows, depth)
         regions = target.regions
@@ -161,12 +167,12 @@ class KernelCosts:
             ports[memory.port] += moved / target.bytes_per_cycle(memory)
             steady = np.maximum(steady, moved / rates.weight_bytes_per_cycle(target, memory))
         steady = np.maximum(steady, np.maximum(ports[0], ports[1]))
-        count = work.spatial_blocks * work.depth_blocks
+        total = work.spatial_blocks * work.depth_blocks
         overlapped = (
-            np.minimum(work.mac_cycles, work.output_cycles) + np.maximum(ports[0], ports[1]) * count / work.jobs
+            np.minimum(work.mac_cycles, work.output_cycles) + np.maximum(ports[0], ports[1]) * total / work.jobs
         )
-        cycles = steady + _exposure(work.spatial_blocks) * overlapped / count + _caution(ports[0] + ports[1], count)
-        best = cycles.argsort(kind="stable")[:SHORTLIST]
+        cycles = steady + _exposure(work.spatial_blocks) * overlapped / total + _caution(ports[0] + ports[1], total)
+        best = cycles.argsort(kind="stable")[:count]
         sides = zip(*(axis[best].tolist() for axis in work.blocks), strict=True)
         return [(estimate, traversal.value, block) for estimate, block in zip(cycles[best], sides, strict=True)]
 

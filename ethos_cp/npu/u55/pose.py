@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import accumulate
@@ -54,13 +54,11 @@ class Posed:
     program: Program
     lineup: Lineup
     recipes: tuple[Recipe, ...]  # like the problem's options
+    is_narrow: bool = False  # a roomy problem
 
 
 class Poser:
-    """Poses problems for one program at any budget, and keeps the work that they share.
-
-    The options do not depend on the budget, but for those that it makes pointless, so more memory is never slower.
-    """
+    """Poses problems for one program at any budget, and keeps the work that they share."""
 
     def __init__(self, program: Program, target: Target, options: Options, use_cache: bool) -> None:
         self.target, self.options, self.use_cache = target, options, use_cache
@@ -132,7 +130,8 @@ class _Variant:
         return posed
 
     def pose_roomy(self, cap_bytes: int) -> Posed:
-        return self._pose(self.least_unstriped[1], Scope(cap_bytes * 3 // 4, kernels=2, heights=3, paired_heights=0))
+        scope = Scope(cap_bytes * 3 // 4, kernels=2, heights=3, paired_heights=0)
+        return replace(self._pose(self.least_unstriped[1], scope), is_narrow=True)
 
     def pose_with_cache(self, cap_bytes: int) -> Posed:
         scope = Scope(cap_bytes * 7 // 8, kernels=10, paired_heights=0, cache_bytes=cap_bytes)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from ortools.sat.python import cp_model
 
+from ethos_cp.errors import InternalError
 from ethos_cp.plan.solution import Stop
 
 # Deterministic time undercounts some searches, so the wall clock guards them, far beyond any normal run.
@@ -72,6 +73,8 @@ class Engine:
                 if self.stopped_by == "interrupt":
                     solver.stop_search()
         self.seconds_left -= solver.deterministic_time
+        if status not in _OUTCOMES:
+            raise InternalError(f"CP-SAT rejected our model ({solver.solution_info()}). Please report this")
         return _OUTCOMES[status], solver
 
 

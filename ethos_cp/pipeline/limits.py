@@ -1,0 +1,46 @@
+"""Looks among budgets for a plan that keeps the limits on cycles and flash.
+
+Those limits hold for the finished file, whose figures wander by a little around the planner's. So the plan with the
+most memory need not be the fastest or the smallest, and any nearly as good may keep a limit that it misses.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+from ethos_cp.options import Options
+from ethos_cp.pipeline.compilation import Compilation
+
+MAX_BUDGETS = 32
+WANDER = 1.1  # a plan this much slower than the best is beyond the planner's error, and so are those with less SRAM
+
+
+def misses(options: Options, cycles: int, file_bytes: int, has_budget: bool = False) -> Iterator[str]:
+    if options.max_cycles is not None and cycles > options.max_cycles:
+        more = " or allow more SRAM" * has_budget
+        yield f"the fastest plan found takes {cycles} cycles, over the limit of {options.max_cycles}: raise it{more}"
+    if options.max_flash is not None and file_bytes > options.max_flash:
+        yield f"the smallest file found has {file_bytes} bytes, over the limit of {options.max_flash}: raise it"
+
+
+def plans_below(
+    top: Compilation, least_bytes: int, unit_bytes: int, plan_within: Callable[[int], Compilation | None]
+) -> Iterator[Compilation]:
+    """Other plans with less SRAM than `top`, always from the middle of the widest range of budgets not yet tried."""
+    # Each range of budgets, inclusive, is taken to give one plan.
+    tried = [(least_bytes - unit_bytes, least_bytes - unit_bytes), (top.sram_bytes, top.sram_bytes)]
+    best_cycles = top.cycles
+    for attempt in range(MAX_BUDGETS):
+        gaps = [(below[1], above[0]) for below, above in pairwise(tried) if above[0] - below[1] > unit_bytes]
+        if not gaps:
+            return
+        low, high = max(gaps, key=lambda gap: gap[1] - gap[0])
+        # A plan that takes much less than its budget settles a long range, and the top of a gap finds those.
+        cap_bytes = high - unit_bytes if attempt % 2 else (low + high) // 2 // unit_bytes * unit_bytes
+        found = plan_within(cap_bytes)
+        if found is None or found.cycles > WANDER * best_cycles:
+            tried = [(cap_bytes, cap_bytes), *(each for each in tried if each[0] > cap_bytes)]
+        else:
+            tried = sorted([*tried, (max(found.sram_bytes, low + unit_bytes), cap_bytes)])
+            best_cycles = min(best_cycles, found.cycles)
+        if found:
+            yield found

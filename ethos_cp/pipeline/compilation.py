@@ -58,7 +58,7 @@ class Budget(NamedTuple):
 
     size_bytes: int | None = None
     origin: Literal["none", "flag", "memory mode", "default", "eased"] = "none"
-    is_narrow: bool = False  # only short cascades were offered, as the default goal does where whole kernels fit
+    is_narrow: bool = False  # to be quick, cascades were offered only where the budget is nearly full
 
 
 @dataclass(frozen=True, eq=False)

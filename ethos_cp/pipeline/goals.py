@@ -60,13 +60,12 @@ class _Goal:
         self.limit_bytes = budget if compiler.uses_cache or not target.has_cache else None
         given = Budget(budget, "memory mode" if options.arena_cache_size is None else "flag")
         self.limit = Budget() if self.limit_bytes is None else given
-        # A memory mode's figure for the arena is the size of a board's SRAM, not a wish to fill it.
-        self.fills_limit = self.limit_bytes is not None and (options.arena_cache_size is not None or target.has_cache)
+        self.is_named = self.limit.origin == "flag"
 
     def first_choice(self) -> Compilation:
         compiler, limit_bytes = self.compiler, self.limit_bytes
         if self.options.optimise == "Performance":
-            found = self._fastest(self.limit) if self.fills_limit else self._by_default()
+            found = self._fastest(self.limit) if self.is_named else self._by_default()
             if found:
                 return found
         with compiler.stage("pose"):
@@ -89,7 +88,7 @@ class _Goal:
     def least_that_meets_limits(self, first: Compilation) -> Compilation:
         """Finds any plan that keeps the cycle and flash limits, and bisects from there towards `first`."""
         unit = self.compiler.poser.alignment_bytes
-        already_tried = self.options.optimise == "Performance" and self.fills_limit
+        already_tried = self.options.optimise == "Performance" and self.is_named
         top = first if already_tried else self._fastest(self.limit) or first
         best, failed_bytes = self._any_that_meets_limits(top, first), first.sram_bytes
         while best.sram_bytes - failed_bytes > unit and best.proof.stopped_by != "interrupt":
@@ -151,20 +150,34 @@ class _Goal:
                 )
 
     def _by_default(self) -> Compilation | None:
-        default_bytes = self.compiler.default_budget_bytes
-        is_cut = self.limit_bytes is not None and self.limit_bytes < default_bytes
-        return self._fastest(self.limit if is_cut else Budget(default_bytes, "default"), roomy=True)
+        """A memory mode's figure for the arena is the size of a board's SRAM, not a wish to fill it."""
+        default_bytes, limit_bytes = self.compiler.default_budget_bytes, self.limit_bytes
+        fills_limit = limit_bytes is not None and (self.compiler.uses_cache or limit_bytes < default_bytes)
+        return self._fastest(self.limit if fills_limit else Budget(default_bytes, "default"), may_narrow=True)
 
-    def _fastest(self, budget: Budget, roomy: bool = False) -> Compilation | None:
+    def _fastest(self, budget: Budget, may_narrow: bool = False) -> Compilation | None:
         compiler, roomiest_bytes = self.compiler, self.compiler.poser.roomiest_bytes
         cap_bytes = roomiest_bytes if budget.size_bytes is None else min(budget.size_bytes, roomiest_bytes)
         with compiler.stage("pose"):
-            posed = compiler.poser.within(cap_bytes, roomy)
-        with compiler.stage("search"):
-            search = Search(posed.problem, self.options, compiler.progress)
-            result = search.fastest(Limits(cap_bytes))
-        found = result and self._within_flash(posed, search, result, cap_bytes)
-        return found and replace(found, budget=budget._replace(is_narrow=posed.is_narrow))
+            problems = compiler.poser.within(cap_bytes, may_narrow)
+        found: list[tuple[Posed, Search, Result]] = []
+        bound_cycles = bounds.UNREACHED
+        for posed in problems:
+            least_cycles = bounds.least_cycles(posed.problem, cap_bytes)
+            if not any(each.plan.cycles <= least_cycles or each.proof.stopped_by == "interrupt" for *_, each in found):
+                with compiler.stage("search"):
+                    search = Search(posed.problem, self.options, compiler.progress)
+                    if result := search.fastest(Limits(cap_bytes)):
+                        found.append((posed, search, result))
+                        least_cycles = result.proof.bound_cycles
+            bound_cycles = min(bound_cycles, least_cycles)
+        if not found:
+            return None
+        posed, search, result = min(found, key=lambda each: each[2].plan.cycles)
+        best = self._within_flash(posed, search, result, cap_bytes)
+        return replace(
+            best, proof=best.proof.bounded_by(bound_cycles), budget=budget._replace(is_narrow=problems[-1].is_narrow)
+        )
 
     def _within_flash(self, posed: Posed, search: Search, result: Result, cap_bytes: int) -> Compilation:
         """The options' flash sizes are estimates, so the limit on them is tightened by what the real file is over."""

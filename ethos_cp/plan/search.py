@@ -10,7 +10,7 @@ from ethos_cp.errors import InternalError
 from ethos_cp.options import Options
 from ethos_cp.plan import bounds, cost, greedy
 from ethos_cp.plan.check import check
-from ethos_cp.plan.finish import Placer, charged, finish, pack
+from ethos_cp.plan.finish import charged, finish, pack
 from ethos_cp.plan.packing import UNBOUNDED_BYTES, Addresses, Packing, Stuck, any_fit, packing_of
 from ethos_cp.plan.problem import Limits, Problem
 from ethos_cp.plan.solution import Plan, Progress, Proof, Selection, Stop
@@ -161,20 +161,22 @@ class Search:
 
         return place(engine, boxes, cap_bytes, self.problem.alignment_bytes, max_conflicts=QUICK_CONFLICTS)[1] or None
 
-    def _finished(self, limits: Limits, placed: _Placed, placer: Placer) -> Plan:
-        """Where prefetch that was counted on finds no room, selects again with its waits charged."""
+    def _reselected(self, limits: Limits, placed: _Placed) -> Plan:
+        """Finishes the selection. While prefetch that it counted on finds no room, tries one with those waits charged."""
         costed, cap_bytes = self.problem, limits.memory_bytes
-        best = plan = finish(self.problem, placed.selection, placed.addresses, cap_bytes, placer)
+        plan = finish(self.problem, placed.selection, placed.addresses, cap_bytes, any_fit)
         for _ in range(MAX_RESELECTIONS):
-            if best.cycles - placed.cycles <= NOTABLE_SHARE * best.cycles:
+            if plan.cycles - placed.cycles <= NOTABLE_SHARE * plan.cycles:
                 break
             costed = charged(costed, plan, cap_bytes)
             other = self._packable(costed, limits, None)
-            if other is None or other.cycles >= best.cycles or other.selection == plan.selection:
+            if other is None or other.cycles >= plan.cycles or other.selection == plan.selection:
                 break
-            placed, plan = other, finish(self.problem, other.selection, other.addresses, cap_bytes, any_fit)
-            best = min(best, plan, key=lambda each: each.cycles)
-        return best
+            finished = finish(self.problem, other.selection, other.addresses, cap_bytes, any_fit)
+            if finished.cycles >= plan.cycles:
+                break
+            placed, plan = other, finished
+        return plan
 
     def _improve(self, limits: Limits, start: _Placed | None) -> Result | None:
         problem, engine, cap_bytes, best = self.problem, self._engine, limits.memory_bytes, start
@@ -182,9 +184,12 @@ class Search:
         try:
             if engine and not engine.is_spent:
                 best, proof = self._solve(engine, limits, start, proof)
-            plan = best and self._finished(limits, best, self._any_fit)
-            if engine and start and plan and plan.cycles > proof.bound_cycles:  # once placed, greedy's may be faster
-                plan = min(plan, self._finished(limits, start, any_fit), key=lambda each: each.cycles)
+            plan = (
+                finish(problem, best.selection, best.addresses, cap_bytes, self._any_fit) if engine and best else None
+            )
+            if (first := start or best) and not (plan and plan.cycles <= proof.bound_cycles):
+                other = self._reselected(limits, first)  # the greedy solver's plan, which may lose less in placing
+                plan = plan if plan and plan.cycles <= other.cycles else other
         except KeyboardInterrupt:
             if not (engine and best):
                 raise

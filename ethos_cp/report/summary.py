@@ -20,7 +20,6 @@ _BUDGETS = {
     "default": "the default: what the model needs with each operator in one piece",
     "eased": "a little above the least, as no plan fits the default",
 }
-_NARROW = "cascades of up to 2 layers; naming this budget with --arena-cache-size offers longer ones"
 _STOPS = {
     "time limit": "the search reached --time-limit; more time may find a better plan",
     "wall clock": "the wall-clock guard stopped the search, so another run may give a different file",
@@ -62,7 +61,8 @@ def _plan_lines(compilation: Compilation) -> Iterator[str]:
     else:
         yield row("SRAM budget", f"{size_bytes:,}", f"bytes, {_BUDGETS[origin]}")
     if is_narrow:
-        yield row("Scope of the search", "narrow", f"({_NARROW})")
+        remedy = "; naming it with --arena-cache-size offers all" * (origin == "default")
+        yield row("Scope of the search", "narrow", f"(cascades only where this budget is nearly full{remedy})")
     yield row("Plan", compilation.status, _STATUSES[compilation.status])
     yield row("Objective", f"{objective:,}", "bytes" if unit == "bytes" else "cycles, as the planner counts them")
     yield row("Proved bound", f"{bound:,}", f"{unit}, a gap of {gap_of(objective, bound):.2%}")

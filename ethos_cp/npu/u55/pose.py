@@ -36,6 +36,9 @@ from ethos_cp.plan.greedy import estimate
 from ethos_cp.plan.problem import Problem
 from ethos_cp.plan.prune import fastest_within, needed_cascades, unbeaten
 
+CACHE_KERNELS = 10  # in a cascade, where what does not fit can be spilled instead
+WIDE_CACHE_KERNELS = 64  # of several rows, in a model; with more, all cascades for a cache are tens of thousands
+
 
 class Scope(NamedTuple):
     """Which cascades are offered."""
@@ -54,7 +57,7 @@ class Posed:
     program: Program
     lineup: Lineup
     recipes: tuple[Recipe, ...]  # like the problem's options
-    is_narrow: bool = False  # a roomy problem
+    is_narrow: bool = False  # it has only the cascades that its cap calls for
 
 
 class Poser:
@@ -69,27 +72,34 @@ class Poser:
 
     def smallest(self) -> Posed:
         if self.use_cache:
-            return self.within(0)
-        return min(self._variants, key=lambda variant: variant.least_striped[0]).pose(0)
+            return self._variants[0].narrow_with_cache(0)
+        return min(self._variants, key=lambda variant: variant.least_striped[0]).wide
 
-    def within(self, cap_bytes: int, roomy: bool = False) -> Posed:
-        """A `roomy` problem is smaller: if whole kernels fit, it stripes only the steps that nearly fill the cap."""
+    def within(self, cap_bytes: int, may_narrow: bool = False) -> list[Posed]:
+        """One problem for each variant that may fit, the likeliest to be fastest first.
+
+        They do not depend on the cap, so a bound on all of them holds for any smaller cap too. A narrow problem gives
+        that up to be quicker: it stripes only the steps that nearly fill the cap.
+        """
         fastest = self._variants[0]
         if self.use_cache:
-            return fastest.pose_with_cache(cap_bytes)
-        if fastest.least_unstriped[0] <= cap_bytes:
-            return fastest.pose_roomy(cap_bytes) if roomy else fastest.pose(cap_bytes)
-        fitting = [variant for variant in self._variants if variant.least_striped[0] <= cap_bytes]
-        if len(fitting) < 2:
-            return fitting[0].pose(cap_bytes) if fitting else self.smallest()
-        return min((variant.pose(cap_bytes) for variant in fitting), key=lambda p: estimate(p.problem, cap_bytes))
+            # The narrow problem is solved far sooner, so it also goes before the wide one.
+            is_large = sum(kernel.ofm.height > 1 for kernel in fastest.program.kernels) > WIDE_CACHE_KERNELS
+            return [
+                fastest.narrow_with_cache(cap_bytes),
+                *([] if may_narrow or is_large else [fastest.wide_with_cache]),
+            ]
+        if may_narrow and fastest.least_unstriped[0] <= cap_bytes:
+            return [fastest.narrow(cap_bytes)]
+        fitting = [variant.wide for variant in self._variants if variant.least_striped[0] <= cap_bytes]
+        return sorted(fitting, key=lambda posed: estimate(posed.problem, cap_bytes)) if len(fitting) > 1 else fitting
 
     @property
     def alignment_bytes(self) -> int:
         return self._variants[0].storages.alignment_bytes
 
     @cached_property
-    def weight_bytes(self) -> int:
+    def _weight_bytes(self) -> int:
         """More than all weights and scales can take in SRAM."""
         weights = {kernel.weights for kernel in self._variants[0].program.kernels if kernel.weights}
         return sum(2 * each.values.size + 32 * len(each.values) + 256 for each in weights)
@@ -101,7 +111,7 @@ class Poser:
     @property
     def roomiest_bytes(self) -> int:
         """A cap above which nothing is to be gained."""
-        return 2 * self._variants[0].least_unstriped[1].whole_peak_bytes + self.weight_bytes
+        return 2 * self._variants[0].least_unstriped[1].whole_peak_bytes + self._weight_bytes
 
     def kernels_without_forced_block(self, program: Program) -> int:
         return sum(self.costs_of(kernel, False).forced_block is None for kernel in program.kernels)
@@ -119,23 +129,26 @@ class _Variant:
         self.target, self.options = poser.target, poser.options
         self._candidates: dict[Lineup, Candidates] = {}
         self._whole: dict[Lineup, list[Candidate]] = {}
-        self._posed: dict[tuple[object, ...], Posed] = {}
 
-    def pose(self, cap_bytes: int) -> Posed:
-        # A step that fits beside all the weights gains nothing from being smaller.
+    @cached_property
+    def wide(self) -> Posed:
         least_bytes, lineup = self.least_striped
-        posed = self._pose(lineup, Scope(max(least_bytes - 1, cap_bytes - self.poser.weight_bytes)))
-        if bounds.least_bytes(posed.problem) > max(least_bytes, cap_bytes):  # it needs a cascade over cooler steps
+        posed = self._pose(lineup, Scope(least_bytes - 1))
+        if bounds.least_bytes(posed.problem) > least_bytes:  # it needs a cascade over cooler steps
             return self._pose(lineup, Scope(least_bytes * 3 // 5))
         return posed
 
-    def pose_roomy(self, cap_bytes: int) -> Posed:
+    @cached_property
+    def wide_with_cache(self) -> Posed:
+        return self._pose(self.least_unstriped[1], Scope(0, CACHE_KERNELS, paired_heights=0))
+
+    def narrow(self, cap_bytes: int) -> Posed:
         scope = Scope(cap_bytes * 3 // 4, kernels=2, heights=3, paired_heights=0)
         return replace(self._pose(self.least_unstriped[1], scope), is_narrow=True)
 
-    def pose_with_cache(self, cap_bytes: int) -> Posed:
-        scope = Scope(cap_bytes * 7 // 8, kernels=10, paired_heights=0, cache_bytes=cap_bytes)
-        return self._pose(self.least_unstriped[1], scope)
+    def narrow_with_cache(self, cap_bytes: int) -> Posed:
+        scope = Scope(cap_bytes * 7 // 8, CACHE_KERNELS, paired_heights=0, cache_bytes=cap_bytes)
+        return replace(self._pose(self.least_unstriped[1], scope), is_narrow=True)
 
     @cached_property
     def storages(self) -> Storages:
@@ -166,15 +179,13 @@ class _Variant:
 
     def _pose(self, lineup: Lineup, scope: Scope) -> Posed:
         scope = scope._replace(hot_bytes=min(scope.hot_bytes, lineup.whole_peak_bytes))
-        if (lineup, scope) in self._posed:
-            return self._posed[lineup, scope]
         steps = range(len(lineup.steps))
         if lineup not in self._candidates:
             candidates = self._candidates[lineup] = Candidates(lineup, self.target, self.options, self.poser.costs_of)
             self._whole[lineup] = _kept([found for step in steps for found in candidates.whole(step)])
         striped = [found for last in steps for found in _kept(self._striped(lineup, last, scope))]
         found = self._whole[lineup] + striped
-        if striped and scope.cache_bytes is None:
+        if striped and not self.poser.use_cache:
             needed = needed_cascades([option for option, _ in found], len(steps), scope.hot_bytes + 1)
             found = [found[index] for index in needed]
         rate = Fraction(self.target.bytes_per_cycle(self.target.constants)).limit_denominator(64) or Fraction(1, 64)
@@ -187,8 +198,7 @@ class _Variant:
             0 if self.target.npu.lut_shares_banks else KERNEL_START_CYCLES,  # on 16 banks every load waits
             self.storages.alignment_bytes,
         )
-        posed = self._posed[lineup, scope] = Posed(problem, self.name, self.program, lineup, tuple(r for _, r in found))
-        return posed
+        return Posed(problem, self.name, self.program, lineup, tuple(recipe for _, recipe in found))
 
     def _striped(self, lineup: Lineup, last: int, scope: Scope) -> list[Candidate]:
         runs, cache_bytes = useful_runs(lineup, last, scope.hot_bytes, self.options)[: scope.kernels], scope.cache_bytes
@@ -200,7 +210,9 @@ class _Variant:
         cascades: list[Cascade] = []
         for height, in_pairs in (*((h, False) for h in heights[::-1][: scope.heights]), *((h, True) for h in paired)):
             cut = list(cascades_of(lineup, runs, height, cache_bytes or hottest[-1], self.options, in_pairs))
-            cascades += [each for each in cut if cache_bytes or each.memory_bytes < hottest[last - each.run.first]]
+            cascades += [
+                each for each in cut if self.poser.use_cache or each.memory_bytes < hottest[last - each.run.first]
+            ]
             if cache_bytes and cut and cut[-1].run is runs[-1] and sum(cut[-1].ring_bytes) < cache_bytes // 4:
                 break  # lower stripes would save little
         found = [candidate for cascade in cascades for candidate in self._candidates[lineup].striped(cascade)]

@@ -52,7 +52,7 @@ FLAGS = {
         global-memory-clock-scale hillclimb-max-iterations inter-pass-cycle-delay
         keep-scale-placement list-config-files list-configs max-cycles max-flash memory-map optimise
         output-format pareto-metric permanent-storage plan recursion-limit report
-        separate-io-regions show-cpu-operations show-minimum-possible-allocation
+        self-test separate-io-regions show-cpu-operations show-minimum-possible-allocation
         show-subgraph-io-summary supported-ops-report timing verbose-all verbose-allocation
         verbose-config verbose-cycle-estimate verbose-graph verbose-high-level-command-stream
         verbose-operators verbose-packing verbose-pareto-frontier-schedules verbose-performance

@@ -74,10 +74,14 @@ def run(arguments: argparse.Namespace) -> int:
 
     from ethos_cp.report.dumps import DUMPS
     from ethos_cp.report.outcome import Outcome
+    from ethos_cp.report.self_test import SelfTest
     from ethos_cp.report.summary import summary
 
     build = _rebuild if arguments.plan else _compile
     outcome = Outcome.of(arguments.model.stem, build(arguments, data, target, options))
+    if arguments.self_test:
+        with about(arguments.model):
+            outcome = replace(outcome, self_test=SelfTest.of(data, outcome.compilation.graph))
     extras = [dump(outcome) for name, dump in DUMPS.items() if name in arguments.dumps]
     if arguments.show_minimum_possible_allocation:
         extras.append(_least_allocation(arguments, data, outcome.compilation))
@@ -99,6 +103,7 @@ def _add_output_flags(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="--emit-c, with the array in this linker section",
     )
+    add("--self-test", action="store_true", help="--emit-c, with a test that says pass or fail on the board")
     add("--report", action="store_true", help="also write an HTML page that shows memory, time and the search")
     add("--memory-map", action="store_true", help="also write the report's map of SRAM as an SVG file")
     add("--plan", type=Path, metavar="FILE", help="build the same model again from its _plan.json, without solving")

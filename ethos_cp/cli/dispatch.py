@@ -2,13 +2,14 @@
 
 import argparse
 import difflib
+import errno
 import importlib
 import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ethos_cp.cli.terminal import tell
+from ethos_cp.cli.terminal import flush, tell
 from ethos_cp.errors import EthosCpError, InputError
 from ethos_cp.version import VERSION
 
@@ -36,8 +37,6 @@ def main(argv: Sequence[str | os.PathLike[str]] | None = None) -> int:
     words = [os.fspath(word) for word in (sys.argv[1:] if argv is None else argv)]
     try:
         return _run(words)
-    except SystemExit as stop:  # argparse has printed the help or the version
-        return int(stop.code or 0)
     except EthosCpError as error:
         tell(f"error: {error}")
         return _BAD_INPUT if isinstance(error, InputError) else _FAILED
@@ -47,8 +46,16 @@ def main(argv: Sequence[str | os.PathLike[str]] | None = None) -> int:
     except Exception as error:
         if os.environ.get(_DEBUG_VARIABLE):
             raise
-        tell(f"internal error: {error!r}. Please report this; {_DEBUG_VARIABLE}=1 shows where it happened")
+        tell(_explained(error))
         return _FAILED
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+        return "error: this computer ran out of memory: free some or raise its limit, or try --solver greedy"
+    if isinstance(error, ImportError):  # which is also how a library fails that finds no memory to load into
+        return f"error: a library did not load ({error}): free some memory, or install ethos-cp again"
+    return f"internal error: {error!r}. Please report this; {_DEBUG_VARIABLE}=1 shows where it happened"
 
 
 def _run(words: list[str]) -> int:
@@ -62,7 +69,11 @@ def _run(words: list[str]) -> int:
     )
     parser.add_argument("--version", action="version", version=VERSION)
     command.add_arguments(parser)
-    arguments, unknown = parser.parse_known_args(words[is_named:])
+    try:
+        arguments, unknown = parser.parse_known_args(words[is_named:])
+    except SystemExit as stop:  # argparse has printed the help or the version
+        flush()
+        return int(stop.code or 0)
     if unknown:
         parser.error(f"unrecognised argument {unknown[0]!r}{_suggestion(parser, unknown[0], words[0])}")
     return int(command.run(arguments))

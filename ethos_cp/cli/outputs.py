@@ -25,7 +25,7 @@ def planned_outputs(arguments: argparse.Namespace, target: Target) -> Outputs:
         outputs[f"{stem}_vela.npz"] = lambda outcome: raw_archive(outcome.compilation.image)
     else:
         outputs[f"{stem}_vela.tflite"] = lambda outcome: outcome.compilation.model
-    if arguments.emit_c or arguments.c_name or arguments.c_section:
+    if arguments.emit_c or arguments.c_name or arguments.c_section or arguments.self_test:
         outputs |= _c_outputs(stem, arguments.c_name, arguments.c_section)
     outputs[f"{stem}_plan.json"] = lambda outcome: outcome.compilation.plan_json.encode()
     outputs[f"{stem}_summary_{_tamed(target.system_config)}.csv"] = summary_csv
@@ -58,10 +58,10 @@ def _c_outputs(stem: str, given_name: str | None, section: str | None) -> Output
     def header(outcome: Outcome) -> bytes:
         options = outcome.compilation.options
         alignment = max(options.allocation_alignment, options.cpu_tensor_alignment)
-        return c_header(name, outcome.footprint, outcome.compiled.all_ops, alignment).encode()
+        return c_header(name, outcome.footprint, outcome.compiled.all_ops, alignment, outcome.self_test).encode()
 
     def source(outcome: Outcome) -> bytes:
-        return c_source(name, f"{base}.h", outcome.compilation.model, section).encode()
+        return c_source(name, f"{base}.h", outcome.compilation.model, section, outcome.self_test).encode()
 
     return {f"{base}.h": header, f"{base}.c": source}
 

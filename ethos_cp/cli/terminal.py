@@ -1,21 +1,29 @@
 """Results go to standard output. Notes, errors and progress go to standard error."""
 
+import errno
 import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
+from ethos_cp.errors import InputError
 from ethos_cp.report.text import printable
 
 
 def say(text: str) -> None:
-    _write(sys.stdout, text)
+    _say(f"{text}\n")
+
+
+def flush() -> None:
+    """For what argparse has printed."""
+    _say("")
 
 
 def tell(text: str) -> None:
-    _write(sys.stderr, f"ethos-cp: {text}")
+    with suppress(OSError):  # there is nowhere left to complain
+        _write(sys.stderr, f"ethos-cp: {text}\n")
 
 
 @contextmanager
@@ -24,8 +32,9 @@ def status_line() -> Iterator[Callable[[str], None]]:
     width = shutil.get_terminal_size().columns - 1
 
     def show(text: str) -> None:
-        if sys.stderr.isatty():
-            print(f"\r{printable(text)[:width]:<{width}}\r", end="", file=sys.stderr, flush=True)
+        if sys.stderr and sys.stderr.isatty():
+            with suppress(OSError):
+                print(f"\r{printable(text)[:width]:<{width}}\r", end="", file=sys.stderr, flush=True)
 
     try:
         yield show
@@ -33,11 +42,22 @@ def status_line() -> Iterator[Callable[[str], None]]:
         show("")
 
 
-def _write(stream: TextIO, text: str) -> None:
+def _say(text: str) -> None:
+    try:
+        _write(sys.stdout, text)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EBADF):  # nobody is reading, as once `| head` has seen enough
+            raise InputError(f"cannot write to standard output: {error.strerror}; send it somewhere else") from None
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    if stream is None:  # it was closed before Python started
+        return
     encoding = stream.encoding or "utf-8"
     safe = "\n".join(map(printable, text.split("\n"))).encode(encoding, "backslashreplace").decode(encoding)
     try:
-        print(safe, file=stream, flush=True)
-    except BrokenPipeError:  # `| head` has seen enough, which is no reason to fail or to stop
-        with open(os.devnull, "w") as nowhere:
+        print(safe, end="", file=stream, flush=True)
+    except OSError:
+        with open(os.devnull, "w") as nowhere:  # or Python would try the buffered text again as it exits
             os.dup2(nowhere.fileno(), stream.fileno())
+        raise

@@ -93,7 +93,8 @@ class Graph:
 
     @cached_property
     def producer(self) -> Mapping[Tensor, Op]:
-        return {tensor: op for op in self.ops for tensor in op.outputs}
+        """A variable has none: it may be read before it is written, and written again."""
+        return {tensor: op for op in self.ops for tensor in op.outputs if not tensor.is_variable}
 
     @cached_property
     def _consumers(self) -> Mapping[Tensor, tuple[Op, ...]]:

@@ -25,10 +25,15 @@ class Image:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     offsets: Mapping[Tensor, int]  # the offline arena plan; the runtime places any other tensor
+    nested_ops: tuple[Op, ...] = ()  # the CPU operators of later subgraphs, in an image that was read from a file
 
     @property
     def calls(self) -> tuple[NpuCall, ...]:
         return tuple(step for step in self.steps if isinstance(step, NpuCall))
+
+    @property
+    def cpu_ops(self) -> tuple[Op, ...]:
+        return (*(step for step in self.steps if isinstance(step, Op)), *self.nested_ops)
 
     @property
     def arena_bytes(self) -> int:

@@ -1,16 +1,18 @@
 """All the rules, and the verdict on one operator: its kernels, or why it stays on the CPU."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from types import MappingProxyType
 
 import numpy as np
 
+from ethos_cp.errors import InternalError
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.program import Kernel, Origin
 from ethos_cp.lower import convolution, maths, matmul, movement, padding, pooling, transpose_conv
 from ethos_cp.lower.builder import Builder, Storage
+from ethos_cp.lower.headroom import largest_steps, require_headroom
 from ethos_cp.lower.ranges import out_of_range
 from ethos_cp.lower.regions import Item
 from ethos_cp.lower.rules import QUANTISED_TYPES, Rule, UnsupportedError, either
@@ -27,10 +29,28 @@ _QUANTISE = "quantise the whole model to integers"
 class Translator:
     """Translates each operator once, though both the rewrites and the lowering ask about it."""
 
-    def __init__(self, options: Options, barred: Mapping[Origin, str] = MappingProxyType({})) -> None:
+    def __init__(
+        self,
+        options: Options,
+        why_malformed: Callable[[Op], str | None] = lambda _: None,
+        barred: Mapping[Origin, str] = MappingProxyType({}),
+    ) -> None:
         """`barred` holds further operators to leave on the CPU, with the reasons."""
         self.storage = storage = Storage()
-        self.verdict = cache(lambda op: barred.get(_origin(op)) or _translate(op, options, storage))
+
+        def verdict(op: Op) -> list[Item] | str:
+            try:
+                return barred.get(_origin(op)) or _translate(op, options, storage)
+            except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+                # A file can hold any mix of shapes and options. If this one makes sense, the fault is ours.
+                if reason := why_malformed(op):
+                    return reason
+                raise InternalError(
+                    f"lowering {op.kind} {op.name!r} raised {error!r}, so nothing was written. Please report this; "
+                    f"meanwhile --ignore-ops {op.kind} leaves it to the CPU"
+                ) from error
+
+        self.verdict = cache(verdict)
 
     def on_npu(self, op: Op) -> bool:
         return not isinstance(self.verdict(op), str)
@@ -49,14 +69,12 @@ def _translate(op: Op, options: Options, storage: Storage) -> list[Item] | str:
         return _apply(RULES[op.kind], op, Builder(_origin(op), storage, options.conservative))
     except UnsupportedError as error:
         return str(error)
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
-        # A file can hold any mix of shapes and options. What the runtime makes of a senseless one is its own affair.
-        return f"its tensors and options must agree, found {type(error).__name__} ({error}): convert the model again"
 
 
 def _apply(rule: Rule, op: Op, build: Builder) -> list[Item]:
     _refuse(_tensor_objections(rule, op))
     _refuse(limit.objection(op) for limit in rule.limits)
+    require_headroom(largest_steps(op))
     with np.errstate(all="ignore"):
         rule.lower(op, build)
     _refuse(out_of_range(item) for item in build.items if isinstance(item, Kernel))

@@ -11,7 +11,7 @@ from ethos_cp.ir.program import Operation, View
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.filters import (
     Filters,
-    convolution_values,
+    centred,
     layer_filters,
     layer_limits,
 )
@@ -37,7 +37,7 @@ _MOST_EDGE_COLUMNS = 4  # each takes a command; beyond this, a padded copy of th
 
 
 def _lower(op: Op, build: Builder) -> None:
-    source, result, values = operand(op, 0), op.outputs[0], convolution_values(operand(op, 1))
+    source, result, values = operand(op, 0), op.outputs[0], centred(op)
     if op.kind == "DEPTHWISE_CONV_2D":
         values = values.transpose(3, 1, 2, 0)
     (rows, y), (columns, x) = (axis.trimmed() for axis in axes_of(op, (values.shape[1], values.shape[2])))

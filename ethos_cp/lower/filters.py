@@ -8,7 +8,9 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.program import Operation, Rounding, View, Weights, Window
+from ethos_cp.ir.runtime import weight_zero_point
 from ethos_cp.lower.builder import Builder
+from ethos_cp.lower.headroom import require_headroom_for_layer
 from ethos_cp.lower.rules import Limit, UnsupportedError, fused_activation, one_of, operand, optional_operand, values_of
 from ethos_cp.lower.scaling import activation_range, quantise_multipliers, reduce_multipliers, scale_of, zero_point_of
 
@@ -59,6 +61,7 @@ def layer_filters(op: Op, source: Tensor, values: Array, bias: Tensor | None) ->
             f"{count} filters must have {count} biases and 1 or {count} scales, "
             f"found {len(biases)} and {len(scales)}: convert the model again"
         )
+    require_headroom_for_layer(source, values, biases, scales)
     multipliers, shifts = quantise_multipliers(np.broadcast_to(scales, count))
     rounding = Rounding.DOUBLE
     if source.dtype == "int16" and (bias is None or bias.dtype == "int64"):  # the reference sums in 64 bits
@@ -77,13 +80,10 @@ def output_scales(op: Op, source: Tensor) -> Array:
     return np.asarray(scale_of(source) * scales / scale_of(op.outputs[0]))
 
 
-def centred(weights: Tensor) -> Array:
-    return np.asarray(values_of(weights).astype(np.int16) - np.int16(zero_point_of(weights)))
-
-
-def convolution_values(weights: Tensor) -> Array:
-    """The reference convolutions ignore the zero point of signed weights."""
-    return centred(weights) if weights.dtype == "uint8" else values_of(weights)
+def centred(op: Op) -> Array:
+    """The operator's weights, less their zero point if that counts."""
+    values, offset = values_of(operand(op, 1)), weight_zero_point(op)
+    return np.asarray(values.astype(np.int16) - np.int16(offset)) if offset else values
 
 
 def layer_limits(ifm_index: int = 0, bias_index: int = 2) -> tuple[Limit, ...]:
@@ -103,7 +103,7 @@ def layer_limits(ifm_index: int = 0, bias_index: int = 2) -> tuple[Limit, ...]:
         ends = operand(op, ifm_index), op.outputs[0]
         return next((zero_point_of(end) for end in ends if end.dtype == "int16" and zero_point_of(end)), None)
 
-    def weight_zero_point(op: Op) -> int | None:
+    def unfit_zero_point(op: Op) -> int | None:
         found = zero_point_of(operand(op, 1))
         return None if (0 <= found <= 255 if operand(op, 1).dtype == "uint8" else -128 <= found <= 127) else found
 
@@ -112,5 +112,5 @@ def layer_limits(ifm_index: int = 0, bias_index: int = 2) -> tuple[Limit, ...]:
         Limit("input and output types must be equal", output_type, _REQUANTISE),
         Limit("the bias must be int32, or int64 with an int16 input", bias_type, _REQUANTISE),
         Limit("int16 zero points must be 0", wide_zero_point, "quantise int16 tensors symmetrically"),
-        Limit("the weights' zero point must fit their type", weight_zero_point, _REQUANTISE),
+        Limit("the weights' zero point must fit their type", unfit_zero_point, _REQUANTISE),
     )

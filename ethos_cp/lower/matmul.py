@@ -10,6 +10,7 @@ from ethos_cp.ir.program import Operation, Rounding, Scale, View
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.convolution import convolve
 from ethos_cp.lower.filters import Filters, centred, layer_filters, layer_limits, output_scales
+from ethos_cp.lower.headroom import reach, require_headroom
 from ethos_cp.lower.regions import Region
 from ethos_cp.lower.rules import (
     FUSED_ACTIVATION,
@@ -37,7 +38,7 @@ def _lower_fully_connected(op: Op, build: Builder) -> None:
         _multiply(op, build, ifm, build.view(weights, (1, units, depth)), ofm, bias)
         return
     height, width = _pixels(source, rows, depth)
-    filters = layer_filters(op, source, centred(weights).reshape(units, 1, 1, depth), bias)
+    filters = layer_filters(op, source, centred(op).reshape(units, 1, 1, depth), bias)
     if source.dtype == "uint8":
         multiplier, shift = _scale(op)
         scales = {"multipliers": np.full(units, multiplier), "shifts": np.full(units, shift)}
@@ -72,7 +73,7 @@ def _lower_batch_matmul(op: Op, build: Builder) -> None:
     if _is_computed(right):
         _multiply(op, build, ifm, _matrices(build, right, batch, not adjoint_right), ofm, None)
         return
-    values: Array = centred(right) if adjoint_right else centred(right).swapaxes(-1, -2)
+    values: Array = centred(op) if adjoint_right else centred(op).swapaxes(-1, -2)
     if values.size == units * ifm.depth:
         height, width = _pixels(result, ofm.height * rows, units)
         ifm, ofm = reshape(ifm, (height, width, ifm.depth)), reshape(ofm, (height, width, units))
@@ -98,6 +99,8 @@ def _matrices(build: Builder, tensor: Tensor, batch: list[int], transposed: bool
 
 def _multiply(op: Op, build: Builder, left: View, right: View, ofm: View, bias: Tensor | None) -> None:
     """`ofm[b, m, n]` is the scaled sum over `k` of `left[b, m, k] * right[b, n, k]`."""
+    largest_sum = left.depth * reach(operand(op, 0)) * reach(operand(op, 1))
+    require_headroom(largest_sum * float(output_scales(op, operand(op, 0))[0]))
     scale, clamp = _scale(op), activation_range(fused_activation(op), op.outputs[0])
     last = {"clamp": clamp, "rounding": Rounding.NATURAL if left.dtype == "uint8" else Rounding.DOUBLE}
     if bias is None:

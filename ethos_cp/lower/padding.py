@@ -86,12 +86,18 @@ def _not_negative(index: int) -> Limit:
     return Limit("margins must not be negative", violation, "crop with a SLICE")
 
 
+def _wide_zero_point(op: Op) -> int | None:
+    """Micro pads int16 with 0, and LiteRT with the zero point."""
+    return zero_point_of(op.outputs[0]) or None if op.outputs[0].dtype == "int16" else None
+
+
 RULES = (
     moves_data(
         ("PAD", "PADV2"),
         _lower_pad,
         constant("the margins and the fill value", 1, 2),
         _not_negative(1),
+        Limit("an int16 zero point must be 0", _wide_zero_point, "quantise int16 tensors symmetrically"),
         note="Any axes. Folded into a convolution or a pool wherever that is exact.",
     ),
     moves_data(("MIRROR_PAD",), _lower_mirror_pad, constant("the margins", 1), _not_negative(1), types=WIDE_TYPES),

@@ -77,6 +77,8 @@ def reduce_multipliers(multipliers: Array, shifts: Array) -> tuple[Array, Array]
 
 def apply_scale(values: Array, scale: Scale) -> Array:
     """What `Rounding.DOUBLE` makes of values that fit 32 bits."""
+    if scale.shift < 0:
+        raise UnsupportedError(f"the rescaling shift must be 0 or more, found {scale.shift}: calibrate the model again")
     values = np.asarray(values, np.int64)
     nudge = (1 << scale.shift) >> 1
     second = np.where(values >= 0, 1 << 30, -(1 << 30)) if scale.shift > 31 else 0
@@ -97,7 +99,9 @@ def activation_range(activation: str, output: Tensor) -> tuple[int, int]:
         if real is None:
             return default
         with np.errstate(over="ignore"):
-            steps = float(np.clip(np.float32(real) / np.float32(scale_of(output)), -(2.0**32), 2.0**32))
+            steps = float(np.float32(real) / np.float32(scale_of(output)))
+        if not abs(steps) < 2**31 - 2**16:
+            raise UnsupportedError(f"{activation} must clamp within 32 bits, found {steps:.3g}: calibrate it again")
         return min(max(zero_point_of(output) + round_half_away(steps), low), high)
 
     floor, ceiling = _ACTIVATION_BOUNDS[activation]

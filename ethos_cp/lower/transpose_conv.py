@@ -8,7 +8,7 @@ import numpy as np
 from ethos_cp.ir.graph import Array, Op
 from ethos_cp.lower.builder import Builder
 from ethos_cp.lower.convolution import WEIGHT_RANK, convolve
-from ethos_cp.lower.filters import convolution_values, layer_filters, layer_limits
+from ethos_cp.lower.filters import centred, layer_filters, layer_limits
 from ethos_cp.lower.rules import FUSED_ACTIVATION, Rule, between, constant, operand, optional_operand, same
 from ethos_cp.lower.sliding import Axis, images, output_and_padding
 from ethos_cp.lower.views import crop, reshape
@@ -26,8 +26,8 @@ class _Phases(NamedTuple):
 
 
 def _lower(op: Op, build: Builder) -> None:
-    weights, source, result = operand(op, 1), operand(op, 2), op.outputs[0]
-    filters = layer_filters(op, source, convolution_values(weights), optional_operand(op, 3))
+    source, result = operand(op, 2), op.outputs[0]
+    filters = layer_filters(op, source, centred(op), optional_operand(op, 3))
     padded = np.pad(filters.values, ((0, 0), (0, 1), (0, 1), (0, 0)))
     y, x = _reverse_axis(op, 1, op.options["stride_h"]), _reverse_axis(op, 2, op.options["stride_w"])
     columns = _column_phases(x, result.shape[3])

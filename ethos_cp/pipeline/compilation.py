@@ -11,7 +11,7 @@ from ethos_cp.hw.npus import Hwc
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.graph import Graph
 from ethos_cp.ir.image import Image
-from ethos_cp.ir.program import Operation, Origin, Program
+from ethos_cp.ir.program import CpuOp, Operation, Origin, Program
 from ethos_cp.npu.u55.emit import Served
 from ethos_cp.npu.u55.lineup import buffers_of
 from ethos_cp.npu.u55.schedule import KernelPlan, Schedule
@@ -78,6 +78,7 @@ class Compilation:
     timing: Timing = field(repr=False)
     served: tuple[Served, ...] = field(repr=False)  # like timing.commands
     weight_bytes: tuple[int, ...] = field(repr=False)  # by kernel
+    nested_ops: tuple[CpuOp, ...] = field(default=(), repr=False)  # in later subgraphs
     budget: Budget = field(default=Budget(), repr=False)
     notes: tuple[str, ...] = ()
     stage_seconds: Mapping[str, float] = field(default_factory=dict, repr=False)
@@ -86,6 +87,10 @@ class Compilation:
     def cycles(self) -> int:
         """Simulated, on the NPU alone."""
         return self.timing.cycles
+
+    @property
+    def cpu_ops(self) -> tuple[CpuOp, ...]:
+        return *self.program.cpu_ops, *self.nested_ops
 
     @property
     def status(self) -> str:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 
 from ethos_cp.errors import InputError, InternalError
 from ethos_cp.formats import tflite
 from ethos_cp.formats.provenance import provenance_of
 from ethos_cp.hw.target import Target
+from ethos_cp.ir.program import Origin, Program
 from ethos_cp.lower import Translator, lower
 from ethos_cp.npu.u55.constants import Encoder
 from ethos_cp.npu.u55.emit import emit
@@ -25,7 +26,7 @@ from ethos_cp.npu.u55.storage import ARENA, CACHE
 from ethos_cp.options import Options
 from ethos_cp.pipeline.compilation import Compilation
 from ethos_cp.pipeline.conservative import outside_envelope, within_envelope
-from ethos_cp.pipeline.cpu_operators import require_npu
+from ethos_cp.pipeline.cpu_operators import nested_ops, require_npu, why_malformed
 from ethos_cp.pipeline.default_budget import default_budget_bytes
 from ethos_cp.plan.search import Result
 from ethos_cp.plan.solution import Progress, Proof
@@ -47,17 +48,20 @@ class Compiler:
             self.source_sha256 = hashlib.sha256(data).hexdigest()
             self.source = tflite.read(data)
             tflite.require_compilable(self.source)
-        with self.stage("simplify"):
-            translator = Translator(options)
-            graph = simplify(self.source.graph, options, translator.on_npu)
-        with self.stage("lower"):
-            self.program = lower(graph, options, translator)
-            if options.conservative:
-                self.program = within_envelope(self.program, self.source.graph, target, options)
+        self.program = self._lowered({})
+        if options.conservative:
+            self.program = within_envelope(self.program, target, options, self._lowered)
         if options.require_npu:
-            require_npu(self.program)
+            require_npu(self.program, nested_ops(self.source))
         if not self.program.steps:
             raise InputError("the model computes nothing: its outputs are its inputs or constants, so export it again")
+
+    def _lowered(self, barred: Mapping[Origin, str]) -> Program:
+        with self.stage("simplify"):
+            translator = Translator(self.options, partial(why_malformed, self.source), barred)
+            graph = simplify(self.source.graph, self.options, translator.on_npu)
+        with self.stage("lower"):
+            return lower(graph, self.options, translator)
 
     @property
     def uses_cache(self) -> bool:
@@ -95,7 +99,7 @@ class Compiler:
         with self.stage("emit"):
             emitted = emit(program, schedule, self.target, self._encoder, options)
         with self.stage("check"):
-            if hazards := find_hazards(emitted.image, strict=True):
+            if hazards := find_hazards(emitted.image, strict=True, intent=emitted.intent):
                 raise InternalError(
                     f"our own stream has a hazard, so nothing was written: {hazards[0]}. Please report this"
                 )
@@ -124,6 +128,7 @@ class Compiler:
             timing=timing,
             served=emitted.commands,
             weight_bytes=emitted.weight_bytes,
+            nested_ops=nested_ops(self.source),
             stage_seconds=dict(self._seconds),
         )
 

@@ -1,12 +1,10 @@
 """Holds a `--conservative` compile to Vela's envelope."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from ethos_cp.hw.target import Target
-from ethos_cp.ir.graph import Graph
 from ethos_cp.ir.program import Origin, Program
-from ethos_cp.lower import Translator, lower
 from ethos_cp.npu.u55.constants import Encoder
 from ethos_cp.npu.u55.emit import Emitted, emit
 from ethos_cp.npu.u55.pose import Poser
@@ -14,10 +12,13 @@ from ethos_cp.npu.u55.resolve import resolve
 from ethos_cp.options import LEVERS, Options
 from ethos_cp.plan.search import Search
 from ethos_cp.sim.envelope import classify, vela_envelope
-from ethos_cp.simplify import simplify
+
+_REASON = "--conservative allows only what Vela emits, found '{}': leave that flag out"
 
 
-def within_envelope(program: Program, graph: Graph, target: Target, options: Options) -> Program:
+def within_envelope(
+    program: Program, target: Target, options: Options, lower_without: Callable[[Mapping[Origin, str]], Program]
+) -> Program:
     """Emits the program in the plainest way, and leaves to the CPU each operator that then leaves the envelope."""
     plainest = replace(options, solver="greedy", disable=tuple(set(LEVERS) - {"nhwc"}))
     encoder = Encoder(target.npu, options)
@@ -28,8 +29,8 @@ def within_envelope(program: Program, graph: Graph, target: Target, options: Opt
         found = dict(outside_envelope(posed.program, emit(posed.program, schedule, target, encoder, plainest)))
         if found.keys() <= barred.keys():
             break
-        barred |= found
-        program = _lowered(graph, options, barred)
+        barred |= {origin: _REASON.format(trait) for origin, trait in found.items()}
+        program = lower_without(barred)
     return program
 
 
@@ -38,9 +39,3 @@ def outside_envelope(program: Program, emitted: Emitted) -> Iterator[tuple[Origi
     for served, (_, traits) in zip(emitted.commands, classify(emitted.image), strict=True):
         for trait in sorted(traits - vela_envelope()):
             yield kernels[served.kernel].origin, trait
-
-
-def _lowered(graph: Graph, options: Options, barred: Mapping[Origin, str]) -> Program:
-    reason = "--conservative allows only what Vela emits, found '{}': leave that flag out"
-    translator = Translator(options, {origin: reason.format(trait) for origin, trait in barred.items()})
-    return lower(simplify(graph, options, translator.on_npu), options, translator)

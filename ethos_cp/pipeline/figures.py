@@ -6,7 +6,6 @@ from ethos_cp.formats import tflite
 from ethos_cp.formats.provenance import recorded_target
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
-from ethos_cp.ir.graph import Op
 from ethos_cp.ir.image import Image
 from ethos_cp.pipeline.compilation import Compilation
 from ethos_cp.sim.decode import decode
@@ -41,7 +40,7 @@ def file_figures(compiled: bytes, target: Target, timing: Timing | None = None) 
         "cycles": timing.cycles,
         "macs": timing.macs,
         "npu_segments": len(image.calls),
-        "cpu_operators": sum(isinstance(step, Op) for step in image.steps),
+        "cpu_operators": len(image.cpu_ops),
     }
 
 

@@ -82,7 +82,7 @@ class BufferRow(NamedTuple):
 
 
 class CpuOpRow(NamedTuple):
-    turn: int
+    turn: int | None  # None in a later subgraph
     kind: str
     name: str
     reason: str | None
@@ -174,6 +174,7 @@ def visible_cpu_ops(image: Image) -> Iterator[CpuOpRow]:
     for turn, step in enumerate(image.steps):
         if isinstance(step, Op):
             yield CpuOpRow(turn, step.custom_code or step.kind, step.name, None)
+    yield from (CpuOpRow(None, op.custom_code or op.kind, op.name, None) for op in image.nested_ops)
 
 
 def _region_name(region: int) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from ethos_cp.errors import BudgetError, UnmetRequestError
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
+from ethos_cp.ir.micro import describe_missing, missing_kernels
 from ethos_cp.npu.u55.pose import Posed
 from ethos_cp.options import Options
 from ethos_cp.pipeline.compilation import Budget, Compilation
@@ -132,6 +133,9 @@ class _Goal:
 
     def notes_on(self, compilation: Compilation) -> Iterator[str]:
         compiler, options = self.compiler, self.options
+        later_ops = (op for graph in compiler.source.subgraphs[1:] for op in graph.ops)
+        if missing := missing_kernels([*compilation.image.cpu_ops, *later_ops]):
+            yield describe_missing(missing)
         if options.force_block_config and (count := compiler.poser.kernels_without_forced_block(compilation.program)):
             yield f"the forced block config is illegal for {count} kernels, which keep the solver's choice"
         granted_bytes, budget = self.limit_bytes, compilation.budget

@@ -88,7 +88,7 @@ def buffers(compilation: Compilation) -> Iterator[BufferRow]:
 
 def cpu_ops(compilation: Compilation) -> Iterator[CpuOpRow]:
     turns = [number for number, turn in enumerate(compilation.schedule.turns) if not turn.kernels]
-    for turn, step in zip(turns, compilation.program.cpu_ops, strict=True):
+    for turn, step in zip([*turns, *[None] * len(compilation.nested_ops)], compilation.cpu_ops, strict=True):
         yield CpuOpRow(turn, step.op.custom_code or step.op.kind, step.op.name, step.reason)
 
 

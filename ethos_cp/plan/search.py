@@ -162,7 +162,7 @@ class Search:
         return place(engine, boxes, cap_bytes, self.problem.alignment_bytes, max_conflicts=QUICK_CONFLICTS)[1] or None
 
     def _reselected(self, limits: Limits, placed: _Placed) -> Plan:
-        """Finishes the selection. While prefetch that it counted on finds no room, tries one with those waits charged."""
+        """Finishes the selection. While its prefetch finds no room, tries another with those waits charged."""
         costed, cap_bytes = self.problem, limits.memory_bytes
         plan = finish(self.problem, placed.selection, placed.addresses, cap_bytes, any_fit)
         for _ in range(MAX_RESELECTIONS):

@@ -3,28 +3,16 @@
 import re
 from collections.abc import Iterable
 
-from ethos_cp.formats.tflite.vocabulary import NPU_CUSTOM_CODE
 from ethos_cp.hw.npus import ALIGNMENT_BYTES
 from ethos_cp.ir.graph import Op
+from ethos_cp.ir.micro import resolver_method
 from ethos_cp.report.footprint import MEMORY_LABELS, MEMORY_STEMS, Footprint
+from ethos_cp.report.self_test import SelfTest
 from ethos_cp.version import VERSION
 
 _BYTES_PER_LINE = 16
 _HEX = [f"0x{byte:02x}," for byte in range(256)]
 _BANNER = f"/* Written by ethos-cp {VERSION}. Compile the model again instead of editing this file. */"
-
-# Methods of MicroMutableOpResolver. That of any other builtin operator is its name in camel case.
-_CUSTOM_METHODS = {
-    NPU_CUSTOM_CODE: "EthosU",
-    "CIRCULAR_BUFFER": "CircularBuffer",
-    "TFLite_Detection_PostProcess": "DetectionPostprocess",
-}
-_BUILTIN_METHODS = {
-    "BATCH_MATMUL": "BatchMatMul",
-    "CUMSUM": "CumSum",
-    "PADV2": "PadV2",
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
-}
 
 
 def c_identifier(name: str) -> str:
@@ -32,7 +20,7 @@ def c_identifier(name: str) -> str:
     return identifier if identifier[:1].isalpha() else f"model_{identifier}".rstrip("_")
 
 
-def c_header(name: str, footprint: Footprint, ops: Iterable[Op], arena_alignment: int) -> str:
+def c_header(name: str, footprint: Footprint, ops: Iterable[Op], arena_alignment: int, test: SelfTest | None) -> str:
     """`name` is a C identifier, and `ops` are those of the compiled file."""
     prefix = name.upper()
     target = footprint.target
@@ -70,7 +58,7 @@ extern "C" {{
 #endif
 
 extern const uint8_t {name}_model[{prefix}_MODEL_BYTES];
-
+{test.declarations(name) if test else ""}
 #ifdef __cplusplus
 }}
 #endif
@@ -79,7 +67,7 @@ extern const uint8_t {name}_model[{prefix}_MODEL_BYTES];
 """
 
 
-def c_source(name: str, header_file: str, model: bytes, section: str | None) -> str:
+def c_source(name: str, header_file: str, model: bytes, section: str | None, test: SelfTest | None) -> str:
     rows = (model[start : start + _BYTES_PER_LINE] for start in range(0, len(model), _BYTES_PER_LINE))
     body = "\n".join(f"    {' '.join(map(_HEX.__getitem__, row))}" for row in rows)
     placement = f", section({_string(section)})" if section else ""
@@ -91,25 +79,19 @@ __attribute__((aligned({ALIGNMENT_BYTES}){placement}))
 const uint8_t {name}_model[{name.upper()}_MODEL_BYTES] = {{
 {body}
 }};
-"""
+{test.definitions(name) if test else ""}"""
 
 
 def _operators(prefix: str, ops: Iterable[Op]) -> str:
-    methods = {op.custom_code or op.kind: _method(op) for op in ops}
+    methods = {op.custom_code or op.kind: resolver_method(op) for op in ops}
     calls = "".join(f"        (resolver).Add{method}(); \\\n" for method in methods.values() if method)
-    caveat = "" if all(methods.values()) else "\n   It leaves out the custom operators that need your own AddCustom()."
+    caveat = "" if all(methods.values()) else "\n   It leaves out the operators that the resolver has no method for."
     return f"""/* The operators to register. The last macro adds them to a tflite::MicroMutableOpResolver.{caveat} */
 #define {prefix}_OPERATOR_COUNT {len(methods)}
 #define {prefix}_OPERATOR_NAMES {", ".join(map(_string, methods))}
 #define {prefix}_REGISTER_OPERATORS(resolver) \\
     do {{ \\
 {calls}    }} while (0)"""
-
-
-def _method(op: Op) -> str | None:
-    if op.kind == "CUSTOM":
-        return _CUSTOM_METHODS.get(op.custom_code or "")
-    return _BUILTIN_METHODS.get(op.kind, op.kind.title().replace("_", ""))
 
 
 def _string(text: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ethos_cp.hw.target import Target
-from ethos_cp.ir.graph import Op, Tensor
+from ethos_cp.ir.graph import Tensor
 from ethos_cp.ir.image import Image, NpuCall
 from ethos_cp.report.footprint import MEMORY_LABELS, Footprint
 from ethos_cp.report.text import dimensions, printable, table
@@ -41,7 +41,7 @@ class Facts:
             "macs": self.timing.macs,
             "inputs": [_tensor_json(tensor, image) for tensor in image.inputs],
             "outputs": [_tensor_json(tensor, image) for tensor in image.outputs],
-            "cpu_operators": [{"kind": op.custom_code or op.kind, "name": op.name} for op in cpu_ops(image)],
+            "cpu_operators": [{"kind": op.custom_code or op.kind, "name": op.name} for op in image.cpu_ops],
             "segments": [
                 {"cycles": cycles, "payload_bytes": len(call.payload), "disassembly": disassemble(call.payload)}
                 for call, cycles in zip(image.calls, self.timing.call_cycles, strict=True)
@@ -53,7 +53,7 @@ class Facts:
         origin = [*self._compiler_lines(), *target_lines(target)]
         if self.target_origin == "assumed":
             origin.append("The file does not name its system; give --system-config and --memory-mode if it is another.")
-        on_cpu = [f"   CPU: {printable(f'{op.custom_code or op.kind} = {op.name}')}" for op in cpu_ops(self.image)]
+        on_cpu = [f"   CPU: {printable(f'{op.custom_code or op.kind} = {op.name}')}" for op in self.image.cpu_ops]
         blocks = [
             origin,
             memory_lines(self.footprint),
@@ -81,10 +81,6 @@ def row(label: str, value: str, unit: str = "") -> str:
 
 def accelerator_label(target: Target) -> str:
     return target.npu.name.title().replace("-", "_")
-
-
-def cpu_ops(image: Image) -> list[Op]:
-    return [step for step in image.steps if isinstance(step, Op)]
 
 
 def target_lines(target: Target) -> list[str]:

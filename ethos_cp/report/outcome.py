@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ethos_cp.formats.tflite import Source, read, read_image
 from ethos_cp.pipeline import Compilation
 from ethos_cp.report.footprint import Footprint
+from ethos_cp.report.self_test import SelfTest
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Outcome:
     compilation: Compilation
     compiled: Source  # the output file, read back
     footprint: Footprint
+    self_test: SelfTest | None = None
 
     @staticmethod
     def of(network: str, compilation: Compilation) -> "Outcome":
@@ -23,7 +25,7 @@ class Outcome:
 
     @property
     def cpu_operators(self) -> int:
-        return len(self.compilation.program.cpu_ops)
+        return len(self.compilation.cpu_ops)
 
     @property
     def npu_operators(self) -> int:

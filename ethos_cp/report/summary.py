@@ -20,6 +20,7 @@ _BUDGETS = {
     "default": "the default: what the model needs with each operator in one piece",
     "eased": "a little above the least, as no plan fits the default",
 }
+_BLIND = "Note: the outputs are the same for all of the self-test's inputs, so it may miss a fault."
 _STOPS = {
     "time limit": "the search reached --time-limit; more time may find a better plan",
     "wall clock": "the wall-clock guard stopped the search, so another run may give a different file",
@@ -34,14 +35,14 @@ def summary(outcome: Outcome, every_cpu_operator: bool = False) -> str:
         memory_lines(outcome.footprint),
         _operator_lines(outcome, None if every_cpu_operator else _CPU_OPERATORS_SHOWN),
         cycle_lines(compilation.timing, compilation.target, outcome.cpu_operators),
-        _plan_lines(compilation),
+        [*_plan_lines(compilation), *[_BLIND] * bool(outcome.self_test and outcome.self_test.is_blind)],
     ]
     return "\n\n".join("\n".join(block) for block in blocks)
 
 
 def _operator_lines(outcome: Outcome, most: int | None) -> Iterator[str]:
     on_cpu, on_npu = outcome.cpu_operators, outcome.npu_operators
-    shown = outcome.compilation.program.cpu_ops[:most]
+    shown = outcome.compilation.cpu_ops[:most]
     yield f"CPU operators = {on_cpu} ({on_cpu / (on_cpu + on_npu):.1%})"
     for step in shown:
         yield printable(f"   CPU: {step.op.custom_code or step.op.kind} = {step.op.name}")

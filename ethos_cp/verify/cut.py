@@ -9,6 +9,7 @@ from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import Source, read
 from ethos_cp.formats.tflite.container import AlignedBuffer, pack
 from ethos_cp.formats.tflite.reader import buffer_bytes
+from ethos_cp.formats.tflite.vocabulary import Record
 from ethos_cp.ir.graph import Graph, Tensor
 
 _AFTER_SOFTMAX = ("RESHAPE", "SQUEEZE", "QUANTIZE", "DEQUANTIZE")
@@ -46,6 +47,12 @@ def _ending_with(source: Source, outputs: list[Tensor]) -> bytes:
     first.operators = [record for record, op in zip(first.operators, graph.ops, strict=True) if op in needed]
     first.outputs = np.array([tensor.index for tensor in dict.fromkeys(outputs)], np.int32)
     model.subgraphs = [first, *model.subgraphs[1:]]
-    model.buffers = [AlignedBuffer(buffer_bytes(source.model, index)) for index in range(len(model.buffers))]
     model.signatureDefs = None
-    return pack(model)
+    return self_contained(model)
+
+
+def self_contained(model: Record) -> bytes:
+    """With all its data inside the flatbuffer, the only place where TensorFlow Lite Micro looks for any."""
+    packed = copy.copy(model)
+    packed.buffers = [AlignedBuffer(buffer_bytes(model, index)) for index in range(len(model.buffers))]
+    return pack(packed)

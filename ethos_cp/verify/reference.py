@@ -7,10 +7,11 @@ from functools import lru_cache
 
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import Source, read
-from ethos_cp.formats.tflite.vocabulary import NPU_CUSTOM_CODE
+from ethos_cp.formats.tflite.vocabulary import NPU_CUSTOM_CODE, listed
 from ethos_cp.ir.graph import Array, Graph
 from ethos_cp.verify import sandbox, stimuli
 from ethos_cp.verify.cpu import Cpu, micro_misruns, require_runnable
+from ethos_cp.verify.cut import self_contained
 from ethos_cp.verify.sandbox import Refusal, Runtime
 from ethos_cp.verify.stimuli import Run
 
@@ -64,6 +65,8 @@ def _run(source: bytes, model: Source, feeds: tuple[Run, ...], kinds: tuple[str,
     graph = model.graph
     ops = [op for subgraph in model.subgraphs for op in subgraph.ops]
     if use_micro and not any(op.kind == "WHILE" or micro_misruns(op) for op in ops):  # a loop might never end
+        if any(buffer.offset > 1 for buffer in listed(model.model.buffers)):
+            source = self_contained(model.model)
         with contextlib.suppress(Refusal):
             outputs = sandbox.infer(Runtime.MICRO, source, model.tensors, len(graph.outputs), feeds)
             return Reference(graph, feeds, tuple(map(tuple, outputs)), kinds, Runtime.MICRO.value, use_micro, ())

@@ -58,14 +58,14 @@ def seeded(graph: Graph, runs: int, seed: int) -> tuple[tuple[Run, ...], tuple[s
 
 
 def _draw(graph: Graph, tensor: Tensor, kind: str, random: Generator) -> Array:
-    low, high, zero = _range(graph, tensor)
+    low, high, zero = range_of(graph, tensor)
     shares = np.clip(_KINDS[kind](random, tensor.shape, (zero - low) / (high - low or 1)), 0, 1)
     if np.dtype(tensor.dtype).kind == "f":
         return np.asarray(low + shares * (high - low), tensor.dtype)
     return np.asarray(np.minimum(np.floor(low + shares * (high - low + 1)), high), tensor.dtype)
 
 
-def _range(graph: Graph, tensor: Tensor) -> tuple[float, float, float]:
+def range_of(graph: Graph, tensor: Tensor) -> tuple[float, float, float]:
     """The lowest and highest values that suit a tensor, and the one that stands for 0."""
     if tensor.size_bytes is None:
         raise InputError(f"input '{tensor.name}' is {tensor.dtype}: only models with numeric inputs can be verified")

@@ -10,6 +10,7 @@ from ethos_cp.formats.tflite import read, read_image
 from ethos_cp.formats.tflite.vocabulary import PROVENANCE_METADATA
 from ethos_cp.ir.graph import Array, Graph, Tensor
 from ethos_cp.ir.image import Image
+from ethos_cp.ir.micro import describe_missing, missing_kernels
 from ethos_cp.sim.hazards import Hazard, find_hazards
 from ethos_cp.sim.machine import Machine
 from ethos_cp.verify.container import check_container
@@ -26,6 +27,7 @@ class Verdict:
     hazards: tuple[Hazard, ...]
     warnings: tuple[str, ...]  # why passing may prove less than it seems to
     method: str  # of the reference
+    missing_kernels: tuple[str, ...] = ()  # that the file's CPU operators need, and TensorFlow Lite Micro lacks
 
     @property
     def ok(self) -> bool:
@@ -33,6 +35,10 @@ class Verdict:
 
     def __str__(self) -> str:
         """Leaves the warnings out."""
+        missing = [f"Warning: {describe_missing(self.missing_kernels)}."] if self.missing_kernels else []
+        return "\n".join([self._result(), *missing])
+
+    def _result(self) -> str:
         if self.ok:
             runs = f"{self.runs} run{'s' * (self.runs != 1)}"
             return f"Verified: no hazards, and in {runs} every output equals that of {self.method}."
@@ -61,7 +67,8 @@ def judge(reference: Reference, compiled: bytes) -> Verdict:
     runs, difference = 0, next(_changed_quantisation(reference.graph, image), None)
     if difference is None and not any(hazard.kind.prevents_running for hazard in hazards):
         runs, difference = _compare(reference, Machine(image, Cpu(model, reference.uses_micro).run_op, strict=ours))
-    return Verdict(runs, difference, hazards, tuple(_warnings(reference)), reference.method)
+    missing = tuple(missing_kernels(model.all_ops))
+    return Verdict(runs, difference, hazards, tuple(_warnings(reference)), reference.method, missing)
 
 
 def _described(*tensors: Tensor) -> str:

@@ -41,7 +41,7 @@ FLAGS_TO_OPTIONS = {
     "--force-block-config 4x2x8 --block-config-limit 3": {"force_block_config": [2, 4, 8], "block_config_limit": 3},
     "--max-block-dependency 0 --tensor-allocator Greedy": {"max_block_dependency": 0, "tensor_allocator": "Greedy"},
     "--allocation-alignment 32 --cpu-tensor-alignment 64": {"allocation_alignment": 32, "cpu_tensor_alignment": 64},
-    "--cascading True --block-config-limit 0 --tensor-allocator HillClimb --cop-format COP1": {},
+    "--cascading True --block-config-limit 0 --tensor-allocator HillClimb --cop-format COP1": {"block_config_limit": 0},
 }
 
 DUMPS = {

@@ -1,6 +1,7 @@
 """What stays on the CPU, and what the user is told."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ethos_cp.errors import UnmetRequestError
-from ethos_cp.formats.tflite import read
+from ethos_cp.formats.tflite import Source, read
 from ethos_cp.ir.graph import Op, Quantisation, Tensor
 from ethos_cp.ir.program import Segment
-from ethos_cp.lower import lower
+from ethos_cp.lower import Translator, lower
 from ethos_cp.options import Options
-from ethos_cp.pipeline.cpu_operators import require_npu
+from ethos_cp.pipeline.cpu_operators import require_npu, why_malformed
 from models.builder import Builder
 from tests.lower.cases import CASES, build, number, pick, transposed
 from tests.lower.interpreter import lower_and_check
@@ -107,7 +108,8 @@ def test_a_senseless_operator_never_stops_the_compile(case, seed):
     graph, b = read(build(case, seed)).graph, Builder(seed=seed)
     op = _spoil(b, pick(b, *graph.ops))
     inputs = tuple(dict.fromkeys(tensor for tensor in op.operands if tensor.data is None))
-    program = lower(replace(graph, ops=(op,), inputs=inputs, outputs=op.outputs), Options())
+    alone = replace(graph, ops=(replace(op, index=0),), inputs=inputs, outputs=op.outputs)
+    program = lower(alone, Options(), Translator(Options(), partial(why_malformed, Source((alone,), (), None))))
     assert all(": " in step.reason for step in program.cpu_ops)
     for view in (view for kernel in program.kernels for view in kernel.views):
         reach = [(view.height - 1) * view.stride_y, (view.width - 1) * view.stride_x, view.depth * view.element_bytes]
@@ -122,7 +124,7 @@ def _with_float_edges(b, middle):
 
 def test_require_npu_allows_float_conversions_at_the_edges():
     program = lower(_with_float_edges(Builder(), lambda x: x), Options())
-    require_npu(program)
+    require_npu(program, ())
     assert [step.op.kind for step in program.cpu_ops] == ["QUANTIZE", "DEQUANTIZE"]
 
 
@@ -130,7 +132,7 @@ def test_require_npu_lists_the_rest():
     b = Builder()
     graph = _with_float_edges(b, lambda x: b.op("QUANTIZE", [b.op("DEQUANTIZE", [x], dtype="float32")], dtype="int8"))
     with pytest.raises(UnmetRequestError, match=r"2 operators stay on the CPU:\n  DEQUANTIZE '.*\n  QUANTIZE '"):
-        require_npu(lower(graph, Options()))
+        require_npu(lower(graph, Options()), ())
 
 
 def test_ignore_ops_keeps_a_pad_and_its_reader_apart():

@@ -30,6 +30,7 @@ def read_image(data: bytes) -> Image:
         inputs=tuple(tensor for tensor in graph.inputs if tensor not in regions),  # early Vela lists scratch here
         outputs=graph.outputs,
         offsets={tensor: offset for tensor, offset in planned.items() if tensor not in regions},
+        nested_ops=tuple(op for _, op in source.nested_ops),
     )
 
 

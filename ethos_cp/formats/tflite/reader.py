@@ -38,6 +38,13 @@ class Source:
         return [op for graph in self.subgraphs for op in graph.ops]
 
     @property
+    def nested_ops(self) -> list[tuple[int, Op]]:
+        """The CPU operators of later subgraphs, each with its subgraph's number, but for those that run only once."""
+        initialisers = {op.options.get("init_subgraph_index") for op in self.all_ops if op.kind == "CALL_ONCE"}
+        later = (each for each in enumerate(self.subgraphs) if each[0] and each[0] not in initialisers)
+        return [(number, op) for number, graph in later for op in graph.ops if op.custom_code != NPU_CUSTOM_CODE]
+
+    @property
     def calls_npu(self) -> bool:
         return any(op.custom_code == NPU_CUSTOM_CODE for op in self.all_ops)
 

@@ -59,7 +59,8 @@ def real_function(op: Op) -> Function:
 def byte_entries(op: Op) -> Array:
     """The stored output for each stored 8-bit input."""
     source = op.operands[0]
-    if op.kind in _OWN_ARITHMETIC and (source.dtype == "int8" or op.kind == "HARD_SWISH"):
+    is_refused = op.kind == "LOGISTIC" and zero_point_of(op.outputs[0]) != -128  # by Micro, so LiteRT's table applies
+    if op.kind in _OWN_ARITHMETIC and not is_refused and (source.dtype == "int8" or op.kind == "HARD_SWISH"):
         return _OWN_ARITHMETIC[op.kind](op, centred_values(source))
     return sample_bytes(real_function(op), source, op.outputs[0])
 
@@ -75,6 +76,10 @@ def _approximate_gelu(x: Array) -> Array:
 def _squash(op: Op, centred: Array, function: Function, shift: int, zero_point: int) -> Array:
     """The int8 logistic and tanh kernels work in Q4, and assume their output's quantisation."""
     scale = quantise_multiplier(scale_of(op.operands[0]) * 2**27)
+    if scale.shift > 31 or not scale.multiplier:  # the reference then shifts by a negative count
+        raise UnsupportedError(
+            f"the input's scale must be at least 2**-28, found {scale_of(op.operands[0]):.3g}: calibrate it again"
+        )
     radius = math.floor(15 * 2.0 ** (scale.shift - 4))
     results = shift_right(function(apply_scale(np.clip(centred, -radius, radius), scale)), shift) + zero_point
     return np.select([centred <= -radius, centred >= radius], [-128, 127], np.clip(results, -128, 127))
@@ -87,6 +92,8 @@ def _hard_swish(op: Op, centred: Array) -> Array:
     if exponent > 0:
         raise UnsupportedError("the input scale must be under 128 output scales, found more: calibrate it again")
     gate_multiplier, gate_exponent = _short_multiplier(fine_scale / np.float32(3 / 32768))
+    if not (min(exponent, gate_exponent) >= -14 and gate_exponent <= 15 and multiplier and gate_multiplier):
+        raise UnsupportedError("the scales must need shifts of under 16 bits, found more: calibrate it again")
     fine = centred << 7
     gate = multiply(shift_left(fine, max(gate_exponent - 1, 0), 16), gate_multiplier, 15)
     gate = shift_left(gate, 1, 16) if gate_exponent > 0 else shift_right(gate, -gate_exponent)

@@ -13,6 +13,7 @@ import numpy as np
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.program import BuiltIn, Operation, Rounding, Scale, View, Weights
 from ethos_cp.lower.builder import Builder
+from ethos_cp.lower.headroom import require_headroom_for_layer
 from ethos_cp.lower.maths.kernels import Result, combine, convolve, like, place, with_zero_point
 from ethos_cp.lower.maths.unary import BUILT_IN_STEPS
 from ethos_cp.lower.rules import SAME_TYPE, Limit, Rule, between, constant, one_of, operand, optional_operand, values_of
@@ -101,7 +102,9 @@ def _weights(op: Op, gates: slice) -> tuple[Weights, Weights]:
         tensors = [operand(op, index) for index in indices]
         values = np.concatenate([values_of(tensor).astype(np.int16) - zero_point_of(tensor) for tensor in tensors])
         reals = np.array([scale_of(source) * scale_of(tensor) * 2**_GATE_INPUT_BITS for tensor in tensors])
-        scales = quantise_multipliers(reals.repeat(len(values) // len(tensors)))
+        reals = reals.repeat(len(values) // len(tensors))
+        require_headroom_for_layer(source, values, offsets, reals)
+        scales = quantise_multipliers(reals)
         scales = reduce_multipliers(*scales) if source.dtype == "int16" else scales
         return Weights(values[:, None, None, :], offsets, *scales)
 

@@ -7,6 +7,7 @@ import numpy as np
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import Operation, Scale, View
 from ethos_cp.lower.builder import Builder
+from ethos_cp.lower.headroom import require_headroom
 from ethos_cp.lower.maths.broadcast import aligned
 from ethos_cp.lower.maths.fixed_point import (
     HALF_ROOT_TWO,
@@ -25,7 +26,7 @@ from ethos_cp.lower.maths.kernels import (
     widen,
 )
 from ethos_cp.lower.maths.tables import centred_values, clamp, stored_as, tabulate
-from ethos_cp.lower.rules import SAME_TYPE, Rule
+from ethos_cp.lower.rules import SAME_TYPE, Rule, UnsupportedError
 from ethos_cp.lower.scaling import apply_scale, quantise_multiplier, scale_of, type_range
 from ethos_cp.lower.views import raw
 
@@ -33,6 +34,9 @@ from ethos_cp.lower.views import raw
 def _lower_rsqrt(op: Op, build: Builder) -> None:
     source, target = op.operands[0], op.outputs[0]
     real = 1 / (math.sqrt(scale_of(source)) * scale_of(target))
+    require_headroom(real)
+    if real < 2**-11:  # the reference then shifts right by more than 31 bits
+        raise UnsupportedError(f"results must reach 2**-11 output steps, found {real:.3g}: calibrate the model again")
     scale, high = quantise_multiplier(real / 2**RSQRT_FRACTION_BITS), type_range(target.dtype)[1]
     for ifm, ofm in aligned(build, source, target):
         if source.dtype == "int8":

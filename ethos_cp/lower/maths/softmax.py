@@ -8,6 +8,7 @@ from ethos_cp.hw.rates import CHANNEL_GROUP
 from ethos_cp.ir.graph import Array, Op
 from ethos_cp.ir.program import Lut, Operation, Rounding, View
 from ethos_cp.lower.builder import Builder
+from ethos_cp.lower.headroom import require_headroom
 from ethos_cp.lower.maths import fixed_point, functions
 from ethos_cp.lower.maths.channels import greatest_channel, in_rows
 from ethos_cp.lower.maths.fixed_point import INT32_MAX, NEWTON_INTERCEPT, NEWTON_ONE, NEWTON_SLOPE, NEWTON_STEPS
@@ -119,6 +120,7 @@ def _softmax_8(build: Builder, ifm: View, ofm: View, exponentials: Array) -> Non
 def _softmax_16(build: Builder, ifm: View, ofm: View, real_scale: float) -> None:
     low, high = type_range("int16")
     unit = 1 / (high - low)
+    require_headroom((high - low) * real_scale / (10 * unit))
     exp_table = sample_segments(functions.exp, (10 * unit, high), (2 * unit, 0))
     inverse_table = sample_segments(lambda x: 1 / (1 + x), (unit, low), (2 * unit, 0))
     gaps = combine(build, Operation.SUB, ifm, greatest_channel(build, ifm))

@@ -117,7 +117,7 @@ def _built_in_scale(op: Op) -> Scale:
 
 def _overflowing_scale(op: Op) -> float | None:
     source = op.operands[0]
-    return scale_of(source) if source.dtype == "int16" and scale_of(source) > 5 else None
+    return scale_of(source) if source.dtype == "int16" and not 2**-40 <= scale_of(source) <= 5 else None
 
 
 def _narrowed_types(op: Op) -> str | None:
@@ -153,7 +153,7 @@ RULES = (
     Rule(
         tuple(_BUILT_INS),
         _lower_function,
-        (SAME_TYPE, Limit("an int16 input's scale must be at most 5", _overflowing_scale, "calibrate it again")),
+        (SAME_TYPE, Limit("an int16 input's scale must be 2**-40 to 5", _overflowing_scale, "calibrate it again")),
     ),
     Rule(("EXP", "GELU", "LOG"), _lower_function, (SAME_TYPE,)),
     Rule(

@@ -27,6 +27,7 @@ class Work(NamedTuple):
     table_slot: int | None
     weights: tuple[Span, ...] = ()  # one for each core
     scales: tuple[Span, ...] = ()
+    sources: tuple[int, ...] = ()  # where each of those is among the constants
 
 
 class Copy(NamedTuple):

@@ -12,11 +12,13 @@ from ethos_cp.hw.npus import LUT_SLOT_BYTES
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.image import Image, NpuCall
+from ethos_cp.ir.intent import Intent
 from ethos_cp.ir.program import Kernel, Lut, Program, Segment, View
 from ethos_cp.npu.u55 import tables
 from ethos_cp.npu.u55.commands import Copy, Work, work_of
 from ethos_cp.npu.u55.constants import Constants, Encoder, Streams
 from ethos_cp.npu.u55.frames import frames_of
+from ethos_cp.npu.u55.intent import intent_of
 from ethos_cp.npu.u55.lineup import buffers_of
 from ethos_cp.npu.u55.maps import Map, Span, map_of
 from ethos_cp.npu.u55.schedule import KernelPlan, Pass, Place, Schedule, Turn, WeightBuffer
@@ -41,16 +43,18 @@ class Emitted:
     image: Image
     commands: tuple[Served, ...]  # in the order of the streams
     weight_bytes: tuple[int, ...]  # by kernel: encoded, with scales
+    intent: Intent
 
 
 def emit(program: Program, schedule: Schedule, target: Target, encoder: Encoder, options: Options) -> Emitted:
     emitter = _Emitter(program, schedule, target, encoder)
-    payloads, served = [], []
+    payloads, served, works = [], [], []
     for on_npu, turns in groupby(enumerate(schedule.turns), key=lambda pair: bool(pair[1].kernels)):
         if on_npu:
             commands = emitter.commands(list(turns))
             payloads.append(payload_of(target.npu, (command for command, _ in commands), options))
             served += [_served(command, kernel) for command, kernel in commands]
+            works += [command for command, _ in commands if isinstance(command, Work)]
     if any(len(payload) >= MAX_PAYLOAD_BYTES for payload in payloads):
         raise UnmetRequestError(
             "a command stream exceeds the NPU's limit of 16 MiB: allow more SRAM, or split the model"
@@ -67,7 +71,8 @@ def emit(program: Program, schedule: Schedule, target: Target, encoder: Encoder,
     ]
     offsets = {tensor: emitter.places[buffer].address for tensor, buffer in program.ports.items()}
     image = Image(tuple(steps), program.inputs, program.outputs, offsets)
-    return Emitted(image, tuple(served), tuple(emitter.weight_bytes))
+    intent = intent_of(program, works, emitter.constants, options.preserve_inputs)
+    return Emitted(image, tuple(served), tuple(emitter.weight_bytes), intent)
 
 
 def _served(command: Work | Copy, kernel: int) -> Served:
@@ -82,6 +87,7 @@ class _Located(NamedTuple):
 
     weights: tuple[Span, ...]
     scales: tuple[Span, ...]
+    sources: tuple[int, ...]
     copy: Copy | None
 
 
@@ -118,7 +124,7 @@ class _Emitter:
                             transfers.append(Transfer(found.copy, plan.kernel, free_at, len(jobs), refills))
                     if kernel.weights:
                         found = located[stripe.member, part]
-                        work = work._replace(weights=found.weights, scales=found.scales)
+                        work = work._replace(weights=found.weights, scales=found.scales, sources=found.sources)
                     jobs.append(Job(work, idle_cycles, self._table_load(kernel, stripe.table_slot, slots)))
         return interleave(self.target, jobs, transfers)
 
@@ -139,14 +145,16 @@ class _Emitter:
         # The buffer was sized by an estimate. In the rare case that it falls short, the rest is read from flash.
         kinds = sum(total <= buffer.size_bytes for total in _running_sizes(streams)) if buffer else 0
         spans = [tuple(map(self.constants.add, parts)) for parts in streams[kinds:]]
+        in_flash = tuple(span.start for parts in spans for span in parts)
         if not (buffer and kinds):
-            return _Located(spans[0], spans[1], None)
+            return _Located(spans[0], spans[1], in_flash, None)
         source = self.constants.add(b"".join(part for parts in streams[:kinds] for part in parts))
         edges = accumulate((len(part) for parts in streams[:kinds] for part in parts), initial=buffer.address)
         copied = [Span(buffer.region, start, end) for start, end in pairwise(edges)]
         cores = len(streams.weights)
         copy = Copy(source, Span(buffer.region, buffer.address, copied[-1].end))
-        return _Located(tuple(copied[:cores]), tuple(copied[cores:]) or spans[0], copy)
+        sources = (*(source.start + span.start - buffer.address for span in copied), *in_flash)
+        return _Located(tuple(copied[:cores]), tuple(copied[cores:]) or spans[0], sources, copy)
 
     def _table_load(self, kernel: Kernel, slot: int | None, slots: dict[int, tuple[Lut, int]]) -> Copy | None:
         """Follows what each slot holds."""

@@ -37,6 +37,7 @@ class Map(NamedTuple):
     stride_y: int
     stride_x: int
     stride_c: int
+    offset: int  # of its first element, were the view's buffer stored whole and dense
 
     def spans(self) -> list[Span]:
         return self.spans_of(range(self.height), range(self.width), range(self.depth))
@@ -73,7 +74,7 @@ class Map(NamedTuple):
 
 def map_of(view: View, frame: Frame, place: Place, rows: range, width: int, channels: range) -> Map:
     size = view.element_bytes
-    start = view.offset + rows[0] * view.stride_y + channels[0] * size
+    start = offset = view.offset + rows[0] * view.stride_y + channels[0] * size
     height, stride_y, stride_x, stride_c = len(rows), view.stride_y, view.stride_x, 0
     top_rows, wrapped = height, 0
     if place.is_slice:
@@ -106,4 +107,5 @@ def map_of(view: View, frame: Frame, place: Place, rows: range, width: int, chan
         stride_y,
         stride_x,
         stride_c,
+        offset,
     )

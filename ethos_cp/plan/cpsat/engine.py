@@ -61,7 +61,10 @@ class Engine:
             setattr(solver.parameters, name, value)
         # In a thread, so that this one can take Ctrl-C and ask for the best plan so far.
         with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(solver.solve, model, on_solution and _Listener(on_solution))
+            try:
+                running = pool.submit(solver.solve, model, on_solution and _Listener(on_solution))
+            except RuntimeError as error:  # there is no room for the thread's stack
+                raise MemoryError from error
             while True:
                 try:
                     status = running.result(timeout=0.2)

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ethos_cp.ir.image import Image, NpuCall
+from ethos_cp.ir.intent import Intent
 from ethos_cp.sim.hazards import arena
+from ethos_cp.sim.hazards.contents import check_contents
 from ethos_cp.sim.hazards.kinds import Hazard, Kind
 from ethos_cp.sim.hazards.stream import Ledger, check_call
 from ethos_cp.sim.layout import Layout
@@ -14,13 +16,15 @@ __all__ = ["MOST_HAZARDS", "Hazard", "Kind", "find_hazards"]
 MOST_HAZARDS = 1000
 
 
-def find_hazards(image: Image, strict: bool = False) -> tuple[Hazard, ...]:
+def find_hazards(image: Image, strict: bool = False, intent: Intent | None = None) -> tuple[Hazard, ...]:
     """In the order of execution. The search stops at `MOST_HAZARDS`.
 
     `strict` adds the rules that our own files keep and Vela's do not: above all, that only declared tensors survive
-    from one `ethos-u` operator to the next.
+    from one `ethos-u` operator to the next. With the compiler's `intent`, each read must also find the bytes meant.
     """
-    return tuple(islice(_hazards(Layout(image, strict)), MOST_HAZARDS))
+    layout = Layout(image, strict)
+    found = tuple(islice(_hazards(layout), MOST_HAZARDS))
+    return found if found or intent is None else tuple(islice(check_contents(layout, intent), MOST_HAZARDS))
 
 
 def _hazards(layout: Layout) -> Iterator[Hazard]:

@@ -15,6 +15,7 @@ class Kind(Enum):
     OUT_OF_RANGE = "out of range"
     CONSTANT_WRITE = "write to constants"
     UNDEFINED_READ = "read of undefined bytes"
+    WRONG_VALUE = "read of the wrong value"
     ABSENT_LUT = "absent lookup table"
     OVERLAP = "overlap within a command"
     MISSING_WAIT = "missing wait"

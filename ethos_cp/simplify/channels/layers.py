@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Quantisation, Tensor
+from ethos_cp.ir.runtime import weight_zero_point
 from ethos_cp.simplify.channels.roles import Channelwise, Mixer, bias_of
-from ethos_cp.simplify.parts import holding, reshape, rewired, taken, values, zero_point
+from ethos_cp.simplify.parts import holding, reshape, rewired, taken, values
 
 
 def settled(mixer: Mixer, needed_inputs: Array, constants: Array, needed_outputs: Array) -> Op:
@@ -23,7 +24,7 @@ def settled(mixer: Mixer, needed_inputs: Array, constants: Array, needed_outputs
     if folded.any():
         bias = bias or _zero_bias(source, weights, "int32")
         bias = holding(bias, values(bias) + folded.reshape(bias.shape))
-    cleared = holding(weights, (live * needed_inputs).reshape(weights.shape) + zero_point(weights))
+    cleared = holding(weights, (live * needed_inputs).reshape(weights.shape) + weight_zero_point(op))
     return replace(op, inputs=(source, cleared, bias) if bias else (source, cleared, *op.inputs[2:]))
 
 
@@ -33,7 +34,7 @@ def remixed(op: Op, source: Tensor, inputs: Array, outputs: Array, output: Tenso
     depth, changes = op.operands[0].shape[-1], {0: source}
     if not is_whole(inputs, depth):
         columns = values(weights).reshape(-1, depth).take(inputs, axis=1)
-        columns[:, inputs < 0] = zero_point(weights)
+        columns[:, inputs < 0] = weight_zero_point(op)
         changes[1] = weights = holding(weights, columns.reshape(*weights.shape[:-1], -1))
     if not is_whole(outputs, op.outputs[0].shape[-1]):
         changes[1] = taken(weights, outputs, 0)

@@ -109,7 +109,7 @@ def _sums(role: Role, ranges: Ranges) -> Array:
         middle = np.einsum("oti,i->to", role.weights, (high + low) / 2)
         spread = np.einsum("oti,i->to", np.abs(role.weights, dtype=np.int16), (high - low) / 2)
     else:
-        weights = centred(op.operands[1]).reshape(-1, len(low)).astype(float)
+        weights = centred(op).reshape(-1, len(low)).astype(float)
         middle, spread = weights * (high + low) / 2, np.abs(weights) * (high - low) / 2
     patterns, bias = windows(op), bias_of(op)
     sums = _hull([patterns @ (middle - spread), patterns @ (middle + spread)])

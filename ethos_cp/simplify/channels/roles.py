@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.runtime import weight_zero_point
 from ethos_cp.simplify.evaluate import keeps_meaning
 from ethos_cp.simplify.parts import (
     ELEMENTWISE,
@@ -18,7 +19,6 @@ from ethos_cp.simplify.parts import (
     kinds,
     reduced_axes,
     values,
-    zero_point,
 )
 
 _WEIGHTED = kinds("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")
@@ -45,7 +45,7 @@ class Mixer(Role):
 
     @cached_property
     def weights(self) -> Array:
-        return centred(self.op.operands[1]).reshape(self.output.shape[-1], -1, self.op.operands[0].shape[-1])
+        return centred(self.op).reshape(self.output.shape[-1], -1, self.op.operands[0].shape[-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +85,8 @@ class Router(Role):
         return np.concatenate([by_input[tensor][..., channels] for tensor, channels, _ in self.routes], axis=-1)
 
 
-def centred(weights: Tensor) -> Array:
-    offset = zero_point(weights)
+def centred(op: Op) -> Array:
+    weights, offset = op.operands[1], weight_zero_point(op)
     return values(weights).astype(np.int16) - offset if offset else values(weights)
 
 

@@ -65,6 +65,19 @@ def refusing_limits(compile, model, target, options):
     return compile(model, target, options)
 
 
+def refusing_more_memory(compile, model, target, options):
+    if options.arena_cache_size > 4000:
+        raise UnmetRequestError("too slow")
+    return compile(model, target, options)
+
+
+def proving_too_much(compile, model, target, options):
+    """Every other request is met by the same plan, for which the first claims ten times the cycles."""
+    found = compile(model, target, Options(solver="greedy", arena_cache_size=4000))
+    cycles = found.predicted_cycles * (10 if options == found.options else 1)
+    return replace(found, predicted_cycles=cycles, proof=replace(found.proof, bound_cycles=cycles))
+
+
 def slower_with_cpsat(compile, model, target, options):
     greedy = compile(model, target, replace(options, solver="greedy"))
     return replace(greedy, predicted_cycles=greedy.predicted_cycles + (options.solver == "cpsat"))
@@ -84,6 +97,10 @@ def slower_with_cpsat(compile, model, target, options):
         (misstating_the_least(16), {"arena_cache_size": 100}, "less than the least size fits"),
         (refusing_limits, {"max_cycles": 10**9}, "refused a limit"),
         (slower_with_cpsat, {"solver": "cpsat"}, "CP-SAT is worse"),
+        (ignoring(ignore_ops=("TANH",)), {}, "an operator is on the CPU for no good reason"),
+        (ignoring(conservative=False), {"conservative": True}, "a command is outside the envelope"),
+        (refusing_more_memory, {"arena_cache_size": 4000}, "a looser request is refused"),
+        (proving_too_much, {"arena_cache_size": 4000}, "a stricter request beats the bound"),
     ],
 )
 def test_a_faulty_compiler_is_caught(monkeypatch, faulty, options, kind):

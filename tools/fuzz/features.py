@@ -133,5 +133,10 @@ _WAYS = {
     "several inputs": lambda b: len(b.program.inputs) > 1,
     "several outputs": lambda b: len(b.program.outputs) > 1,
     "placement cut": lambda b: b.compilation.proof.cuts > 0,
-    "arena held by an empty call": lambda b: any(not (c.inputs or c.outputs) for c in b.compilation.image.calls),
+    "tensor kept alive by a SHAPE": lambda b: any(step.op.index is None for step in b.program.cpu_ops),
+    "ring in NHWC": lambda b: any(p.ring_rows and not (p.bricked or p.is_slice) for p in b.places.values()),
+    "conservative": lambda b: b.compilation.options.conservative,
+    "conservative, with an operator left to the CPU for it": lambda b: any(
+        "--conservative" in step.reason for step in b.program.cpu_ops
+    ),
 }

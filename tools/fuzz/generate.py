@@ -16,7 +16,7 @@ from ethos_cp.simplify.driver import without_dead_ops
 from tests.lower.cases import TYPES, number, pick
 from tests.support import NPUS
 from tests.verify.subgraphs import joined
-from tools.fuzz import layers, motifs
+from tools.fuzz import layers, motifs, oddities
 
 # How often each block is drawn: in a tall model, which tries the planner, and in a small one, which tries the rest.
 BLOCKS = {
@@ -45,6 +45,7 @@ BLOCKS = {
     motifs.channels_first: (3, 5),
     motifs.known_values: (2, 5),
     motifs.streaming: (2, 2),
+    motifs.feedback: (1, 1),
     **dict.fromkeys((layers.grouped, layers.dense, layers.prelu, layers.softmax, layers.unstacked), (1, 1)),
     **dict.fromkeys((layers.space_and_batch, layers.attention, layers.inverse_root, layers.lstm), (1, 2)),
     **dict.fromkeys((motifs.excite, motifs.shuffle, motifs.best_channel, motifs.widened), (1, 1)),
@@ -142,9 +143,13 @@ def _subgraphs(b):
     outputs = [tensor for tensor in dict.fromkeys((x, *b.outputs)) if tensor not in b.inputs or b.chance(0.3)]
     if not set(outputs) - set(b.inputs):
         outputs.append(layers.convolution(b, x))
+    if b.chance(0.05):  # nothing reads it
+        b.input((1, pick(b, 3, 100, 5000)))
     start = [Op("CALL_ONCE", (), (), {"init_subgraph_index": 1})] if b.initialisers else []
     graph = Graph((*start, *b.ops), tuple(b.inputs), tuple(outputs))
     graph = graph if b.chance(0.2) else without_dead_ops(graph)
+    for oddity in (oddities.with_weight_zero_point, oddities.with_extreme_scale):
+        graph = oddity(b, graph) if b.chance(0.1) else graph
     return (graph, Graph(tuple(b.initialisers), (), ())) if start else (graph,)
 
 
@@ -181,10 +186,11 @@ def _options(b, graph, has_cache):
         ),
         "time_limit": (1, pick(b, 1.0, 1.0, 1.0, 0.2, 0.001)),
         "preserve_inputs": (0.2, True),
+        "conservative": (0.2, True),
         "disable": (0.25, tuple(lever for lever in LEVERS if b.chance(0.25))),
         "ignore_ops": (0.2, (pick(b, *graph.ops, *graph.ops[-1:] * 4).kind,)),
         "force_block_config": (0.1, (pick(b, 1, 2, 4, 8, 32), pick(b, 2, 4, 8, 64), pick(b, 8, 16, 32, 128))),
-        "block_config_limit": (0.1, number(b, 1, 3)),
+        "block_config_limit": (0.1, number(b, 0, 4)),
         "max_block_dependency": (0.1, number(b, 0, 2)),
         "allocation_alignment": (0.1, pick(b, 32, 128, 1024)),
         "cpu_tensor_alignment": (0.1, pick(b, 32, 256)),

@@ -168,3 +168,11 @@ def widened(b, x):
     wide = b.op("CAST", [x], dtype="int32")
     b.outputs.append(b.op("ADD", [wide, b.constant(np.arange(x.shape[3]) * 1000)]) if b.chance(0.5) else wide)
     return x
+
+
+def feedback(b, x):
+    """A variable tensor that one operator reads, and a later one writes."""
+    state = b.variable(x.shape, x.dtype, x.quantisation)
+    total = b.add(x, state)
+    b.ops.append(Op("RELU", (total,), (state,)))
+    return total

@@ -15,7 +15,10 @@ from ethos_cp.pipeline.figures import file_figures
 from ethos_cp.sim.machine import Machine
 from ethos_cp.verify import judge, run_reference
 from ethos_cp.verify.cpu import Cpu
+from tools.envelope_list import unlisted_traits
+from tools.fuzz.cpu_ops import may_stay
 from tools.fuzz.generate import Case
+from tools.fuzz.pairs import looser_requests, stricter_requests
 
 RUNS = 3
 REBUILT_ONE_IN = 8
@@ -95,6 +98,8 @@ def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
         yield Fault("hazard" if verdict.hazards else "mismatch", str(verdict))
     yield from _exceeded(case, compilation)
     yield from _misaligned(case, compilation)
+    yield from _strays(case, compilation)
+    yield from _broken_pairs(case, compilation)
     if compilation.bound > compilation.objective:
         yield Fault("the bound is above the objective", f"{compilation.bound} > {compilation.objective}")
     if options.preserve_inputs and not _keeps_inputs(compilation, reference):
@@ -107,6 +112,41 @@ def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
         rebuilt = ethos_cp.rebuild(case.model, compilation.plan_json.encode())
         if rebuilt.model != compilation.model:
             yield Fault("the plan file gives another model", "")
+
+
+def _strays(case: Case, compilation: Compilation) -> Iterator[Fault]:
+    for step in compilation.program.cpu_ops:
+        if not may_stay(step, case.options):
+            yield Fault("an operator is on the CPU for no good reason", f"{step.op.kind}: {step.reason}")
+    for trait in sorted(unlisted_traits(compilation.image, case.options.conservative)):
+        yield Fault("a command is outside the envelope", trait)
+
+
+def _broken_pairs(case: Case, compilation: Compilation) -> Iterator[Fault]:
+    """One stricter request and one looser, chosen by the model's length so that the choice repeats."""
+    turn = len(case.model) // 16
+    if stricter := list(stricter_requests(compilation)):
+        changes = _no_looser(case, stricter[turn % len(stricter)])
+        other = _attempt(case, **changes)
+        if other and other.objective < compilation.bound and _counts_alike(other, compilation):
+            yield Fault("a stricter request beats the bound", f"{changes}: {other.objective} < {compilation.bound}")
+    looser = list(looser_requests(compilation))
+    if _attempt(case, **(changes := looser[turn % len(looser)])) is None:
+        yield Fault("a looser request is refused", str(changes))
+
+
+def _no_looser(case: Case, limits: dict) -> dict:
+    given = {name: getattr(case.options, name) for name in limits}
+    return {name: max(0, limit if given[name] is None else min(limit, given[name])) for name, limit in limits.items()}
+
+
+def _counts_alike(one: Compilation, other: Compilation) -> bool:
+    """With a cache, Size counts the arena's bytes, but the cache's once cycles are limited."""
+    return (
+        not one.target.has_cache
+        or (one.options.max_cycles is None) == (other.options.max_cycles is None)
+        or one.options.optimise != "Size"
+    )
 
 
 def _merit(compilation: Compilation) -> tuple[int, int]:

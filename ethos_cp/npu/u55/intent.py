@@ -23,7 +23,7 @@ def intent_of(program: Program, works: Sequence[Work], constants: Constants, pre
         return Labels(first + part.offset, view.stride_y, view.stride_x)
 
     def meant(work: Work) -> KernelIntent:
-        table = work.kernel.lut and constants.add(work.kernel.lut.data).start
+        table = constants.add(work.kernel.lut.data).start if work.kernel.lut else None
         return KernelIntent(tuple(map(labels, work.inputs)), labels(work.ofm), work.sources, table)
 
     state = (tensor for tensor in program.ports if tensor.is_variable)

@@ -23,7 +23,7 @@ def objection(op, options):
 
 
 def compile_and_verify(model, npu="ethos-u55-128", mode="Shared_Sram", cpu_ops=(), inputs=None, **options):
-    """Compile a path or bytes, greedily unless told, and check the result bit for bit.
+    """Compile a path or bytes, greedily unless told, and check the result bit for bit and against the envelope.
 
     `cpu_ops` lists the kinds of operator that must stay on the CPU, in order; None accepts any.
     `inputs` holds an array for each model input, in place of seeded ones.
@@ -31,6 +31,7 @@ def compile_and_verify(model, npu="ethos-u55-128", mode="Shared_Sram", cpu_ops=(
     import ethos_cp
     from ethos_cp.options import Options
     from ethos_cp.verify import verify
+    from tools.envelope_list import unlisted_traits
 
     source = model if isinstance(model, bytes) else Path(model).read_bytes()
     compilation = ethos_cp.compile(source, target_for(npu, mode), Options(**{"solver": "greedy"} | options))
@@ -39,4 +40,5 @@ def compile_and_verify(model, npu="ethos-u55-128", mode="Shared_Sram", cpu_ops=(
         assert [step.op.kind for step in left] == list(cpu_ops), [step.reason for step in left]
     verdict = verify(source, compilation.model, inputs)
     assert verdict.ok, str(verdict)
+    assert not unlisted_traits(compilation.image, compilation.options.conservative), "see docs/hardware.md"
     return compilation

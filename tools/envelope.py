@@ -1,6 +1,6 @@
 """Lists the traits of Vela's streams: the envelope that the tests compare ours with, and `--conservative` keeps to.
 
-Both of Vela's cores build each corpus model for both goals, and each generated model for one, on NPUs in rotation.
+Both of Vela's cores build each corpus model for both goals, and each made-up model for one, on NPUs in rotation.
 The corpus's compiled files count too. A file with a hazard shows nothing, so it is left out.
 """
 
@@ -17,6 +17,7 @@ from ethos_cp.formats.tflite import read_image
 from ethos_cp.hw.npus import NPUS
 from ethos_cp.sim import envelope
 from ethos_cp.sim.hazards import find_hazards
+from models.builder import Builder
 from tools.fuzz.generate import generate
 from tools.vela_builds import Build, compile_with_vela
 
@@ -29,10 +30,28 @@ ACCIDENTS = {
 }
 
 
+def layers_with_functions(dtype: str) -> bytes:
+    """Each kind of layer before each kind of function. Chance misses some of these pairs."""
+    b = Builder(dtype)
+    x = b.input((1, 8, 8, 8))
+    layers = (
+        lambda: b.conv(x, 8),
+        lambda: b.depthwise(x),
+        lambda: b.max_pool(x, 2),
+        lambda: b.average_pool(x, 2),
+        lambda: b.add(x, x),
+        lambda: b.mean(x),
+        lambda: b.reduce("SUM", x, (3,)),
+    )
+    outputs = [b.unary(function, layer()) for layer in layers for function in ("TANH", "LOGISTIC")]
+    return b.build(*outputs, b.leaky_relu(x, quant=x.quantisation))
+
+
 def vela_files(corpus: Path, seeds: int) -> Iterator[bytes]:
     yield from (path.read_bytes() for path in sorted((corpus / "compiled").glob("*.tflite")))
     requests = [(path.read_bytes(), goal) for path in sorted((corpus / "models").glob("*.tflite")) for goal in GOALS]
     requests += [(generate(seed).model, GOALS[seed % 2]) for seed in range(seeds)]
+    requests += [(layers_with_functions(dtype), "Performance") for dtype in ("int8", "int16")]
     npus = itertools.cycle([*NPUS, "ethos-u55-128"])  # an odd number, so that each NPU gets both goals
     for legacy_core, (source, goal) in tqdm(list(itertools.product((False, True), requests)), disable=None):
         try:

@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         target, origin = _target(arguments, image, provenance)
         footprint = Footprint.of(len(data), compiled, image, target)
         facts = Facts(image, footprint, time_image(image, target), provenance, origin)
-        say(json.dumps(facts.as_json(), indent=2) if arguments.json else str(facts))
+    say(json.dumps(facts.as_json(), indent=2) if arguments.json else str(facts))
     return 0
 
 

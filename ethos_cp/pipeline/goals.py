@@ -13,7 +13,7 @@ from ethos_cp.npu.u55.pose import Posed
 from ethos_cp.options import Options
 from ethos_cp.pipeline.compilation import Budget, Compilation
 from ethos_cp.pipeline.compiler import Compiler, Listener, Model
-from ethos_cp.pipeline.limits import WANDER, misses, plans_below
+from ethos_cp.pipeline.limits import is_hopeless, misses, plans_below
 from ethos_cp.plan import bounds, cost, greedy
 from ethos_cp.plan.problem import Limits
 from ethos_cp.plan.search import Result, Search
@@ -21,7 +21,6 @@ from ethos_cp.plan.solution import Status
 
 EASING = 1.25
 FLASH_TRIES = 6
-FLASH_WANDER = 1.25  # a file this much over its limit will not keep it with less SRAM either
 NOTABLE_SLOWDOWN = 1.5
 NAMED_LAYERS = 5
 
@@ -71,11 +70,8 @@ class _Goal:
                 return found
         with compiler.stage("pose"):
             posed = compiler.poser.smallest()
-        if self.options.optimise == "Performance" and limit_bytes is None:
-            # The default budget is out of reach. The very least would cost many times the cycles of a little more.
-            eased_bytes = round(bounds.least_bytes(posed.problem) * EASING)
-            if found := self._fastest(Budget(min(eased_bytes, compiler.poser.unstriped_bytes), "eased")):
-                return found
+        if self.options.optimise == "Performance" and limit_bytes is None and (found := self._fastest(self._eased)):
+            return found
         with compiler.stage("search"):
             search = Search(posed.problem, self.options, compiler.progress)
             result = search.smallest()
@@ -107,6 +103,11 @@ class _Goal:
     def _least_bytes(self) -> int:
         return bounds.least_bytes(self.compiler.poser.smallest().problem)
 
+    @property
+    def _eased(self) -> Budget:
+        """For when the default budget is out of reach. The very least would cost many times the cycles of this."""
+        return Budget(min(round(self._least_bytes * EASING), self.compiler.poser.unstriped_bytes), "eased")
+
     def _any_that_meets_limits(self, top: Compilation, first: Compilation) -> Compilation:
         tried = []
         for found in self._alternatives(top):
@@ -122,14 +123,23 @@ class _Goal:
     def _alternatives(self, top: Compilation) -> Iterator[Compilation]:
         """The plan with the most SRAM, and if that is near the limits, those that lesser requests would give."""
         yield top
-        max_cycles, max_flash = self.options.max_cycles, self.options.max_flash
-        is_far_too_slow = max_cycles is not None and top.cycles > WANDER * max_cycles
-        if is_far_too_slow or (max_flash is not None and len(top.model) > FLASH_WANDER * max_flash):
+        if is_hopeless(self.options, top):
             return
+        compiler, limit_bytes = self.compiler, self.limit_bytes
         if found := self._by_default():
             yield found
-        unit = self.compiler.poser.alignment_bytes
-        yield from plans_below(top, self._least_bytes, unit, lambda size: self._fastest(Budget(size)))
+        for budget in (Budget(compiler.default_budget_bytes, "default"), self._eased):
+            if limit_bytes is not None and (budget.size_bytes or 0) < limit_bytes:
+                yield from filter(None, [self._fastest(budget, may_narrow=budget.origin == "default")])
+
+        # A flash limit changes which plan a budget gives, so the budgets are explored without it.
+        def untightened(size_bytes: int | None) -> Compilation | None:
+            return self._fastest(Budget(size_bytes), tighten=False)
+
+        has_flash_limit = self.options.max_flash is not None
+        start = (untightened(limit_bytes) if has_flash_limit else None) or top
+        for plan in plans_below(start, self._least_bytes, compiler.poser.alignment_bytes, untightened):
+            yield (self._fastest(Budget(plan.sram_bytes)) if has_flash_limit else None) or plan
 
     def notes_on(self, compilation: Compilation) -> Iterator[str]:
         compiler, options = self.compiler, self.options
@@ -159,7 +169,7 @@ class _Goal:
         fills_limit = limit_bytes is not None and (self.compiler.uses_cache or limit_bytes < default_bytes)
         return self._fastest(self.limit if fills_limit else Budget(default_bytes, "default"), may_narrow=True)
 
-    def _fastest(self, budget: Budget, may_narrow: bool = False) -> Compilation | None:
+    def _fastest(self, budget: Budget, may_narrow: bool = False, tighten: bool = True) -> Compilation | None:
         compiler, roomiest_bytes = self.compiler, self.compiler.poser.roomiest_bytes
         cap_bytes = roomiest_bytes if budget.size_bytes is None else min(budget.size_bytes, roomiest_bytes)
         with compiler.stage("pose"):
@@ -178,7 +188,10 @@ class _Goal:
         if not found:
             return None
         posed, search, result = min(found, key=lambda each: each[2].plan.cycles)
-        best = self._within_flash(posed, search, result, cap_bytes)
+        if tighten:
+            best = self._within_flash(posed, search, result, cap_bytes)
+        else:
+            best = compiler.realise(posed, result, self.options)
         return replace(
             best, proof=best.proof.bounded_by(bound_cycles), budget=budget._replace(is_narrow=problems[-1].is_narrow)
         )
@@ -212,6 +225,6 @@ def _over_budget(posed: Posed, limit_bytes: int, least_bytes: int) -> BudgetErro
     listed = ", ".join(names[:NAMED_LAYERS]) + (f" and {len(names) - NAMED_LAYERS} more" * (len(names) > NAMED_LAYERS))
     return BudgetError(
         f"no plan fits in {limit_bytes} bytes of SRAM. The least that fits is {least_bytes} bytes, set by {listed}: "
-        "raise --arena-cache-size to that, or shrink those layers",
+        "raise --arena-cache-size to that, or make those smaller",
         least_bytes,
     )

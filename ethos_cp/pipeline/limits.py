@@ -12,6 +12,17 @@ from ethos_cp.pipeline.compilation import Compilation
 
 MAX_BUDGETS = 32
 WANDER = 1.1  # a plan this much slower than the best is beyond the planner's error, and so are those with less SRAM
+WEIGHT_WANDER = 1.02  # how the weights are sliced changes their encoded size by less
+
+
+def is_hopeless(options: Options, plan: Compilation) -> bool:
+    """Whether it misses a limit by so much that no plan with less SRAM will keep it."""
+    is_far_too_slow = options.max_cycles is not None and plan.cycles > WANDER * options.max_cycles
+    return is_far_too_slow or (options.max_flash is not None and _fixed_bytes(plan) > WEIGHT_WANDER * options.max_flash)
+
+
+def _fixed_bytes(plan: Compilation) -> int:
+    return len(plan.model) - sum(len(call.payload) for call in plan.image.calls)
 
 
 def misses(options: Options, cycles: int, file_bytes: int, has_budget: bool = False) -> Iterator[str]:
@@ -37,7 +48,7 @@ def plans_below(
         # A plan that takes much less than its budget settles a long range, and the top of a gap finds those.
         cap_bytes = high - unit_bytes if attempt % 2 else (low + high) // 2 // unit_bytes * unit_bytes
         found = plan_within(cap_bytes)
-        if found is None or found.cycles > WANDER * best_cycles:
+        if found is None or (top.options.max_cycles is not None and found.cycles > WANDER * best_cycles):
             tried = [(cap_bytes, cap_bytes), *(each for each in tried if each[0] > cap_bytes)]
         else:
             tried = sorted([*tried, (max(found.sram_bytes, low + unit_bytes), cap_bytes)])

@@ -8,6 +8,8 @@ import pytest
 
 from models.builder import Builder
 
+DEDICATED = "--accelerator-config", "ethos-u65-256", "--memory-mode", "Dedicated_Sram_384KB"
+
 
 def chain(channels):
     builder = Builder()
@@ -49,3 +51,23 @@ def test_every_feasible_budget_is_kept_and_more_is_never_slower(measure):
 
 def test_one_more_channel_does_not_double_the_default_arena(measure):
     assert measure(channels=17)[0] < 1.5 * measure(channels=16)[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "line"),
+    [
+        ((), r"SRAM budget +[\d,]+ bytes, the default"),
+        (("--arena-cache-size", 50000), r"SRAM budget +50,000 bytes, from --arena-cache-size"),
+        (DEDICATED, r"SRAM budget +393,216 bytes, from the memory mode"),
+    ],
+)
+def test_the_summary_states_the_budget_and_its_origin(build, flags, line):
+    assert re.search(line, build(*flags, model=chain(16)).out)
+
+
+def test_a_memory_mode_that_grants_more_than_the_default_is_pointed_out(build):
+    areas = "const_mem_area=Axi1\narena_mem_area=Axi0\ncache_mem_area=Axi0"
+    Path("board.ini").write_text(f"[Memory_Mode.Board]\n{areas}\narena_cache_size=900000\n")
+    flags = "--config", "board.ini", "--memory-mode", "Board"
+    assert "--arena-cache-size 900000 would use them" in build(*flags).out
+    assert "would use" not in build(*flags, "--arena-cache-size", 900000).out

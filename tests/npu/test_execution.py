@@ -7,6 +7,7 @@ import pytest
 
 from ethos_cp import BudgetError
 from ethos_cp.hw.registers import SHRAM_REGION, Code
+from ethos_cp.npu.u55.costs import KernelCosts
 from ethos_cp.sim.decode import decode
 from ethos_cp.sim.decoded import DmaCommand, KernelCommand
 from models.builder import Builder
@@ -256,3 +257,15 @@ def test_a_negative_stride_is_sign_extended_to_forty_bits():
 def test_blockdep_keeps_to_its_limit(limit):
     compilation = compile_and_verify(inverted_residual(), max_block_dependency=limit)
     assert max(command.blockdep for command in commands(compilation, KernelCommand)) == limit
+
+
+def test_a_block_config_limit_of_0_costs_every_block_in_full(monkeypatch):
+    costed, exact = [], KernelCosts._exact
+    monkeypatch.setattr(KernelCosts, "_exact", lambda *arguments: costed.append(arguments[2]) or exact(*arguments))
+
+    def blocks(limit):
+        costed.clear()
+        compile_and_verify(convolutions((1, 16, 16, 8), 32), block_config_limit=limit)
+        return len(costed)
+
+    assert blocks(1) < blocks(None) < blocks(8) < blocks(0)

@@ -68,6 +68,20 @@ def test_a_limit_that_cannot_be_kept_is_refused_with_the_best_figure(limit):
         build(solver="greedy", **limit)
 
 
+def test_a_stricter_request_does_not_beat_a_looser_ones_bound():
+    loose = build(arena_cache_size=200_000)
+    for limits in ({"arena_cache_size": loose.sram_bytes - 16}, {"max_flash": len(loose.model) - 64}):
+        strict = build(**{"arena_cache_size": 200_000} | limits)
+        assert strict.objective >= loose.bound
+    assert strict.bound <= strict.objective
+
+
+def test_more_memory_does_not_turn_a_cycle_limit_into_a_refusal(smallest):
+    met = build(arena_cache_size=2 * smallest.sram_bytes)
+    for factor in (3, 4, 16):
+        assert build(arena_cache_size=factor * smallest.sram_bytes, max_cycles=met.cycles).cycles <= met.cycles
+
+
 def test_the_file_and_the_plan_do_not_depend_on_the_hash_seed():
     script = (
         "import ethos_cp, hashlib, sys\n"

@@ -9,6 +9,8 @@ import ethos_cp
 from ethos_cp import InputError, Options
 from ethos_cp.pipeline.plan_file import sealed
 from ethos_cp.plan.search import Search
+from ethos_cp.verify import verify
+from tests.formats.samples import small_model
 from tests.support import MODELS, target_for
 
 MODEL = MODELS / "tiny_resnet.tflite"
@@ -42,6 +44,25 @@ def test_a_plan_of_format_1_still_loads():
     """Never write this file again: it stands for the plans that users have kept."""
     tables = ethos_cp.read_tables(Path(__file__).with_name("format_1_plan.json"))
     assert tables.layers.cycles.sum() == tables.summary.cycles[0] > 0
+
+
+def test_an_earlier_releases_plan_keeps_its_decisions_if_they_are_safe(monkeypatch):
+    monkeypatch.delattr(Search, "__init__")
+    path = Path(__file__).with_name("format_1_plan.json")
+    again = ethos_cp.rebuild(small_model(), path)
+    assert verify(small_model(), again.model).ok
+    assert again.tables.buffers.equals(ethos_cp.read_tables(path).buffers)
+    assert again.status == "feasible" and "its decisions are kept" in again.notes[-1]
+
+
+def test_an_earlier_releases_plan_with_unsafe_rings_is_solved_again():
+    """Never write this file again either."""
+    path = Path(__file__).with_name("format_1_plan_with_nhwc_rings.json")
+    planned, again = ethos_cp.read_tables(path), ethos_cp.rebuild(MODEL, path)
+    assert "NHWC" in planned.buffers.query("kind == 'ring'").layout.tolist()
+    assert verify(MODEL.read_bytes(), again.model).ok
+    assert again.notes[-1].endswith(f"takes {again.sram_bytes:,} bytes of SRAM, where the plan took 12,544")
+    assert ethos_cp.rebuild(MODEL, again.plan_json.encode()).model == again.model
 
 
 def test_rebuilding_gives_the_same_files_without_solving(built, monkeypatch):

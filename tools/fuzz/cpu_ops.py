@@ -31,6 +31,9 @@ def _has_odd_scales(op: Op) -> bool:
     inputs, outputs = (
         [t.quantisation.scale for t in side if t.quantisation and t.data is None] for side in (op.operands, op.outputs)
     )
+    constants = [t.quantisation for t in op.operands if t.quantisation and t.data is not None]
+    if any(max(quantisation.scales) > _USUAL_SCALES[1] for quantisation in constants):
+        return True
     if not all(_USUAL_SCALES[0] < scale < _USUAL_SCALES[1] for scale in (*inputs, *outputs)):
         return True
     return bool(inputs and outputs) and max(inputs) > _USUAL_RATIO * min(outputs)

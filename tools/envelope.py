@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.hw.npus import NPUS
 from ethos_cp.sim import envelope
@@ -67,7 +68,11 @@ def main() -> int:
     parser.add_argument("--output", type=Path, default=Path(envelope.__file__).with_name("vela.txt"))
     arguments = parser.parse_args()
     traits, count = set(), 0
-    for image in map(read_image, vela_files(arguments.corpus, arguments.seeds)):
+    for compiled in vela_files(arguments.corpus, arguments.seeds):
+        try:
+            image = read_image(compiled)
+        except InputError:
+            continue  # for a few of the odd models, Vela writes a file that no runtime would load
         if not find_hazards(image):
             traits |= envelope.traits_of(image) - ACCIDENTS
             count += 1

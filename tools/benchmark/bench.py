@@ -21,6 +21,7 @@ from ethos_cp.pipeline.figures import Row, file_figures, gap_of, target_figures
 from ethos_cp.pipeline.vela import build_with_vela, shared_flags, spread_of_builds, vela_command
 from ethos_cp.verify import Reference, judge, run_reference
 from tools.benchmark.processes import run_timed
+from tools.envelope_list import unlisted_traits
 
 STATEFUL_RUNS = 5
 _PACKAGE = Path(ethos_cp.__file__).parent
@@ -115,12 +116,15 @@ class Bench:
         return row
 
     def _measure(self, compilation: Compilation) -> Row:
-        return self._checked(compilation.model)
+        return self._checked(compilation.model, compilation.options.conservative)
 
-    def _checked(self, compiled: bytes) -> Row:
+    def _checked(self, compiled: bytes, conservative: bool = False) -> Row:
         verdict = judge(self._reference, compiled)
-        row = {"cpu_kinds": _cpu_kinds(compiled), "verified": verdict.ok, "verified_runs": verdict.runs}
-        return row if verdict.ok else row | {"error": str(verdict).replace("\n", " ")}
+        faults = [] if verdict.ok else [str(verdict).replace("\n", " ")]
+        if traits := unlisted_traits(tflite.read_image(compiled), conservative):
+            faults.append(f"outside the envelope: {'; '.join(sorted(traits))}")
+        row = {"cpu_kinds": _cpu_kinds(compiled), "verified": not faults, "verified_runs": verdict.runs}
+        return row | {"error": ". ".join(faults)} if faults else row
 
     @cached_property
     def _reference(self) -> Reference:

@@ -41,6 +41,13 @@ def size(bench: Bench) -> Iterator[Row]:
         yield _against(row, _smallest(bench.vela_builds(MAIN)))
 
 
+def conservative(bench: Bench) -> Iterator[Row]:
+    """Size and no budget, within Vela's envelope, beside Vela's least SRAM and its default build"""
+    small, default = bench.ours(MAIN, [Options(optimise="Size", conservative=True), Options(conservative=True)])
+    yield _against(small, _smallest(bench.vela_builds(MAIN)))
+    yield _against(default, bench.vela(MAIN, Options()))
+
+
 def matched(bench: Bench) -> Iterator[Row]:
     """Within the SRAM of Vela's default build on three NPUs, and within its least SRAM"""
     for target in MATCHED:
@@ -62,8 +69,8 @@ def vela(bench: Bench) -> Iterator[Row]:
 
 
 def targets(bench: Bench) -> Iterator[Row]:
-    """The default build on three more NPUs, and Size on the smallest and the largest"""
-    for npu in ("u55-32", "u55-256", "u65-512"):
+    """The default build on four more NPUs, and Size on three of them"""
+    for npu in ("u55-32", "u55-64", "u55-256", "u65-512"):
         target = target_of(npu)
         yield _against(bench.ours(target, [Options()])[0], bench.vela(target, Options()))
         if npu != "u55-256":
@@ -95,7 +102,7 @@ def explore(bench: Bench) -> Iterator[Row]:
 
 
 SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    suite.__name__: suite for suite in (default, size, matched, vela, targets, levers, budgets, explore)
+    suite.__name__: suite for suite in (default, size, conservative, matched, vela, targets, levers, budgets, explore)
 }
 
 

@@ -17,7 +17,7 @@ from tools.benchmark.suites import SPEED_LEVERS
 
 PAGES = (Path("docs/benchmark.md"), Path("README.md"))
 FILE_SLACK_BYTES = 512
-BUILDING_SUITES = ("default", "size", "matched", "targets", "levers", "budgets")
+BUILDING_SUITES = ("default", "size", "conservative", "matched", "targets", "levers", "budgets")
 _BLOCK = re.compile(r"(<!-- benchmark: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 Load = Callable[[str], pd.DataFrame]
@@ -122,6 +122,21 @@ def solvers(load: Load) -> str:
     return _table(("CP-SAT over greedy", "Geometric mean", "Best model", "Worst model"), rows)
 
 
+def conservative(load: Load) -> str:
+    rows = []
+    for goal, suite in (("Size", "size"), ("Performance", "default")):
+        careful = load("conservative").query(f"optimise == '{goal}'").set_index("model")
+        usual = load(suite).query(_CPSAT).set_index("model")
+        ratios = {
+            "SRAM over Vela's": _ratios(careful, "sram_bytes"),
+            "SRAM over ours without the flag": _positive(careful.sram_bytes / usual.sram_bytes),
+            "Cycles over ours without the flag": _positive(careful.cycles / usual.cycles),
+        }
+        verified = f"{careful.verified.sum()} of {len(careful)}"
+        rows += [(goal, verified, title, _mean(each), _worst(each)) for title, each in ratios.items()]
+    return _table(("Goal", "Verified", "With `--conservative`", "Geometric mean", "Worst model"), rows)
+
+
 def levers(load: Load) -> str:
     table, rows = load("levers"), []
     for lever, meaning in LEVERS.items():
@@ -185,10 +200,8 @@ def sources(load: Load) -> str:
     return _table(("Model", "What it is", "From", "Licence"), rows)
 
 
-BLOCKS = {
-    block.__name__: block
-    for block in (measures, headline, checks, solvers, levers, budgets, coverage, models, apart, failures, sources)
-}
+_TOTALS = (measures, headline, checks, solvers, conservative, levers, budgets, coverage)
+BLOCKS = {block.__name__: block for block in (*_TOTALS, models, apart, failures, sources)}
 
 
 def filled(page: str, results: Path) -> str:

@@ -12,13 +12,18 @@ from ethos_cp.pipeline.compilation import Compilation
 
 MAX_BUDGETS = 32
 WANDER = 1.1  # a plan this much slower than the best is beyond the planner's error, and so are those with less SRAM
+WANDER_CYCLES = 5000  # on top of that, since the planner's charges for commands are much of a short run
 WEIGHT_WANDER = 1.02  # how the weights are sliced changes their encoded size by less
 
 
 def is_hopeless(options: Options, plan: Compilation) -> bool:
     """Whether it misses a limit by so much that no plan with less SRAM will keep it."""
-    is_far_too_slow = options.max_cycles is not None and plan.cycles > WANDER * options.max_cycles
+    is_far_too_slow = options.max_cycles is not None and _is_far_slower(plan, options.max_cycles)
     return is_far_too_slow or (options.max_flash is not None and _fixed_bytes(plan) > WEIGHT_WANDER * options.max_flash)
+
+
+def _is_far_slower(plan: Compilation, cycles: int) -> bool:
+    return plan.cycles > WANDER * cycles + WANDER_CYCLES
 
 
 def _fixed_bytes(plan: Compilation) -> int:
@@ -48,7 +53,7 @@ def plans_below(
         # A plan that takes much less than its budget settles a long range, and the top of a gap finds those.
         cap_bytes = high - unit_bytes if attempt % 2 else (low + high) // 2 // unit_bytes * unit_bytes
         found = plan_within(cap_bytes)
-        if found is None or (top.options.max_cycles is not None and found.cycles > WANDER * best_cycles):
+        if found is None or (top.options.max_cycles is not None and _is_far_slower(found, best_cycles)):
             tried = [(cap_bytes, cap_bytes), *(each for each in tried if each[0] > cap_bytes)]
         else:
             tried = sorted([*tried, (max(found.sram_bytes, low + unit_bytes), cap_bytes)])

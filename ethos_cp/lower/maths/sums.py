@@ -44,7 +44,7 @@ def reference_sum(op: Op, a: Array, b: Array) -> Array:
 
 
 def sum_scaling(op: Op, bounds: tuple[int, int], conservative: bool) -> Scaling:
-    """Whole factors where they are exact, as the NPU applies them half as fast again as a fractional one."""
+    """Whole factors where they are exact, as the NPU applies them 1.5 times as fast as a fractional one."""
     left_shift, a, b, result = _reference(op)
     if op.outputs[0].dtype != "int16":
         if not conservative and (found := _search_whole_factors(op, bounds)):

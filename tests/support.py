@@ -40,5 +40,6 @@ def compile_and_verify(model, npu="ethos-u55-128", mode="Shared_Sram", cpu_ops=(
         assert [step.op.kind for step in left] == list(cpu_ops), [step.reason for step in left]
     verdict = verify(source, compilation.model, inputs)
     assert verdict.ok, str(verdict)
-    assert not unlisted_traits(compilation.image, compilation.options.conservative), "see docs/hardware.md"
+    unlisted = unlisted_traits(compilation.image, compilation.options.conservative)
+    assert not unlisted, f"docs/hardware.md does not list {unlisted}"
     return compilation

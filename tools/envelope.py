@@ -23,6 +23,7 @@ from tools.fuzz.generate import generate
 from tools.vela_builds import Build, compile_with_vela
 
 GOALS = ("Size", "Performance")
+TYPES = ("int8", "uint8", "int16")
 # Vela has these only by accident, for a generated model or two, so nobody is likely to have run them.
 ACCIDENTS = {
     "activation: a narrowed clamp before a table",
@@ -32,7 +33,7 @@ ACCIDENTS = {
 
 
 def layers_with_functions(dtype: str) -> bytes:
-    """Each kind of layer before each kind of function. Chance misses some of these pairs."""
+    """Each kind of layer before each kind of function, and each change of type. Chance misses some of these pairs."""
     b = Builder(dtype)
     x = b.input((1, 8, 8, 8))
     layers = (
@@ -45,6 +46,7 @@ def layers_with_functions(dtype: str) -> bytes:
         lambda: b.reduce("SUM", x, (3,)),
     )
     outputs = [b.unary(function, layer()) for layer in layers for function in ("TANH", "LOGISTIC")]
+    outputs += [b.unary("QUANTIZE", x, dtype=other, quant=(0.01, 0)) for other in TYPES]
     return b.build(*outputs, b.leaky_relu(x, quant=x.quantisation))
 
 
@@ -52,7 +54,7 @@ def vela_files(corpus: Path, seeds: int) -> Iterator[bytes]:
     yield from (path.read_bytes() for path in sorted((corpus / "compiled").glob("*.tflite")))
     requests = [(path.read_bytes(), goal) for path in sorted((corpus / "models").glob("*.tflite")) for goal in GOALS]
     requests += [(generate(seed).model, GOALS[seed % 2]) for seed in range(seeds)]
-    requests += [(layers_with_functions(dtype), "Performance") for dtype in ("int8", "int16")]
+    requests += [(layers_with_functions(dtype), "Performance") for dtype in TYPES]
     npus = itertools.cycle([*NPUS, "ethos-u55-128"])  # an odd number, so that each NPU gets both goals
     for legacy_core, (source, goal) in tqdm(list(itertools.product((False, True), requests)), disable=None):
         try:

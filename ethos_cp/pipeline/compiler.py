@@ -110,7 +110,7 @@ class Compiler:
             model = tflite.write(self.source, emitted.image, provenance_of(self.target, options))
             if options.max_flash is not None and len(model) > options.max_flash:
                 # The record of a limit must not be what breaks it.
-                unlimited = replace(options, max_flash=None, max_cycles=None)
+                unlimited = replace(options, arena_cache_size=None, max_flash=None, max_cycles=None)
                 model = tflite.write(self.source, emitted.image, provenance_of(self.target, unlimited))
         return Compilation(
             model=model,

@@ -57,7 +57,7 @@ def test_what_the_page_calls_our_own_is_not_in_the_envelope():
 
 def test_a_trait_that_the_page_does_not_list_fails(monkeypatch):
     image = compile_and_verify(unusual("int8")).image
-    dropped = "scaling: an average window with zero points"
+    dropped = "activation: a narrowed clamp before a table"
     kept = tuple(pattern for pattern in envelope_list.listed_patterns() if pattern != dropped)
     monkeypatch.setattr(envelope_list, "listed_patterns", lambda: kept)
     assert unlisted_traits(image) == {dropped}

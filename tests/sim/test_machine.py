@@ -73,7 +73,7 @@ def test_a_table_is_indexed_after_the_zero_point_and_the_clamp():
 @pytest.mark.parametrize(
     ("mode", "expected"),
     [
-        (0, lambda x: min(x * x, (1 << 31) - 1)),  # the multiplier of 3 is ignored
+        (0, lambda x: (x * x + (1 << 31)) % (1 << 32) - (1 << 31)),  # it wraps, and the multiplier of 3 is ignored
         (7, lambda x: 32 - (x % (1 << 32)).bit_length()),
     ],
 )

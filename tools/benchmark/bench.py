@@ -121,7 +121,7 @@ class Bench:
     def _checked(self, compiled: bytes, conservative: bool = False) -> Row:
         verdict = judge(self._reference, compiled)
         faults = [] if verdict.ok else [str(verdict).replace("\n", " ")]
-        if traits := unlisted_traits(tflite.read_image(compiled), conservative):
+        if verdict.ok and (traits := unlisted_traits(tflite.read_image(compiled), conservative)):
             faults.append(f"outside the envelope: {'; '.join(sorted(traits))}")
         row = {"cpu_kinds": _cpu_kinds(compiled), "verified": not faults, "verified_runs": verdict.runs}
         return row | {"error": ". ".join(faults)} if faults else row

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 from ethos_cp import Compilation
 
-_RECORD_BYTES = 32  # that the file's record of one more option can take
-
 
 def stricter_requests(compilation: Compilation) -> Iterator[dict]:
     """Changes to the options, each of which allows fewer plans. None may beat the compile's bound."""
@@ -27,4 +25,4 @@ def looser_requests(compilation: Compilation) -> Iterator[dict]:
     limits = {"max_cycles": options.max_cycles, "max_flash": options.max_flash}
     yield {name: limit and limit + 16 for name, limit in limits.items()} | {"arena_cache_size": more_bytes}
     yield {"arena_cache_size": more_bytes, "max_cycles": compilation.cycles}
-    yield {"arena_cache_size": more_bytes, "max_flash": len(compilation.model) + _RECORD_BYTES}
+    yield {"arena_cache_size": more_bytes, "max_flash": len(compilation.model)}

@@ -6,11 +6,13 @@ most memory need not be the fastest or the smallest, and any nearly as good may 
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 from ethos_cp.options import Options
 from ethos_cp.pipeline.compilation import Compilation
 
 MAX_BUDGETS = 32
+NEAR_MISS = 0.001  # closer than this to the limits is no more promising
 WANDER = 1.1  # a plan this much slower than the best is beyond the planner's error, and so are those with less SRAM
 WANDER_CYCLES = 5000  # on top of that, since the planner's charges for commands are much of a short run
 WEIGHT_WANDER = 1.02  # how the weights are sliced changes their encoded size by less
@@ -38,25 +40,44 @@ def misses(options: Options, cycles: int, file_bytes: int, has_budget: bool = Fa
         yield f"the smallest file found has {file_bytes} bytes, over the limit of {options.max_flash}: raise it"
 
 
+class _Tried(NamedTuple):
+    """A range of budgets, inclusive, that is taken to give one plan."""
+
+    low_bytes: int
+    high_bytes: int
+    miss: float = 1  # by what share that plan exceeds the limits
+
+
+def _miss(plan: Compilation) -> float:
+    figures = (plan.cycles, plan.options.max_cycles), (len(plan.model), plan.options.max_flash)
+    return max([NEAR_MISS, *(figure / limit - 1 for figure, limit in figures if limit)])
+
+
+def _promise(gap: tuple[_Tried, _Tried]) -> float:
+    below, above = gap
+    return (above.low_bytes - below.high_bytes) / min(below.miss, above.miss)
+
+
 def plans_below(
     top: Compilation, least_bytes: int, unit_bytes: int, plan_within: Callable[[int], Compilation | None]
 ) -> Iterator[Compilation]:
-    """Other plans with less SRAM than `top`, always from the middle of the widest range of budgets not yet tried."""
-    # Each range of budgets, inclusive, is taken to give one plan.
-    tried = [(least_bytes - unit_bytes, least_bytes - unit_bytes), (top.sram_bytes, top.sram_bytes)]
+    """Other plans with less SRAM than `top`, first from the wide ranges of untried budgets beside a near miss."""
+    too_few_bytes = least_bytes - unit_bytes
+    tried = [_Tried(too_few_bytes, too_few_bytes), _Tried(top.sram_bytes, top.sram_bytes, _miss(top))]
     best_cycles = top.cycles
     for attempt in range(MAX_BUDGETS):
-        gaps = [(below[1], above[0]) for below, above in pairwise(tried) if above[0] - below[1] > unit_bytes]
+        gaps = [(below, above) for below, above in pairwise(tried) if above.low_bytes - below.high_bytes > unit_bytes]
         if not gaps:
             return
-        low, high = max(gaps, key=lambda gap: gap[1] - gap[0])
+        below, above = max(gaps, key=_promise)
+        low, high = below.high_bytes, above.low_bytes
         # A plan that takes much less than its budget settles a long range, and the top of a gap finds those.
         cap_bytes = high - unit_bytes if attempt % 2 else (low + high) // 2 // unit_bytes * unit_bytes
         found = plan_within(cap_bytes)
         if found is None or (top.options.max_cycles is not None and _is_far_slower(found, best_cycles)):
-            tried = [(cap_bytes, cap_bytes), *(each for each in tried if each[0] > cap_bytes)]
+            tried = [_Tried(cap_bytes, cap_bytes), *(each for each in tried if each.low_bytes > cap_bytes)]
         else:
-            tried = sorted([*tried, (max(found.sram_bytes, low + unit_bytes), cap_bytes)])
+            tried = sorted([*tried, _Tried(max(found.sram_bytes, low + unit_bytes), cap_bytes, _miss(found))])
             best_cycles = min(best_cycles, found.cycles)
         if found:
             yield found

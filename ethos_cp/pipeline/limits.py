@@ -71,8 +71,9 @@ def plans_below(
             return
         below, above = max(gaps, key=_promise)
         low, high = below.high_bytes, above.low_bytes
-        # A plan that takes much less than its budget settles a long range, and the top of a gap finds those.
-        cap_bytes = high - unit_bytes if attempt % 2 else (low + high) // 2 // unit_bytes * unit_bytes
+        # Where plans take less than their budgets, one may settle the whole gap, and its top finds that out.
+        from_top = attempt % 2 and any(each.low_bytes < each.high_bytes for each in (below, above))
+        cap_bytes = high - unit_bytes if from_top else (low + high) // 2 // unit_bytes * unit_bytes
         found = plan_within(cap_bytes)
         if found is None or (top.options.max_cycles is not None and _is_far_slower(found, best_cycles)):
             tried = [_Tried(cap_bytes, cap_bytes), *(each for each in tried if each.low_bytes > cap_bytes)]

@@ -53,6 +53,10 @@ def _miss(plan: Compilation) -> float:
     return max([NEAR_MISS, *(figure / limit - 1 for figure, limit in figures if limit)])
 
 
+def _gaps(tried: list[_Tried], unit_bytes: int) -> list[tuple[_Tried, _Tried]]:
+    return [(below, above) for below, above in pairwise(tried) if above.low_bytes - below.high_bytes > unit_bytes]
+
+
 def _promise(gap: tuple[_Tried, _Tried]) -> float:
     below, above = gap
     return (above.low_bytes - below.high_bytes) / min(below.miss, above.miss)
@@ -66,8 +70,10 @@ def plans_below(
     tried = [_Tried(too_few_bytes, too_few_bytes), _Tried(top.sram_bytes, top.sram_bytes, _miss(top))]
     best_cycles = top.cycles
     for attempt in range(MAX_BUDGETS):
-        gaps = [(below, above) for below, above in pairwise(tried) if above.low_bytes - below.high_bytes > unit_bytes]
-        if not gaps:
+        # A range can hide a second plan of the same size, so any attempts that are left go inside the ranges.
+        only_caps = [each._replace(low_bytes=each.high_bytes) for each in tried]
+        tried = tried if _gaps(tried, unit_bytes) else only_caps
+        if not (gaps := _gaps(tried, unit_bytes)):
             return
         below, above = max(gaps, key=_promise)
         low, high = below.high_bytes, above.low_bytes

@@ -65,6 +65,13 @@ def test_the_summary_states_the_budget_and_its_origin(build, flags, line):
     assert re.search(line, build(*flags, model=chain(16)).out)
 
 
+def test_the_summary_says_when_the_bound_covers_a_narrow_search(build, monkeypatch):
+    roomy = "--arena-cache-size", "1M"
+    assert "narrow" not in build(*roomy, model=chain(16)).out
+    monkeypatch.setattr("ethos_cp.npu.u55.pose.WIDE_KERNELS", 0)
+    assert re.search("Scope of the search +narrow", build(*roomy, model=chain(16)).out)
+
+
 def test_a_memory_mode_that_grants_more_than_the_default_is_pointed_out(build):
     areas = "const_mem_area=Axi1\narena_mem_area=Axi0\ncache_mem_area=Axi0"
     Path("board.ini").write_text(f"[Memory_Mode.Board]\n{areas}\narena_cache_size=900000\n")

@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    suites = "\n".join(f"  {name:<9}{suite.__doc__}" for name, suite in SUITES.items())
+    suites = "\n".join(f"  {name:<14}{suite.__doc__}" for name, suite in SUITES.items())
     parser = argparse.ArgumentParser(
         "python -m tools.benchmark",
         description=__doc__,
@@ -73,7 +73,7 @@ def _run(suite: str, benches: Sequence[Bench], jobs: int) -> list[Row]:
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
     try:
         futures = [pool.submit(_rows, suite, bench) for bench in benches]
-        done = tqdm(as_completed(futures), f"{suite:<8}", len(futures), unit="model", mininterval=2)
+        done = tqdm(as_completed(futures), f"{suite:<12}", len(futures), unit="model", mininterval=2)
         return [row for future in done for row in future.result()]
     finally:
         pool.shutdown(cancel_futures=True)

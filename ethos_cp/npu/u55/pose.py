@@ -37,6 +37,7 @@ from ethos_cp.plan.problem import Problem
 from ethos_cp.plan.prune import fastest_within, needed_cascades, unbeaten
 
 CACHE_KERNELS = 10  # in a cascade, where what does not fit can be spilled instead
+WIDE_KERNELS = 256  # in a model; with more, making every cascade takes minutes, so only a tight cap does
 WIDE_CACHE_KERNELS = 64  # of several rows, in a model; with more, all cascades for a cache are tens of thousands
 
 
@@ -82,6 +83,7 @@ class Poser:
         that up to be quicker: it stripes only the steps that nearly fill the cap.
         """
         fastest = self._variants[0]
+        may_narrow = may_narrow or len(list(fastest.program.kernels)) > WIDE_KERNELS
         if self.use_cache:
             # The narrow problem is solved far sooner, so it also goes before the wide one.
             is_large = sum(kernel.ofm.height > 1 for kernel in fastest.program.kernels) > WIDE_CACHE_KERNELS

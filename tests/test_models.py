@@ -3,21 +3,20 @@
 import numpy as np
 import pytest
 
+from devkit.bundled import GENERATORS, MODELS
 from ethos_cp.formats.tflite import read
 from ethos_cp.verify import run_reference, without_softmax
-from models.generate import MODELS
-from tests import support
 
 
 def test_every_bundled_model_has_a_generator():
-    assert {path.name for path in support.MODELS.glob("*.tflite")} == set(MODELS)
+    assert {path.name for path in MODELS.glob("*.tflite")} == set(GENERATORS)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", GENERATORS)
 def test_bundled_models_are_current(name):
     """Calibration is in floating point, so its last bits may vary between machines."""
-    bundled, fresh = read((support.MODELS / name).read_bytes()), read(MODELS[name]())
-    assert str(bundled.graph) == str(fresh.graph), "run `python -m models.generate`"
+    bundled, fresh = read((MODELS / name).read_bytes()), read(GENERATORS[name]())
+    assert str(bundled.graph) == str(fresh.graph), "run `python -m tools.bundled_models`"
     assert [op.options for op in bundled.graph.ops] == [op.options for op in fresh.graph.ops]
     for old, new in zip(bundled.tensors, fresh.tensors, strict=True):
         if old.quantisation:
@@ -26,9 +25,9 @@ def test_bundled_models_are_current(name):
             np.testing.assert_allclose(old.data, new.data, rtol=1e-5, atol=1)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", GENERATORS)
 def test_bundled_models_have_logits_that_vary_and_seldom_saturate(name):
-    logits = np.array(run_reference(without_softmax((support.MODELS / name).read_bytes())).outputs)
+    logits = np.array(run_reference(without_softmax((MODELS / name).read_bytes())).outputs)
     limits = np.iinfo(logits.dtype)
     assert np.isin(logits, (limits.min, limits.max)).mean() < 0.25
     assert len(np.unique(logits)) > logits.size / 2

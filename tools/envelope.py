@@ -13,41 +13,22 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from devkit.cases import TYPES, layers_with_functions
+from devkit.fuzz.generate import generate
+from devkit.vela_builds import VelaRequest, compile_with_vela
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.hw.npus import NPUS
 from ethos_cp.sim import envelope
 from ethos_cp.sim.hazards import find_hazards
-from models.builder import Builder
-from tools.fuzz.generate import generate
-from tools.vela_builds import Build, compile_with_vela
 
 GOALS = ("Size", "Performance")
-TYPES = ("int8", "uint8", "int16")
 # Vela has these only by accident, for a generated model or two, so nobody is likely to have run them.
 ACCIDENTS = {
     "activation: a narrowed clamp before a table",
     "activation: the identity table on 16 banks",
     "tiles: an unused tile with a stale base",
 }
-
-
-def layers_with_functions(dtype: str) -> bytes:
-    """Each kind of layer before each kind of function, and each change of type. Chance misses some of these pairs."""
-    b = Builder(dtype)
-    x = b.input((1, 8, 8, 8))
-    layers = (
-        lambda: b.conv(x, 8),
-        lambda: b.depthwise(x),
-        lambda: b.max_pool(x, 2),
-        lambda: b.average_pool(x, 2),
-        lambda: b.add(x, x),
-        lambda: b.mean(x),
-        lambda: b.reduce("SUM", x, (3,)),
-    )
-    outputs = [b.unary(function, layer()) for layer in layers for function in ("TANH", "LOGISTIC")]
-    outputs += [b.unary("QUANTIZE", x, dtype=other, quant=(0.01, 0)) for other in TYPES]
-    return b.build(*outputs, b.leaky_relu(x, quant=x.quantisation))
 
 
 def vela_files(corpus: Path, seeds: int) -> Iterator[bytes]:
@@ -58,7 +39,7 @@ def vela_files(corpus: Path, seeds: int) -> Iterator[bytes]:
     npus = itertools.cycle([*NPUS, "ethos-u55-128"])  # an odd number, so that each NPU gets both goals
     for legacy_core, (source, goal) in tqdm(list(itertools.product((False, True), requests)), disable=None):
         try:
-            yield compile_with_vela(source, Build(next(npus), "Shared_Sram", goal, legacy_core))
+            yield compile_with_vela(source, VelaRequest(next(npus), "Shared_Sram", goal, legacy_core))
         except subprocess.CalledProcessError:
             continue  # Vela cannot compile every generated model
 

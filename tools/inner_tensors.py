@@ -9,9 +9,9 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import ethos_cp
+from devkit.targets import NPUS, target_for
 from ethos_cp.formats.tflite import read
 from ethos_cp.verify import cut_at, judge, run_reference, without_softmax
-from tests.support import NPUS, target_for
 
 EVERYWHERE = (
     *("ad01", "kws_dscnn", "micro_speech", "mobilenet_v2_int8", "person_detect"),

@@ -27,7 +27,7 @@ REQUESTS = {
 
 def deep(share):
     """2,000 operators: residual blocks of five."""
-    from models.builder import Builder
+    from devkit.builder import Builder
 
     b = Builder()
     x = b.input((1, 16, 12, 16))
@@ -39,7 +39,7 @@ def deep(share):
 
 def large(share):
     """20 MB, with an input of 1024x1024. The weights are random, with fixed scales."""
-    from models.builder import Builder
+    from devkit.builder import Builder
 
     b = Builder()
 

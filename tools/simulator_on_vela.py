@@ -13,12 +13,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from devkit.vela_builds import VelaRequest, compile_with_vela
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.hw.npus import NPUS
 from ethos_cp.sim.decode import decode
 from ethos_cp.sim.hazards import find_hazards
 from ethos_cp.verify import judge, run_reference, without_softmax
-from tools.vela_builds import Build, compile_with_vela
 from tools.vela_faults import explain, is_other_quantisation
 
 MODES = ("Shared_Sram", "Sram_Only", "Dedicated_Sram")
@@ -31,11 +31,11 @@ UNEXPLAINED, NO_SOURCE = "unexplained", "no hazards but no source"
 class Case(NamedTuple):
     name: str
     source: bytes | None
-    made: Build | bytes  # how to compile it, or somebody else's compiled file
+    made: VelaRequest | bytes  # how to compile it, or somebody else's compiled file
 
     @property
     def key(self) -> tuple[str, ...]:
-        if isinstance(self.made, Build):
+        if isinstance(self.made, VelaRequest):
             return self.name, self.made.npu, self.made.memory_mode, self.made.optimise
         return self.name, decode(read_image(self.made).calls[0].payload).npu.name, "", ""
 
@@ -48,7 +48,7 @@ def cases(corpus: Path, start: int = 0, legacy_core: bool = False) -> Iterator[C
         whole = path.read_bytes()
         sources = {without_softmax(whole): f"{path.stem} without softmax", whole: path.stem}
         for (source, name), goal in itertools.product(reversed(sources.items()), GOALS):
-            yield Case(name, source, Build(*next(rotation), goal, legacy_core))
+            yield Case(name, source, VelaRequest(*next(rotation), goal, legacy_core))
         if len(sources) > 1:
             next(rotation)  # or each target would always get the same goal
     for path in sorted((corpus / "compiled").glob("*.tflite")):

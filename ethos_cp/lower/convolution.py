@@ -9,12 +9,7 @@ import numpy as np
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import Operation, View
 from ethos_cp.lower.builder import Builder
-from ethos_cp.lower.filters import (
-    Filters,
-    centred,
-    layer_filters,
-    layer_limits,
-)
+from ethos_cp.lower.filters import Filters, centred, layer_filters, layer_limits
 from ethos_cp.lower.ranges import MAX_KERNEL_AREA, MAX_KERNEL_ROWS, MAX_STRIDE
 from ethos_cp.lower.rules import FUSED_ACTIVATION, Limit, Rule, between, constant, operand, optional_operand
 from ethos_cp.lower.sliding import (

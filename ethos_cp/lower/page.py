@@ -34,7 +34,7 @@ VELA_OPERATORS = {
 
 _INTRODUCTION = f"""# Supported operators
 
-This page is generated from the compiler's own rules: `python -m tests.lower.test_page` rewrites it.
+This page is generated from the compiler's own rules: `python -m tools.operator_page` rewrites it.
 
 An operator runs on the NPU only if it gives the same bits there as in TensorFlow Lite Micro, or in LiteRT's reference
 kernels where Micro cannot run it. Any other stays on the CPU unchanged, and the summary names the limit that it broke,

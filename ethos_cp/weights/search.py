@@ -7,16 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.ir.graph import Array
-from ethos_cp.weights.codings import (
-    CODES,
-    MAX_PALETTE,
-    ONLY_ZEROS,
-    UNCODABLE,
-    Coding,
-    Palette,
-    coding_at,
-    palettes_for,
-)
+from ethos_cp.weights.codings import CODES, MAX_PALETTE, ONLY_ZEROS, UNCODABLE, Coding, Palette, coding_at, palettes_for
 
 GROUP = 32  # weights; slices change only between groups
 SWITCH_BITS = 36  # a header, the unused end of the last chunk, and a little against slices that barely pay

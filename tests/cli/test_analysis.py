@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 import ethos_cp
+from devkit.bundled import MODELS
 from ethos_cp.pipeline import vela
-from tests.support import MODELS
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from models.builder import Builder
+from devkit.builder import Builder
 
 DEDICATED = "--accelerator-config", "ethos-u65-256", "--memory-mode", "Dedicated_Sram_384KB"
 

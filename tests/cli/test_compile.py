@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import ethos_cp
+from devkit.builder import Builder
 from ethos_cp.cli.vela_flags import IDLE_FLAGS
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image, read_provenance
@@ -18,7 +19,6 @@ from ethos_cp.sim.decode import decode
 from ethos_cp.sim.decoded import KernelCommand
 from ethos_cp.verify import judge, run_reference
 from ethos_cp.version import VERSION
-from models.builder import Builder
 from tests.formats.samples import edited, small_model
 
 ROOT = Path(__file__).parents[2]

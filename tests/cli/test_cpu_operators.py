@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import ethos_cp
+from devkit.builder import Builder
+from devkit.subgraphs import accumulator, joined
 from ethos_cp.formats.tflite import read
 from ethos_cp.ir.graph import Graph, Op, Tensor
-from models.builder import Builder
-from tests.verify.subgraphs import accumulator, joined
 
 
 def dense(seed):

@@ -9,9 +9,9 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 import ethos_cp
+from devkit.builder import Builder
+from devkit.targets import target_for
 from ethos_cp.options import Options
-from models.builder import Builder
-from tests.support import target_for
 
 CACHE_BYTES = 8192
 

@@ -5,7 +5,7 @@ from functools import cache
 import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 
-from models.builder import Builder
+from devkit.builder import Builder
 
 
 @cache

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 import ethos_cp
+from devkit.builder import Builder
+from devkit.fuzz.campaign import run_seed, summary
+from devkit.fuzz.generate import Case, generate
+from devkit.fuzz.promises import check
+from devkit.fuzz.shrink import shrink
 from ethos_cp import BudgetError, Options, UnmetRequestError
-from models.builder import Builder
-from tools.fuzz.campaign import run_seed, summary
-from tools.fuzz.generate import Case, generate
-from tools.fuzz.promises import check
-from tools.fuzz.shrink import shrink
 
 SYSTEM = "ethos-u55-128", "Ethos_U55_High_End_Embedded", "Shared_Sram"
 FAULTS = sorted(Path(__file__).with_name("faults").glob("*.json"))

@@ -1,6 +1,6 @@
 import pytest
 
-from models.builder import Builder
+from devkit.builder import Builder
 from tests.support import compile_and_verify
 
 

@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from devkit.builder import Builder
+from devkit.cases import CASES, build, number, pick, transposed
 from ethos_cp.errors import UnmetRequestError
 from ethos_cp.formats.tflite import Source, read
 from ethos_cp.ir.graph import Op, Quantisation, Tensor
@@ -15,8 +17,6 @@ from ethos_cp.ir.program import Segment
 from ethos_cp.lower import Translator, lower
 from ethos_cp.options import Options
 from ethos_cp.pipeline.cpu_operators import require_npu, why_malformed
-from models.builder import Builder
-from tests.lower.cases import CASES, build, number, pick, transposed
 from tests.lower.interpreter import lower_and_check
 from tests.support import objection
 

@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from devkit.builder import Builder
+from devkit.cases import CASES, build, transposed
+from devkit.targets import NPUS
 from ethos_cp.lower import lower
 from ethos_cp.options import Options
-from models.builder import Builder
-from tests.lower.cases import CASES, build, transposed
 from tests.lower.interpreter import lower_and_check, run
-from tests.support import NPUS, compile_and_verify
+from tests.support import compile_and_verify
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
 

@@ -8,13 +8,9 @@ PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 
 
 def test_the_page_in_the_docs_is_current():
-    assert PAGE.read_text() == supported_operators_page(), "run: python -m tests.lower.test_page"
+    assert PAGE.read_text() == supported_operators_page(), "run: python -m tools.operator_page"
 
 
 def test_every_operator_of_vela_has_a_rule():
     assert len(VELA_OPERATORS) == 55
     assert set(VELA_OPERATORS) <= set(RULES)
-
-
-if __name__ == "__main__":
-    PAGE.write_text(supported_operators_page())

@@ -2,13 +2,13 @@
 
 import pytest
 
+from devkit.builder import Builder
+from devkit.cases import atrous
 from ethos_cp.formats.tflite import read
 from ethos_cp.ir.program import Operation, Segment
 from ethos_cp.lower import lower
 from ethos_cp.options import Options
 from ethos_cp.simplify import simplify
-from models.builder import Builder
-from tests.lower.cases import atrous
 from tests.lower.interpreter import lower_and_check
 from tests.support import objection
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import ethos_cp
+from devkit.builder import Builder
 from ethos_cp import InternalError
 from ethos_cp.formats.tflite import write_graph
 from ethos_cp.ir.graph import Graph, Op, Quantisation
 from ethos_cp.lower import catalogue
-from models.builder import Builder
 from tests.formats.samples import edited, small_model
 from tests.support import compile_and_verify
 

@@ -5,13 +5,15 @@ import struct
 
 import pytest
 
+from devkit.builder import Builder
+from devkit.bundled import MODELS
+from devkit.targets import NPUS
 from ethos_cp import BudgetError
 from ethos_cp.hw.registers import SHRAM_REGION, Code
 from ethos_cp.npu.u55.costs import KernelCosts
 from ethos_cp.sim.decode import decode
 from ethos_cp.sim.decoded import DmaCommand, KernelCommand
-from models.builder import Builder
-from tests.support import MODELS, NPUS, compile_and_verify
+from tests.support import compile_and_verify
 
 MOBILENET = MODELS / "tiny_mobilenet.tflite"
 

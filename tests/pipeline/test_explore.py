@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 import ethos_cp
+from devkit.bundled import MODELS
+from devkit.targets import target_for
 from ethos_cp import BudgetError, InputError, Options
-from tests.support import MODELS, target_for
 
 MODEL = MODELS / "tiny_resnet.tflite"
 GREEDY = Options(solver="greedy")

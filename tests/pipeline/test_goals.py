@@ -5,10 +5,12 @@ from itertools import pairwise
 import pytest
 
 import ethos_cp
+from devkit.bundled import MODELS
+from devkit.targets import NPUS, target_for
 from ethos_cp import BudgetError, Options, UnmetRequestError
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.verify import judge, run_reference, without_softmax
-from tests.support import MODELS, NPUS, compile_and_verify, target_for
+from tests.support import compile_and_verify
 
 RESNET = MODELS / "tiny_resnet.tflite"
 

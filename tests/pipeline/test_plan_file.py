@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 
 import ethos_cp
+from devkit.bundled import MODELS
+from devkit.targets import target_for
 from ethos_cp import InputError, Options
 from ethos_cp.pipeline.plan_file import sealed
 from ethos_cp.plan.search import Search
 from ethos_cp.verify import verify
 from tests.formats.samples import small_model
-from tests.support import MODELS, target_for
 
 MODEL = MODELS / "tiny_resnet.tflite"
 OPTIONS = Options(optimise="Size", max_block_dependency=2)

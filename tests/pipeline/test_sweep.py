@@ -3,8 +3,9 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 import pytest
 
 import ethos_cp
+from devkit.bundled import MODELS
+from devkit.targets import target_for
 from ethos_cp import InputError, Options
-from tests.support import MODELS, target_for
 
 MODEL = MODELS / "tiny_keywords.tflite"
 GREEDY = Options(solver="greedy")

@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 
 import ethos_cp
+from devkit.bundled import MODELS
+from devkit.targets import target_for
 from ethos_cp import InputError, Options
 from ethos_cp.cli import main
 from ethos_cp.pipeline.vela import build_with_vela
-from tests.support import MODELS, target_for
 
 MODEL = MODELS / "tiny_mobilenet.tflite"
 CASES = {

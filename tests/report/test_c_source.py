@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import ethos_cp
+from devkit.builder import Builder
+from devkit.targets import target_for
 from ethos_cp.cli import main
 from ethos_cp.formats.tflite import read, read_image, write_graph
 from ethos_cp.ir.graph import Graph, Op
 from ethos_cp.options import Options
 from ethos_cp.report.footprint import Footprint
-from models.builder import Builder
 from tests.formats.samples import small_model
-from tests.support import target_for
 
 SECTION = "__DATA,model" if sys.platform == "darwin" else ".rodata.model"
 HOSTILE = '*/ "\n#error ??/ \\ \u00e9'

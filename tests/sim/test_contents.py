@@ -2,11 +2,11 @@
 
 import pytest
 
+from devkit.builder import Builder
+from devkit.targets import target_for
 from ethos_cp import InternalError, Options
 from ethos_cp.pipeline import Compiler
 from ethos_cp.pipeline.goals import meet_goal
-from models.builder import Builder
-from tests.support import target_for
 
 
 def planned(model, **options):

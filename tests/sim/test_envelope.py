@@ -6,15 +6,17 @@
 import pytest
 
 import ethos_cp
+from devkit import envelope_list
+from devkit.builder import Builder
+from devkit.bundled import MODELS
+from devkit.cases import layers_with_functions
+from devkit.envelope_list import unlisted_traits
+from devkit.targets import target_for
+from devkit.vela_builds import VelaRequest, compile_with_vela
 from ethos_cp import InternalError, Options
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.sim.envelope import traits_of, vela_envelope
-from models.builder import Builder
-from tests.support import MODELS, compile_and_verify, target_for
-from tools import envelope_list
-from tools.envelope import layers_with_functions
-from tools.envelope_list import unlisted_traits
-from tools.vela_builds import Build, compile_with_vela
+from tests.support import compile_and_verify
 
 BUNDLED = sorted(MODELS.glob("*.tflite"))
 
@@ -40,13 +42,13 @@ def test_conservative_does_without_every_trait_of_our_own(npu, dtype):
 @pytest.mark.parametrize("model", BUNDLED, ids=lambda path: path.stem)
 def test_conservative_still_needs_no_more_sram_than_vela(model):
     ours = compile_and_verify(model, cpu_ops=None, conservative=True, optimise="Size")
-    theirs = read_image(compile_with_vela(model.read_bytes(), Build("ethos-u55-128", "Shared_Sram", "Size")))
+    theirs = read_image(compile_with_vela(model.read_bytes(), VelaRequest("ethos-u55-128", "Shared_Sram", "Size")))
     assert ours.image.arena_bytes <= theirs.arena_bytes
     assert traits_of(theirs) <= vela_envelope(), "run python -m tools.envelope"
 
 
 def test_the_stored_envelope_covers_a_fresh_build_of_velas():
-    traits = traits_of(read_image(compile_with_vela(layers_with_functions("int8"), Build())))
+    traits = traits_of(read_image(compile_with_vela(layers_with_functions("int8"), VelaRequest())))
     assert "activation: average_pool with a table" in traits <= vela_envelope()
 
 

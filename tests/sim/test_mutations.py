@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 
+from devkit.builder import Builder
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.hw.registers import Code
@@ -17,7 +18,6 @@ from ethos_cp.sim.decode import decode
 from ethos_cp.sim.hazards import Kind, find_hazards
 from ethos_cp.sim.machine import Machine
 from ethos_cp.verify import Reference, judge, run_reference
-from models.builder import Builder
 from tests.sim import mutants
 from tests.support import compile_and_verify
 

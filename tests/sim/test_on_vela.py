@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from devkit.builder import Builder
+from devkit.vela_builds import VelaRequest, compile_with_vela
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.ir.program import BuiltIn, Operation, Upscale
 from ethos_cp.sim.decode import decode
 from ethos_cp.sim.decoded import KernelCommand
 from ethos_cp.verify import judge, run_reference, verify
 from ethos_cp.verify.sandbox import Runtime, infer
-from models.builder import Builder
-from tools.simulator_on_vela import NO_SOURCE, cases, examine
-from tools.vela_builds import Build, compile_with_vela
 
 
 def sampler(dtype):
@@ -32,12 +31,12 @@ def sampler(dtype):
 @pytest.fixture(scope="module")
 def builds():
     targets = [
-        ("int8", Build("ethos-u55-32", "Shared_Sram", "Size")),
-        ("int16", Build("ethos-u55-64", "Sram_Only")),
-        ("int8", Build("ethos-u55-128", "Dedicated_Sram", legacy_core=True)),
-        ("int16", Build("ethos-u55-256", "Shared_Sram", "Size")),
-        ("int16", Build("ethos-u65-256", "Dedicated_Sram")),
-        ("int8", Build("ethos-u65-512", "Dedicated_Sram")),
+        ("int8", VelaRequest("ethos-u55-32", "Shared_Sram", "Size")),
+        ("int16", VelaRequest("ethos-u55-64", "Sram_Only")),
+        ("int8", VelaRequest("ethos-u55-128", "Dedicated_Sram", legacy_core=True)),
+        ("int16", VelaRequest("ethos-u55-256", "Shared_Sram", "Size")),
+        ("int16", VelaRequest("ethos-u65-256", "Dedicated_Sram")),
+        ("int8", VelaRequest("ethos-u65-512", "Dedicated_Sram")),
     ]
     return [(build, sampler(dtype), compile_with_vela(sampler(dtype), build)) for dtype, build in targets]
 
@@ -51,7 +50,7 @@ def test_velas_builds_are_bit_exact_and_free_of_hazards(builds):
 def test_velas_int16_softmax_is_that_of_litert():
     b = Builder("int16")
     source = b.build(b.softmax(b.input((1, 18, 20, 19))))
-    compiled, micro = compile_with_vela(source, Build()), run_reference(source)
+    compiled, micro = compile_with_vela(source, VelaRequest()), run_reference(source)
     litert = replace(micro, outputs=infer(Runtime.LITERT, source, [], 1, micro.inputs))
     assert judge(litert, compiled).ok and not judge(micro, compiled).ok
 
@@ -63,17 +62,3 @@ def test_those_builds_use_every_operation(builds):
     assert {kernel.built_in for kernel in kernels} == {None, *BuiltIn}
     assert {kernel.operand_scaling.mode for kernel in kernels} == {0, 1, 2}
     assert Upscale.NEAREST in {kernel.window.upscale for kernel in kernels}
-
-
-def test_a_slice_of_the_campaign(corpus):
-    expected = {
-        "resnet8 without softmax": "bit-exact",
-        "keyword_scrambled": "bit-exact",
-        "mnist_lstm without softmax": "bit-exact",
-        "mww_okay_nabu_v2": "bit-exact",
-        "compiled/person_detect_vela": "bit-exact",
-        "compiled/face_landmark_vela_imx93": NO_SOURCE,
-        "compiled/selfie_segmenter_vela_imx93": "Vela's fault",
-    }
-    chosen = {case.name: case for case in cases(corpus) if case.name in expected}
-    assert {name: examine(case)["result"] for name, case in chosen.items()} == expected

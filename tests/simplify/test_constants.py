@@ -5,10 +5,10 @@ import time
 import numpy as np
 import pytest
 
+from devkit.builder import Builder
 from ethos_cp.ir.graph import Graph, Op, Tensor
 from ethos_cp.options import Options
 from ethos_cp.simplify import simplify
-from models.builder import Builder
 
 
 def batch_of(b, x):

@@ -5,10 +5,10 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+from devkit.builder import Builder
 from ethos_cp.ir.program import Operation
 from ethos_cp.lower import lower
 from ethos_cp.options import Options
-from models.builder import Builder
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from devkit.builder import BINARY, REDUCTIONS, UNARY, Builder
 from ethos_cp.ir.graph import Tensor
-from models.builder import BINARY, REDUCTIONS, UNARY, Builder
 
 SHAPE = (1, 9, 10, 12)
 

@@ -4,13 +4,13 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 
+from devkit.builder import Builder
+from devkit.subgraphs import accumulator, branch, loop
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read
 from ethos_cp.verify import cut_at, run_reference, sandbox, without_softmax
 from ethos_cp.verify.cpu import Cpu
-from models.builder import Builder
 from tests.verify.operators import OPERATORS, model_of
-from tests.verify.subgraphs import accumulator, branch, loop
 
 needs_micro = pytest.mark.skipif(not sandbox.has_micro(), reason="tflite-micro is not installed")
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from devkit.builder import Builder
+from devkit.subgraphs import accumulator
+from devkit.vela_builds import VelaRequest, compile_with_vela
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read, read_image, write_graph
 from ethos_cp.formats.tflite.container import pack, unpack
 from ethos_cp.sim.decode import decode
 from ethos_cp.sim.hazards import Kind
 from ethos_cp.verify import judge, run_reference, verify
-from models.builder import Builder
-from tests.verify.subgraphs import accumulator
-from tools.vela_builds import Build, compile_with_vela
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +21,7 @@ def pair():
     b = Builder()
     x = b.conv(b.unary("QUANTIZE", b.input((1, 8, 8, 3), "float32"), dtype="int8"), 8, 3)
     source = b.build(b.fully_connected(b.unary("TANH", x), 200))
-    return source, compile_with_vela(source, Build())
+    return source, compile_with_vela(source, VelaRequest())
 
 
 def test_a_correct_file_verifies(pair):

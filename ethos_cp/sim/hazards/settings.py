@@ -3,15 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ethos_cp.hw.npus import (
-    ALIGNMENT_BYTES,
-    BRICK_CHANNELS,
-    LUT_SLOT_BYTES,
-    MAX_BLOCK,
-    MAX_BLOCKDEP,
-    OUTPUT_BANKS,
-    Npu,
-)
+from ethos_cp.hw.npus import ALIGNMENT_BYTES, BRICK_CHANNELS, LUT_SLOT_BYTES, MAX_BLOCK, MAX_BLOCKDEP, OUTPUT_BANKS, Npu
 from ethos_cp.hw.registers import SHRAM_REGION
 from ethos_cp.ir.program import Operation, Upscale
 from ethos_cp.sim import shram

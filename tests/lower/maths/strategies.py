@@ -3,8 +3,8 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from models.builder import Builder
-from tests.support import NPUS
+from devkit.builder import Builder
+from devkit.targets import NPUS
 
 UNSTRIPED = {"arena_cache_size": 1 << 24}  # cutting long tensors into rows is slow, and tested with the planner
 TYPES = ("int8", "uint8", "int16")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.builder import Builder
+from devkit.builder import Builder
 from tests.lower.maths.strategies import (
     TYPES,
     any_input,

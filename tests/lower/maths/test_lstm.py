@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from devkit.builder import Builder
 from ethos_cp.options import Options
-from models.builder import Builder
 from tests.lower.maths.strategies import builders, kernels_of, npus
 from tests.support import compile_and_verify, objection
 

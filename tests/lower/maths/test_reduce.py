@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.builder import REDUCTIONS, Builder
+from devkit.builder import REDUCTIONS, Builder
 from tests.lower.maths.strategies import (
     TYPES,
     UNSTRIPED,

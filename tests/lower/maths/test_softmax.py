@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.builder import Builder
+from devkit.builder import Builder
 from tests.lower.maths.strategies import TYPES, UNSTRIPED, any_input, builders, kernels_of, npus
 from tests.support import compile_and_verify
 

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from models.builder import Builder
+from devkit.builder import Builder
 from tests.lower.maths.strategies import TYPES
 from tests.support import compile_and_verify
 

@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given
 
-from models.builder import FIXED_QUANTISATION, Builder
+from devkit.builder import FIXED_QUANTISATION, Builder
 from tests.lower.maths.strategies import (
     TYPES,
     UNSTRIPED,

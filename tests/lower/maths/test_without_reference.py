@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import ethos_cp
+from devkit.builder import BINARY, UNARY, Builder, dequantise, quantise
+from devkit.targets import target_for
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.options import Options
 from ethos_cp.sim.hazards import find_hazards
 from ethos_cp.sim.machine import Machine
-from models.builder import BINARY, UNARY, Builder, dequantise, quantise
 from tests.lower.maths.strategies import arg_max
-from tests.support import target_for
 
 
 def run_on_npu(b):

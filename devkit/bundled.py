@@ -1,11 +1,13 @@
-"""Writes the bundled models: `python -m models.generate`. Their weights are seeded, not trained."""
+"""The models in models/. Their weights are seeded, not trained."""
 
 from pathlib import Path
 
 import numpy as np
 
+from devkit.builder import Builder
 from ethos_cp.ir.graph import Tensor
-from models.builder import Builder
+
+MODELS = Path(__file__).parent.parent / "models"
 
 
 def _picture(b: Builder, side: int) -> Tensor:
@@ -54,8 +56,4 @@ def tiny_keywords() -> bytes:
     return b.build(b.softmax(b.fully_connected(b.average_pool(x, (25, 5)), 12)))
 
 
-MODELS = {f"{model.__name__}.tflite": model for model in (tiny_mobilenet, tiny_resnet, tiny_keywords)}
-
-if __name__ == "__main__":
-    for name, model in MODELS.items():
-        Path(__file__).with_name(name).write_bytes(model())
+GENERATORS = {f"{model.__name__}.tflite": model for model in (tiny_mobilenet, tiny_resnet, tiny_keywords)}

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from models.builder import Builder
+from devkit.builder import Builder
 
 TYPES = ("int8", "uint8", "int16")
 ACTIVATIONS = ("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")
@@ -347,3 +347,21 @@ CASES = (
     *(one_dimensional, transpose_conv, padded_window, all_parts, space_and_depth, space_and_batch, tangle),
     *map(_alone, MOVES),
 )
+
+
+def layers_with_functions(dtype: str) -> bytes:
+    """Each kind of layer before each kind of function, and each change of type. Chance misses some of these pairs."""
+    b = Builder(dtype)
+    x = b.input((1, 8, 8, 8))
+    layers = (
+        lambda: b.conv(x, 8),
+        lambda: b.depthwise(x),
+        lambda: b.max_pool(x, 2),
+        lambda: b.average_pool(x, 2),
+        lambda: b.add(x, x),
+        lambda: b.mean(x),
+        lambda: b.reduce("SUM", x, (3,)),
+    )
+    outputs = [b.unary(function, layer()) for layer in layers for function in ("TANH", "LOGISTIC")]
+    outputs += [b.unary("QUANTIZE", x, dtype=other, quant=(0.01, 0)) for other in TYPES]
+    return b.build(*outputs, b.leaky_relu(x, quant=x.quantisation))

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from models.builder import FIXED_QUANTISATION, SAMPLE_COUNT, Builder, calibrate
-from tests.lower.cases import ACTIVATIONS, MOVES, atrous, number, only, pick, transposed
+from devkit.builder import FIXED_QUANTISATION, SAMPLE_COUNT, Builder, calibrate
+from devkit.cases import ACTIVATIONS, MOVES, atrous, number, only, pick, transposed
 
 MOST_ELEMENTS = 16_000  # of a map that the next block reads
 DEPTHS = (1, 2, 3, 4, 7, 8, 8, 12, 16, 16, 17, 24, 32, 32, 33, 48)

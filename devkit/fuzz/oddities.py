@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from devkit.cases import number, pick
 from ethos_cp.ir.graph import Graph, Tensor
-from tests.lower.cases import number, pick
 
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 

@@ -6,10 +6,10 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.fuzz import features
-from tools.fuzz.generate import Case, generate
-from tools.fuzz.promises import Fault, check, has_reference
-from tools.fuzz.shrink import shrink
+from devkit.fuzz import features
+from devkit.fuzz.generate import Case, generate
+from devkit.fuzz.promises import Fault, check, has_reference
+from devkit.fuzz.shrink import shrink
 
 
 class Trial(NamedTuple):

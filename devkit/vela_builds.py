@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Build(NamedTuple):
+class VelaRequest(NamedTuple):
     npu: str = "ethos-u55-128"
     memory_mode: str = "Shared_Sram"
     optimise: str = "Performance"
     legacy_core: bool = False
 
 
-def compile_with_vela(source: bytes, build: Build) -> bytes:
+def compile_with_vela(source: bytes, build: VelaRequest) -> bytes:
     # A cache needs an arena in DRAM, which only the U65 systems have.
     has_dram = "u65" in build.npu or build.memory_mode == "Dedicated_Sram"
     with tempfile.TemporaryDirectory() as folder:

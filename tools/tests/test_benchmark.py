@@ -3,12 +3,12 @@ from pathlib import Path
 import pytest
 
 import ethos_cp
+from devkit.bundled import MODELS
 from ethos_cp import Options
 from ethos_cp.pipeline.results import result_table
-from tests.support import MODELS
 from tools.benchmark import bench, run, suites, tables
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def test_a_run_verifies_resumes_and_names_no_path(tmp_path):

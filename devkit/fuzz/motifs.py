@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from devkit.cases import number, only, pick
+from devkit.fuzz import layers
+from devkit.fuzz.layers import combine, convolution, depthwise, function, pointwise, pool
 from ethos_cp.ir.graph import Op, Tensor
-from tests.lower.cases import number, only, pick
-from tools.fuzz import layers
-from tools.fuzz.layers import combine, convolution, depthwise, function, pointwise, pool
 
 
 def _same_size(b, x):

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 import ethos_cp
+from devkit.cases import TYPES, number, pick
+from devkit.fuzz import layers, motifs, oddities
+from devkit.subgraphs import joined
+from devkit.targets import NPUS
 from ethos_cp.formats.tflite import read
 from ethos_cp.ir.graph import Graph, Op
 from ethos_cp.options import LEVERS, Options
 from ethos_cp.simplify.driver import without_dead_ops
-from tests.lower.cases import TYPES, number, pick
-from tests.support import NPUS
-from tests.verify.subgraphs import joined
-from tools.fuzz import layers, motifs, oddities
 
 # How often each block is drawn: in a tall model, which tries the planner, and in a small one, which tries the rest.
 BLOCKS = {

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 
+from devkit.fuzz.generate import Case
 from ethos_cp.ir.graph import Graph, Tensor
 from ethos_cp.options import Options
 from ethos_cp.simplify.driver import without_dead_ops
-from tools.fuzz.generate import Case
 
 
 def shrink(case: Case, still_fails: Callable[[Case], bool]) -> Case:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from tools.fuzz.campaign import Trial, run_seed, save_shrunk, summary
-from tools.fuzz.generate import Case
-from tools.fuzz.promises import check
+from devkit.fuzz.campaign import Trial, run_seed, save_shrunk, summary
+from devkit.fuzz.generate import Case
+from devkit.fuzz.promises import check
 
 RARE_SHARE = 0.01
 

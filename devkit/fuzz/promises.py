@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 import ethos_cp
+from devkit.envelope_list import unlisted_traits
+from devkit.fuzz.cpu_ops import may_stay
+from devkit.fuzz.generate import Case
+from devkit.fuzz.pairs import looser_requests, stricter_requests
 from ethos_cp import BudgetError, Compilation, InputError, UnmetRequestError
 from ethos_cp.formats.tflite import read, read_image
 from ethos_cp.pipeline.figures import file_figures
 from ethos_cp.sim.machine import Machine
 from ethos_cp.verify import judge, run_reference
 from ethos_cp.verify.cpu import Cpu
-from tools.envelope_list import unlisted_traits
-from tools.fuzz.cpu_ops import may_stay
-from tools.fuzz.generate import Case
-from tools.fuzz.pairs import looser_requests, stricter_requests
 
 RUNS = 3
 REBUILT_ONE_IN = 8

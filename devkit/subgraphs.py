@@ -1,9 +1,9 @@
 """Float models with several subgraphs."""
 
+from devkit.builder import Builder
 from ethos_cp.formats.tflite import read, write_graph
 from ethos_cp.formats.tflite.container import pack, unpack
 from ethos_cp.ir.graph import Graph, Op, Tensor
-from models.builder import Builder
 
 
 def joined(*graphs):

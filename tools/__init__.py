@@ -1,0 +1,1 @@
+"""Commands for developers: `python -m tools.NAME`. docs/testing.md lists them."""

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from ethos_cp.ir.image import Image
-from ethos_cp.sim.envelope import traits_of, vela_envelope
+from ethos_cp.sim.u55.envelope import traits_of, vela_envelope
 
 PAGE = Path(__file__).parent.parent / "docs/hardware.md"
 

@@ -1,9 +1,9 @@
 """The targets that tests and campaigns compile for."""
 
-from ethos_cp.hw import npus
+from ethos_cp.hw import registry
 from ethos_cp.hw.config import load_target
 
-NPUS = tuple(npus.NPUS)
+NPUS = tuple(registry.NPUS)
 
 
 def target_for(npu="ethos-u55-128", mode="Shared_Sram"):

@@ -8,16 +8,16 @@ from ethos_cp.options import Options
 from ethos_cp.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from ethos_cp.analysis.compare import Comparison, compare
+    from ethos_cp.analysis.explore import Front, explore
+    from ethos_cp.analysis.results import read_results
+    from ethos_cp.analysis.sweep import sweep
+    from ethos_cp.analysis.tables import Tables
     from ethos_cp.hw.config import load_target
     from ethos_cp.hw.target import Target
     from ethos_cp.pipeline import Compilation, compile
-    from ethos_cp.pipeline.compare import Comparison, compare
-    from ethos_cp.pipeline.explore import Front, explore
     from ethos_cp.pipeline.plan_file import read_tables
     from ethos_cp.pipeline.rebuild import rebuild
-    from ethos_cp.pipeline.results import read_results
-    from ethos_cp.pipeline.sweep import sweep
-    from ethos_cp.pipeline.tables import Tables
 
 # Imported on first use, so that `ethos-cp --help` need not wait for NumPy.
 _MODULES = {

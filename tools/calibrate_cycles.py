@@ -19,12 +19,12 @@ from unittest import mock
 
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image
-from ethos_cp.hw import rates
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
-from ethos_cp.hw.workload import by_port, kernel_cost
+from ethos_cp.hw.u55 import rates
+from ethos_cp.hw.u55.workload import by_port, kernel_cost
 from ethos_cp.ir.image import Image
-from ethos_cp.sim.timing import time_image
+from ethos_cp.sim.u55.timing import time_image
 
 RESULTS = Path(__file__).parent.parent / "results"
 CALIBRATION, IDEAL_MEMORY = "cycle_calibration.csv", "cycle_ideal_memory.csv"

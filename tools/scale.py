@@ -71,8 +71,8 @@ def _write(name, share, path):
 
 def _figures(source, compiled, request, verifies):
     import ethos_cp
+    from ethos_cp.analysis.figures import file_figures
     from ethos_cp.formats.tflite import read
-    from ethos_cp.pipeline.figures import file_figures
     from ethos_cp.verify import verify
 
     model, result = source.read_bytes(), compiled.read_bytes()

@@ -7,24 +7,24 @@ from pkgutil import resolve_name
 from unittest.mock import patch
 
 from ethos_cp import Compilation, simplify
+from ethos_cp.hw.target import ARENA
 from ethos_cp.ir.program import Upscale
-from ethos_cp.lower.catalogue import RULES
-from ethos_cp.npu.u55.lineup import buffers_of
-from ethos_cp.npu.u55.storage import ARENA
-from ethos_cp.sim.decode import decode
-from ethos_cp.sim.decoded import KernelCommand, KernelWait
+from ethos_cp.lower.rules import RULES
+from ethos_cp.schedule.liveness import buffers_of
+from ethos_cp.sim.u55.decode import decode
+from ethos_cp.sim.u55.decoded import KernelCommand, KernelWait
 
 # Rewrites leave no trace in a compilation, so they are watched. Each returns its first argument, or something false,
 # if it has changed nothing.
 _WATCHED = {
     "channels rearranged": "ethos_cp.simplify.rearrange_channels",
     "narrow branch detached": "ethos_cp.simplify.channels.with_narrow_branches_detached",
-    "function fused into its writers": "ethos_cp.lower.fusion._into_writers",
-    "function fused into its readers": "ethos_cp.lower.fusion._into_readers",
-    "padding folded into a window": "ethos_cp.lower.folding._reading",
-    "copy became a view": "ethos_cp.lower.sharing._merge_any",
-    "copy became a fill": "ethos_cp.lower.copies._fill",
-    "lanes filled": "ethos_cp.lower.assembly.fill_lanes",
+    "function fused into its writers": "ethos_cp.lower.passes.fusion._into_writers",
+    "function fused into its readers": "ethos_cp.lower.passes.fusion._into_readers",
+    "padding folded into a window": "ethos_cp.lower.passes.padding._reading",
+    "copy became a view": "ethos_cp.lower.passes.sharing._merge_any",
+    "copy became a fill": "ethos_cp.lower.passes.copies._fill",
+    "lanes filled": "ethos_cp.lower.driver.fill_lanes",
 }
 
 

@@ -14,11 +14,11 @@ from devkit.fuzz.cpu_ops import may_stay
 from devkit.fuzz.generate import Case
 from devkit.fuzz.pairs import looser_requests, stricter_requests
 from ethos_cp import BudgetError, Compilation, InputError, UnmetRequestError
+from ethos_cp.analysis.figures import file_figures
 from ethos_cp.formats.tflite import read, read_image
-from ethos_cp.pipeline.figures import file_figures
-from ethos_cp.sim.machine import Machine
+from ethos_cp.formats.tflite.reference.cpu import Cpu
+from ethos_cp.sim.u55.machine import Machine
 from ethos_cp.verify import judge, run_reference
-from ethos_cp.verify.cpu import Cpu
 
 RUNS = 3
 REBUILT_ONE_IN = 8

@@ -20,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from ethos_cp.analysis.compare import compare
+    from ethos_cp.analysis.vela import build_with_vela
     from ethos_cp.formats import tflite
-    from ethos_cp.pipeline.compare import compare
-    from ethos_cp.pipeline.vela import build_with_vela
     from ethos_cp.report.tradeoffs import comparison_text, results_csv
 
     target, options = flags.target_from(arguments), flags.options_from(arguments)

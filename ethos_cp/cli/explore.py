@@ -16,7 +16,7 @@ from ethos_cp.hw.config_values import parse_count
 from ethos_cp.hw.target import Target
 
 if TYPE_CHECKING:
-    from ethos_cp.pipeline.figures import Row
+    from ethos_cp.analysis.figures import Row
 
 _TITLE_CHARACTERS = 48
 
@@ -33,9 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from ethos_cp.analysis.compare import rival_tables
+    from ethos_cp.analysis.explore import DEFAULT_POINTS, explore
     from ethos_cp.formats import tflite
-    from ethos_cp.pipeline.compare import rival_tables
-    from ethos_cp.pipeline.explore import DEFAULT_POINTS, explore
     from ethos_cp.report.charts import front_chart
     from ethos_cp.report.tradeoffs import front_text, results_csv
 
@@ -59,8 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _vela_points(source: bytes, target: Target, config_files: list[str]) -> list[Row]:
-    from ethos_cp.pipeline.figures import file_figures
-    from ethos_cp.pipeline.vela import build_with_vela, spread_of_builds
+    from ethos_cp.analysis.figures import file_figures
+    from ethos_cp.analysis.vela import build_with_vela, spread_of_builds
 
     builds = spread_of_builds(lambda asked: file_figures(build_with_vela(source, target, asked, config_files), target))
     distinct = {(build["sram_bytes"], build["cycles"]): build for build in builds}

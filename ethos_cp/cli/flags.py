@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args
 from ethos_cp.errors import InputError
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.config_values import choose, parse_count, parse_number, parse_size
-from ethos_cp.hw.npus import NPUS
+from ethos_cp.hw.registry import NPUS
 from ethos_cp.hw.target import Target
 from ethos_cp.options import LEVERS, Allocator, Goal, Options, Solver
 

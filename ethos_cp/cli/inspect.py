@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
     from ethos_cp.formats import tflite
     from ethos_cp.report.facts import Facts
     from ethos_cp.report.footprint import Footprint
-    from ethos_cp.sim.timing import time_image
+    from ethos_cp.sim.u55.timing import time_image
 
     data = tflite.read_file(arguments.compiled)
     with about(arguments.compiled):
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _target(arguments: argparse.Namespace, image: Image, provenance: dict[str, Any] | None) -> tuple[Target, str]:
-    from ethos_cp.pipeline.figures import target_of_file
+    from ethos_cp.analysis.figures import target_of_file
 
     known, origin = target_of_file(image, provenance), "assumed" if provenance is None else "recorded"
     if not (arguments.accelerator_config or arguments.system_config or arguments.memory_mode or arguments.config):

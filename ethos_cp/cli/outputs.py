@@ -16,7 +16,7 @@ Outputs = dict[str, Callable[["Outcome"], bytes]]
 
 
 def planned_outputs(arguments: argparse.Namespace, target: Target) -> Outputs:
-    from ethos_cp.report.raw import raw_archive
+    from ethos_cp.formats.raw import raw_archive
     from ethos_cp.report.sheets import layers_csv, summary_csv
 
     stem = arguments.model.stem

@@ -13,9 +13,9 @@ def add_rival_flags(parser: argparse.ArgumentParser, vela_help: str) -> None:
 
 def read_rivals(arguments: argparse.Namespace) -> dict[str, bytes]:
     """Each is named by its file, or by its whole path if the file's name is taken."""
+    from ethos_cp.analysis.compare import SOLVERS
+    from ethos_cp.analysis.vela import vela_command
     from ethos_cp.formats import tflite
-    from ethos_cp.pipeline.compare import SOLVERS
-    from ethos_cp.pipeline.vela import vela_command
 
     if arguments.vela:
         vela_command()  # says that it is missing before any long work

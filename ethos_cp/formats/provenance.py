@@ -8,7 +8,7 @@ from typing import Any
 from ethos_cp.errors import InputError
 from ethos_cp.hw.config import MEMORY_KEYS, MEMORY_KINDS, load_target
 from ethos_cp.hw.config_values import choose, parse_count, parse_number
-from ethos_cp.hw.npus import NPUS
+from ethos_cp.hw.registry import NPUS
 from ethos_cp.hw.target import Memory, Target
 from ethos_cp.options import Options
 from ethos_cp.version import VERSION

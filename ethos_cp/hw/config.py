@@ -11,7 +11,8 @@ from ethos_cp.errors import InputError, about
 from ethos_cp.hw.config_arm import ARM_FILE, DEFAULT_NAMES, arm_sections
 from ethos_cp.hw.config_values import choose, parse_count, parse_number, parse_size
 from ethos_cp.hw.ini import Entry, Section, read_sections
-from ethos_cp.hw.npus import NPUS, Npu
+from ethos_cp.hw.npu import Npu
+from ethos_cp.hw.registry import NPUS
 from ethos_cp.hw.target import Memory, Target
 
 ConfigFile = str | os.PathLike[str]
@@ -66,7 +67,7 @@ def load_target(
     """Names are sought in `config_files`, then among Arm's. A name left out is Arm's default for the NPU."""
     npu = _npu(accelerator)
     catalogue = Catalogue(config_files)
-    default_system, default_mode = DEFAULT_NAMES[npu.product]
+    default_system, default_mode = DEFAULT_NAMES[npu.series]
     system_name = catalogue.pick(SYSTEM, system_config, default_system)
     mode_name = catalogue.pick(MODE, memory_mode, default_mode)
     system, mode = catalogue.resolve(SYSTEM, system_name), catalogue.resolve(MODE, mode_name)

@@ -4,10 +4,10 @@ from ethos_cp.hw.ini import Entry, Section
 
 ARM_FILE = "Arm/vela.ini"
 
-# By the NPU's product number: system configuration and memory mode.
+# By the NPU's series: system configuration and memory mode.
 DEFAULT_NAMES = {
-    0: ("Ethos_U55_High_End_Embedded", "Shared_Sram"),
-    1: ("Ethos_U65_Client_Server", "Dedicated_Sram_384KB"),
+    "ethos-u55": ("Ethos_U55_High_End_Embedded", "Shared_Sram"),
+    "ethos-u65": ("Ethos_U65_Client_Server", "Dedicated_Sram_384KB"),
 }
 
 # Burst length in bytes, then read and write latency in cycles.

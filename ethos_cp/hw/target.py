@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-from ethos_cp.hw.npus import Npu
+from ethos_cp.hw.npu import Npu
+
+CONSTANTS, ARENA, CACHE = range(3)  # the regions through which a stream reaches its memories
+REGION_NAMES = ("constants", "arena", "cache")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, auto
 from typing import NamedTuple
 
 from ethos_cp.ir.graph import Array, Op, Tensor
@@ -86,15 +86,15 @@ class Operation(Enum):
 
 
 class Rounding(Enum):
-    DOUBLE = 0  # TFLite's two-step rounding
-    TRUNCATE = 1
-    NATURAL = 2
+    DOUBLE = auto()  # TFLite's two-step rounding
+    TRUNCATE = auto()
+    NATURAL = auto()
 
 
 class Upscale(Enum):
-    NONE = 0
-    NEAREST = 1  # each element becomes 2x2
-    ZEROS = 2  # elements go to even positions, with zeros between
+    NONE = auto()
+    NEAREST = auto()  # each element becomes 2x2
+    ZEROS = auto()  # elements go to even positions, with zeros between
 
 
 class Scale(NamedTuple):
@@ -141,13 +141,19 @@ class Weights:
     shifts: Array
 
 
+class Scaled(Enum):
+    BOTH = auto()  # each by a whole factor
+    A = auto()  # by a full multiplier and shift, while the other is only shifted left
+    B = auto()
+
+
 @dataclass(frozen=True)
 class OperandScaling:
-    """How ADD and SUB scale A and B, the operands after any swap. docs/hardware.md gives the three modes."""
+    """How ADD and SUB scale A and B, the operands after any swap. docs/hardware.md gives the arithmetic."""
 
-    mode: int = 0
-    opa: Scale = field(default_factory=Scale)  # as the registers hold them
-    opb: int = 1
+    scaled: Scaled = Scaled.BOTH
+    opa: Scale = field(default_factory=Scale)  # of the operand that is scaled; of A, if both are
+    opb: int = 1  # the factor of B, if both are
     rounding: Rounding = Rounding.DOUBLE
 
 
@@ -159,8 +165,8 @@ class Lut:
 
 
 class BuiltIn(Enum):
-    TANH = 3
-    SIGMOID = 4
+    TANH = auto()
+    SIGMOID = auto()
 
 
 class Origin(NamedTuple):
@@ -191,7 +197,7 @@ class Kernel:
     clamp: tuple[int, int] | None = None  # None is the whole range of the output type, or of the table's input
     activation: Lut | BuiltIn | None = None
     clip_type: str | None = None  # clamps to this type, not the output's; int8 for a 1 KiB table
-    wide_accumulators: bool = False  # 40 bits, not 32
+    wide_accumulators: bool = False  # sums may need more than 32 bits
 
     @property
     def inputs(self) -> tuple[View, ...]:

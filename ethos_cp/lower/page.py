@@ -1,10 +1,10 @@
 """The supported-operators page, made from the rows that decide where each operator runs."""
 
-from ethos_cp.lower import ranges
-from ethos_cp.lower.builder import MAX_COMMANDS
-from ethos_cp.lower.catalogue import RULES
-from ethos_cp.lower.rules import Rule
-from ethos_cp.lower.views import MAX_EXTENT
+from ethos_cp.hw.npu import MAX_EXTENT
+from ethos_cp.lower.machinery import ranges
+from ethos_cp.lower.machinery.builder import MAX_COMMANDS
+from ethos_cp.lower.machinery.rule import Rule
+from ethos_cp.lower.rules import RULES
 
 # The U55 and U65 table of Vela 5.2's SUPPORTED_OPS.md, with the limits there that matter most in practice.
 VELA_OPERATORS = {

@@ -4,7 +4,7 @@ bytes -read-> Graph -simplify, lower-> Program -pose-> Problem
       -search-> Plan -resolve-> Schedule -emit-> Image -write-> bytes
 """
 
-from ethos_cp.pipeline.compilation import Compilation
+from ethos_cp.pipeline.build import Compilation
 from ethos_cp.pipeline.compiler import Compiler
 from ethos_cp.pipeline.goals import compile
 

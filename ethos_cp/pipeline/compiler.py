@@ -11,27 +11,26 @@ from dataclasses import replace
 from functools import cached_property, partial
 from time import perf_counter
 
+from ethos_cp.emit.constants import Encoder
+from ethos_cp.emit.image import emit
 from ethos_cp.errors import InputError, InternalError
 from ethos_cp.formats import tflite
 from ethos_cp.formats.provenance import provenance_of
-from ethos_cp.hw.target import Target
+from ethos_cp.hw.target import ARENA, CACHE, Target
 from ethos_cp.ir.program import Origin, Program
 from ethos_cp.lower import Translator, lower
-from ethos_cp.npu.u55.constants import Encoder
-from ethos_cp.npu.u55.emit import emit
-from ethos_cp.npu.u55.pose import Posed, Poser
-from ethos_cp.npu.u55.resolve import resolve
-from ethos_cp.npu.u55.schedule import Schedule
-from ethos_cp.npu.u55.storage import ARENA, CACHE
 from ethos_cp.options import Options
-from ethos_cp.pipeline.compilation import Compilation
+from ethos_cp.pipeline.build import Compilation
 from ethos_cp.pipeline.conservative import outside_envelope, within_envelope
 from ethos_cp.pipeline.cpu_operators import nested_ops, require_npu, why_malformed
 from ethos_cp.pipeline.default_budget import default_budget_bytes
 from ethos_cp.plan.search import Result
 from ethos_cp.plan.solution import Progress, Proof
+from ethos_cp.schedule.decisions import Schedule
+from ethos_cp.schedule.problems import Posed, Poser
+from ethos_cp.schedule.resolve import resolve
 from ethos_cp.sim.hazards import find_hazards
-from ethos_cp.sim.timing import time_image
+from ethos_cp.sim.u55.timing import time_image
 from ethos_cp.simplify import simplify
 
 Model = bytes | str | os.PathLike[str]

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+from ethos_cp.emit.constants import Encoder
+from ethos_cp.emit.image import Emitted, emit
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.program import Origin, Program
-from ethos_cp.npu.u55.constants import Encoder
-from ethos_cp.npu.u55.emit import Emitted, emit
-from ethos_cp.npu.u55.pose import Poser
-from ethos_cp.npu.u55.resolve import resolve
 from ethos_cp.options import LEVERS, Options
 from ethos_cp.plan.search import Search
-from ethos_cp.sim.envelope import classify, vela_envelope
+from ethos_cp.schedule.problems import Poser
+from ethos_cp.schedule.resolve import resolve
+from ethos_cp.sim.u55.envelope import classify, vela_envelope
 
 _REASON = "--conservative allows only what Vela emits, found '{}': leave that flag out"
 

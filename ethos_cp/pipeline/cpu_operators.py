@@ -6,10 +6,10 @@ import numpy as np
 
 from ethos_cp.errors import InputError, UnmetRequestError
 from ethos_cp.formats.tflite import Source
+from ethos_cp.formats.tflite.reference.cpu import Cpu
 from ethos_cp.ir.graph import Graph, Op
 from ethos_cp.ir.program import CpuOp, Program
 from ethos_cp.verify import stimuli
-from ethos_cp.verify.cpu import Cpu
 
 
 def nested_ops(source: Source) -> tuple[CpuOp, ...]:

@@ -9,15 +9,15 @@ from ethos_cp.errors import BudgetError, UnmetRequestError
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.micro import describe_missing, missing_kernels
-from ethos_cp.npu.u55.pose import Posed
 from ethos_cp.options import Options
-from ethos_cp.pipeline.compilation import Budget, Compilation
+from ethos_cp.pipeline.build import Budget, Compilation
 from ethos_cp.pipeline.compiler import Compiler, Listener, Model
 from ethos_cp.pipeline.limits import is_hopeless, misses, plans_below
 from ethos_cp.plan import bounds, cost, greedy
 from ethos_cp.plan.problem import Limits
 from ethos_cp.plan.search import Result, Search
 from ethos_cp.plan.solution import Status
+from ethos_cp.schedule.problems import Posed
 
 EASING = 1.25
 FLASH_TRIES = 6

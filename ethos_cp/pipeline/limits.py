@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ethos_cp.options import Options
-from ethos_cp.pipeline.compilation import Compilation
+from ethos_cp.pipeline.build import Compilation
 
 MAX_BUDGETS = 32
 NEAR_MISS = 0.001  # closer than this to the limits is no more promising

@@ -8,16 +8,16 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from ethos_cp.analysis.figures import target_of_file
+from ethos_cp.analysis.tables import ROW_TYPES, Sheet, Tables, tables_of_file
 from ethos_cp.errors import InputError
 from ethos_cp.formats import tflite
 from ethos_cp.formats.provenance import provenance_of
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.image import Image
 from ethos_cp.options import Options
-from ethos_cp.pipeline.compilation import Compilation
-from ethos_cp.pipeline.figures import target_of_file
-from ethos_cp.pipeline.plain import Mismatch, from_plain, readable, to_plain
-from ethos_cp.pipeline.tables import ROW_TYPES, Sheet, Tables, tables_of_file
+from ethos_cp.pipeline.build import Compilation
+from ethos_cp.pipeline.json_codec import Mismatch, from_plain, readable, to_plain
 
 FORMAT_VERSION = 1
 

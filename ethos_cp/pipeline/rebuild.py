@@ -7,20 +7,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields, replace
 
+from ethos_cp.analysis.figures import target_figures
 from ethos_cp.errors import InputError, UnmetRequestError
 from ethos_cp.formats.provenance import recorded_target
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.program import Program
-from ethos_cp.npu.u55.lineup import buffers_of
-from ethos_cp.npu.u55.schedule import Place, Schedule, WeightBuffer
 from ethos_cp.options import Options
-from ethos_cp.pipeline.compilation import Budget, Compilation
+from ethos_cp.pipeline.build import Budget, Compilation
 from ethos_cp.pipeline.compiler import Compiler, Model
-from ethos_cp.pipeline.figures import target_figures
 from ethos_cp.pipeline.goals import meet_goal
 from ethos_cp.pipeline.limits import misses
 from ethos_cp.pipeline.plan_file import File, StoredPlan, contents, streams_sha256
 from ethos_cp.plan.solution import Proof, Status
+from ethos_cp.schedule.decisions import Place, Schedule, WeightBuffer
+from ethos_cp.schedule.liveness import buffers_of
 from ethos_cp.version import VERSION
 
 _EARLIER_RELEASES = ("0.1.0",)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ethos_cp.plan import cost
 from ethos_cp.plan.bounds import UNREACHED
+from ethos_cp.plan.luts import assign_tables
 from ethos_cp.plan.problem import Limits, Problem
 from ethos_cp.plan.solution import Selection
-from ethos_cp.plan.tables import assign_tables
 
 BEAM_WIDTH = 8
 FLASH_PRICES = (0, 1, 4, 16, 64, 1024, 1 << 20)  # cycles a byte, tried in turn until a flash limit is kept

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ethos_cp.hw.npus import ALIGNMENT_BYTES
+from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.micro import resolver_method
 from ethos_cp.report.footprint import MEMORY_LABELS, MEMORY_STEMS, Footprint

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, cycle, pairwise
 
-from ethos_cp.hw.npus import LUT_SLOT_BYTES, LUT_SLOTS
-from ethos_cp.pipeline.explore import Front
-from ethos_cp.pipeline.figures import Row
-from ethos_cp.pipeline.tables import Tables
+from ethos_cp.analysis.explore import Front
+from ethos_cp.analysis.figures import Row
+from ethos_cp.analysis.tables import Tables
+from ethos_cp.hw.npu import LUT_SLOT_BYTES, LUT_SLOTS
 from ethos_cp.report.facts import KIB
 from ethos_cp.report.footprint import MEMORY_LABELS
 from ethos_cp.report.svg import ALERT, BLUE, GREEN, GREY, INK, ORANGE, PINK, SKY, WIDTH, Axis, Chart, lanes

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import asdict, astuple
 
+from ethos_cp.hw.target import REGION_NAMES
 from ethos_cp.ir.graph import Tensor
-from ethos_cp.pipeline.file_rows import REGION_NAMES
 from ethos_cp.report.facts import disassembly, edges_table, row
 from ethos_cp.report.footprint import MEMORY_LABELS
 from ethos_cp.report.layers import LAYER_COLUMNS, layer_rows, planned_layers
 from ethos_cp.report.outcome import Outcome
 from ethos_cp.report.text import dimensions, table
 from ethos_cp.report.traffic import compute_cycles, memory_traffic
-from ethos_cp.sim.decode import decode
-from ethos_cp.sim.disassemble import headline
+from ethos_cp.sim.u55.decode import decode
+from ethos_cp.sim.u55.disassemble import headline
 
 
 def _config(outcome: Outcome) -> str:

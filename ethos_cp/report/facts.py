@@ -9,8 +9,8 @@ from ethos_cp.ir.graph import Tensor
 from ethos_cp.ir.image import Image, NpuCall
 from ethos_cp.report.footprint import MEMORY_LABELS, Footprint
 from ethos_cp.report.text import dimensions, printable, table
-from ethos_cp.sim.disassemble import disassemble
-from ethos_cp.sim.timing import Timing
+from ethos_cp.sim.u55.disassemble import disassemble
+from ethos_cp.sim.u55.timing import Timing
 
 KIB = 1024
 

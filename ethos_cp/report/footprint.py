@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from ethos_cp.formats.tflite import Source
-from ethos_cp.hw.npus import ALIGNMENT_BYTES
-from ethos_cp.hw.rates import round_up
+from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.hw.target import Target
+from ethos_cp.integers import round_up
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.image import Image
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ethos_cp.pipeline.compilation import Compilation, Layer
-from ethos_cp.pipeline.plan_rows import LayerRow, cpu_ops
+from ethos_cp.analysis.plan_rows import LayerRow, cpu_ops
+from ethos_cp.pipeline.build import Compilation, Layer
 from ethos_cp.report.traffic import by_memory, compute_cycles
 
 Row = dict[str, object]

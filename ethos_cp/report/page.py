@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from ethos_cp.pipeline.figures import Row
-from ethos_cp.pipeline.tables import Tables
+from ethos_cp.analysis.figures import Row
+from ethos_cp.analysis.tables import Tables
 from ethos_cp.report import charts
 from ethos_cp.report.svg import escaped
 from ethos_cp.report.text import dimensions

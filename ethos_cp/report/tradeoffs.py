@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ethos_cp.pipeline.compare import Comparison
-from ethos_cp.pipeline.explore import Front
-from ethos_cp.pipeline.figures import Row
+from ethos_cp.analysis.compare import Comparison
+from ethos_cp.analysis.explore import Front
+from ethos_cp.analysis.figures import Row
 from ethos_cp.report.text import csv_bytes, dimensions, printable, table
 
 if TYPE_CHECKING:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ethos_cp.hw.rates import ceil_div
 from ethos_cp.hw.target import Target
+from ethos_cp.integers import ceil_div
 from ethos_cp.ir.image import Image
 from ethos_cp.report.footprint import MEMORY_LABELS
-from ethos_cp.sim.decode import decode
-from ethos_cp.sim.decoded import DmaCommand, KernelCommand
-from ethos_cp.sim.timing import CommandTiming, Timing
+from ethos_cp.sim.u55.decode import decode
+from ethos_cp.sim.u55.decoded import DmaCommand, KernelCommand
+from ethos_cp.sim.u55.timing import CommandTiming, Timing
 
 
 class MemoryTraffic(NamedTuple):

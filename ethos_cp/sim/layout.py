@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.errors import InputError
-from ethos_cp.hw.npus import ALIGNMENT_BYTES, BANK_BYTES, LUT_BANKS, Npu
-from ethos_cp.hw.registers import SHRAM_REGION
+from ethos_cp.hw.npu import ALIGNMENT_BYTES
+from ethos_cp.hw.u55.npus import BANK_BYTES, LUT_BANKS, U55Npu
+from ethos_cp.hw.u55.registers import SHRAM_REGION
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.image import Image, NpuCall
-from ethos_cp.sim.footprint import Box
+from ethos_cp.sim.u55.footprint import Box
 
 MAX_REGIONS = 8
 _MAX_BYTES = 1 << 30
@@ -76,7 +77,7 @@ class Layout:
         self.size_bytes = place.end + -place.end % ALIGNMENT_BYTES + _GAP_BYTES
         return place
 
-    def regions(self, call: NpuCall, npu: Npu) -> dict[int, Region]:
+    def regions(self, call: NpuCall, npu: U55Npu) -> dict[int, Region]:
         """Region n is the operator's input n + 1, continuing through its outputs."""
         scratch = Region(call.scratch_offset, call.scratch_bytes)
         regions = {

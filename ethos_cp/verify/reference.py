@@ -7,12 +7,13 @@ from functools import lru_cache
 
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import Source, read
+from ethos_cp.formats.tflite.reference import sandbox
+from ethos_cp.formats.tflite.reference.cpu import Cpu, micro_misruns, require_runnable
+from ethos_cp.formats.tflite.reference.sandbox import Refusal, Runtime
 from ethos_cp.formats.tflite.vocabulary import NPU_CUSTOM_CODE, listed
 from ethos_cp.ir.graph import Array, Graph
-from ethos_cp.verify import sandbox, stimuli
-from ethos_cp.verify.cpu import Cpu, micro_misruns, require_runnable
+from ethos_cp.verify import stimuli
 from ethos_cp.verify.cut import self_contained
-from ethos_cp.verify.sandbox import Refusal, Runtime
 from ethos_cp.verify.stimuli import Run
 
 DEFAULT_RUNS = 5

@@ -7,14 +7,14 @@ import numpy as np
 
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read, read_image
+from ethos_cp.formats.tflite.loading import check_container
+from ethos_cp.formats.tflite.reference.cpu import Cpu, require_runnable
 from ethos_cp.formats.tflite.vocabulary import PROVENANCE_METADATA
 from ethos_cp.ir.graph import Array, Graph, Tensor
 from ethos_cp.ir.image import Image
 from ethos_cp.ir.micro import describe_missing, missing_kernels
 from ethos_cp.sim.hazards import Hazard, find_hazards
-from ethos_cp.sim.machine import Machine
-from ethos_cp.verify.container import check_container
-from ethos_cp.verify.cpu import Cpu, require_runnable
+from ethos_cp.sim.u55.machine import Machine
 from ethos_cp.verify.reference import DEFAULT_RUNS, Reference, run_reference
 
 _SATURATED_SHARE = 0.9

@@ -8,7 +8,7 @@ import pytest
 
 import ethos_cp
 from devkit.bundled import MODELS
-from ethos_cp.pipeline import vela
+from ethos_cp.analysis import vela
 
 
 @pytest.fixture

@@ -68,7 +68,7 @@ def test_the_summary_states_the_budget_and_its_origin(build, flags, line):
 def test_the_summary_says_when_the_bound_covers_a_narrow_search(build, monkeypatch):
     roomy = "--arena-cache-size", "1M"
     assert "narrow" not in build(*roomy, model=chain(16)).out
-    monkeypatch.setattr("ethos_cp.npu.u55.pose.WIDE_KERNELS", 0)
+    monkeypatch.setattr("ethos_cp.schedule.problems.WIDE_KERNELS", 0)
     assert re.search("Scope of the search +narrow", build(*roomy, model=chain(16)).out)
 
 

@@ -15,8 +15,8 @@ from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image, read_provenance
 from ethos_cp.hw.config import MODE, SYSTEM, Catalogue, load_target
 from ethos_cp.options import Options
-from ethos_cp.sim.decode import decode
-from ethos_cp.sim.decoded import KernelCommand
+from ethos_cp.sim.u55.decode import decode
+from ethos_cp.sim.u55.decoded import KernelCommand
 from ethos_cp.verify import judge, run_reference
 from ethos_cp.version import VERSION
 from tests.formats.samples import edited, small_model

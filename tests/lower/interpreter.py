@@ -5,14 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 
 from ethos_cp.formats.tflite import read
-from ethos_cp.hw.npus import Hwc
+from ethos_cp.formats.tflite.reference.cpu import Cpu
+from ethos_cp.hw.npu import Hwc
 from ethos_cp.ir.program import BuiltIn, CpuOp
 from ethos_cp.lower import lower
-from ethos_cp.lower.ranges import out_of_range
-from ethos_cp.lower.scaling import type_range
+from ethos_cp.lower.machinery.ranges import out_of_range
+from ethos_cp.lower.machinery.scaling import type_range
 from ethos_cp.options import Options
-from ethos_cp.sim.kernels import Operands, compute
-from ethos_cp.verify.cpu import Cpu
+from ethos_cp.sim.u55.kernels import Operands, compute
 from ethos_cp.verify.reference import run_reference
 
 

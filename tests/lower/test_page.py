@@ -1,8 +1,8 @@
 from pathlib import Path
 
 from ethos_cp.lower import supported_operators_page
-from ethos_cp.lower.catalogue import RULES
 from ethos_cp.lower.page import VELA_OPERATORS
+from ethos_cp.lower.rules import RULES
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 

@@ -8,8 +8,8 @@ import ethos_cp
 from devkit.bundled import MODELS
 from devkit.targets import target_for
 from ethos_cp import InputError, Options
+from ethos_cp.analysis.vela import build_with_vela
 from ethos_cp.cli import main
-from ethos_cp.pipeline.vela import build_with_vela
 
 MODEL = MODELS / "tiny_mobilenet.tflite"
 CASES = {

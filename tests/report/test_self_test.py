@@ -11,10 +11,10 @@ import pytest
 from devkit.builder import Builder
 from ethos_cp.cli import main
 from ethos_cp.formats.tflite import read, read_image
+from ethos_cp.formats.tflite.reference.cpu import Cpu
+from ethos_cp.formats.tflite.reference.sandbox import has_micro
 from ethos_cp.ir.graph import Op
-from ethos_cp.sim.machine import Machine
-from ethos_cp.verify.cpu import Cpu
-from ethos_cp.verify.sandbox import has_micro
+from ethos_cp.sim.u55.machine import Machine
 
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="no C compiler")
 STRICT = ["-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror"]

@@ -7,11 +7,11 @@ from unittest import mock
 import numpy as np
 
 from ethos_cp.errors import InputError
-from ethos_cp.hw.registers import Code
-from ethos_cp.sim.decode import decode, instructions, unwrap
-from ethos_cp.sim.decoded import DmaCommand, DmaWait, KernelCommand, KernelWait
-from ethos_cp.sim.footprint import element_addresses
-from ethos_cp.sim.machine import Machine
+from ethos_cp.hw.u55.registers import Code
+from ethos_cp.sim.u55.decode import decode, instructions, unwrap
+from ethos_cp.sim.u55.decoded import DmaCommand, DmaWait, KernelCommand, KernelWait
+from ethos_cp.sim.u55.footprint import element_addresses
+from ethos_cp.sim.u55.machine import Machine
 
 NO_OPERATION = int(Code.PMU_MASK)
 
@@ -51,7 +51,7 @@ def fails_on_slow_hardware(image, reference):
     """Whether the outputs are wrong when DMAs, or kernels, are as slow as the stream allows."""
     stream = decode(image.calls[0].payload)
     for queue in ((DmaCommand, DmaWait, stream.npu.dmas_in_flight), (KernelCommand, KernelWait, 2)):
-        with mock.patch("ethos_cp.sim.machine.decode", return_value=delayed(stream, *queue)):
+        with mock.patch("ethos_cp.sim.u55.machine.decode", return_value=delayed(stream, *queue)):
             try:
                 found = Machine(image, run_on_cpu=None).run(reference.inputs[0])
             except InputError:  # weights that have not arrived

@@ -1,7 +1,7 @@
 """Assembles small streams by register, with nothing of the compiler's."""
 
-from ethos_cp.hw.npus import NPUS
-from ethos_cp.hw.registers import SHRAM_REGION
+from ethos_cp.hw.registry import NPUS
+from ethos_cp.hw.u55.registers import SHRAM_REGION
 from ethos_cp.ir.graph import Tensor
 from ethos_cp.ir.image import Image, NpuCall
 from tests.sim.test_decode import payload

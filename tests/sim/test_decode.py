@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image
-from ethos_cp.hw.npus import NPUS
-from ethos_cp.hw.registers import SHRAM_REGION, Code
-from ethos_cp.ir.program import BuiltIn, OperandScaling, Operation, Rounding, Scale, Upscale, Window
-from ethos_cp.sim.decode import decode
-from ethos_cp.sim.decoded import DmaEnd, DmaWait, KernelWait, Range, Stop
-from ethos_cp.sim.disassemble import disassemble
+from ethos_cp.hw.registry import NPUS
+from ethos_cp.hw.u55.registers import SHRAM_REGION, Code
+from ethos_cp.ir.program import BuiltIn, OperandScaling, Operation, Rounding, Scale, Scaled, Upscale, Window
+from ethos_cp.sim.u55.decode import decode
+from ethos_cp.sim.u55.decoded import DmaEnd, DmaWait, KernelWait, Range, Stop
+from ethos_cp.sim.u55.disassemble import disassemble
 
 
 def payload(*steps, npu="ethos-u55-128", stop=True):
@@ -91,7 +91,7 @@ def test_elementwise_operands():
     scaling = {"IFM_PRECISION": 2 << 8, "OPA_SCALE": 9 << 32 | 77, "OFM_PRECISION": 0x100, "OFM_SCALE": 3 << 32 | 5}
     broadcast = first(OFM, scaling, {"KERNEL_HEIGHT_M1": 2, "IFM2_BROADCAST": 0x45, "ELEMENTWISE": 2})
     assert (broadcast.ifm.shape, broadcast.ifm2.shape, broadcast.swapped) == ((4, 5, 16), (1, 5, 1), True)
-    assert (broadcast.operand_scaling, broadcast.scale) == (OperandScaling(2, Scale(77, 9)), Scale(5, 3))
+    assert (broadcast.operand_scaling, broadcast.scale) == (OperandScaling(Scaled.B, Scale(77, 9)), Scale(5, 3))
     scalar = first({"IFM2_BROADCAST": 0x80, "IFM2_PRECISION": 1, "IFM2_SCALAR": 0xFFFE, "ELEMENTWISE": 0})
     assert (scalar.operation, scalar.ifm2, scalar.scalar) == (Operation.MUL, None, -2)
     assert first({"ELEMENTWISE": 6}).ifm2 is None

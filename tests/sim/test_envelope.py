@@ -15,7 +15,7 @@ from devkit.targets import target_for
 from devkit.vela_builds import VelaRequest, compile_with_vela
 from ethos_cp import InternalError, Options
 from ethos_cp.formats.tflite import read_image
-from ethos_cp.sim.envelope import traits_of, vela_envelope
+from ethos_cp.sim.u55.envelope import traits_of, vela_envelope
 from tests.support import compile_and_verify
 
 BUNDLED = sorted(MODELS.glob("*.tflite"))

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ethos_cp.ir.program import Rounding
-from ethos_cp.sim.arithmetic import rescale
 from ethos_cp.sim.hazards import find_hazards
-from ethos_cp.sim.machine import Machine
+from ethos_cp.sim.u55.arithmetic import rescale
+from ethos_cp.sim.u55.machine import Machine
 from tests.sim.streams import SHAPE, SIZE, A, B, C, dma, elementwise, feature_map, image, kernel, table
 
 X = np.random.default_rng(0).integers(-128, 128, SHAPE, np.int8)

@@ -12,11 +12,11 @@ from hypothesis import settings
 from devkit.builder import Builder
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image
-from ethos_cp.hw.registers import Code
+from ethos_cp.hw.u55.registers import Code
 from ethos_cp.ir.image import Image
-from ethos_cp.sim.decode import decode
 from ethos_cp.sim.hazards import Kind, find_hazards
-from ethos_cp.sim.machine import Machine
+from ethos_cp.sim.u55.decode import decode
+from ethos_cp.sim.u55.machine import Machine
 from ethos_cp.verify import Reference, judge, run_reference
 from tests.sim import mutants
 from tests.support import compile_and_verify

@@ -7,11 +7,11 @@ import pytest
 from devkit.builder import Builder
 from devkit.vela_builds import VelaRequest, compile_with_vela
 from ethos_cp.formats.tflite import read_image
-from ethos_cp.ir.program import BuiltIn, Operation, Upscale
-from ethos_cp.sim.decode import decode
-from ethos_cp.sim.decoded import KernelCommand
+from ethos_cp.formats.tflite.reference.sandbox import Runtime, infer
+from ethos_cp.ir.program import BuiltIn, Operation, Scaled, Upscale
+from ethos_cp.sim.u55.decode import decode
+from ethos_cp.sim.u55.decoded import KernelCommand
 from ethos_cp.verify import judge, run_reference, verify
-from ethos_cp.verify.sandbox import Runtime, infer
 
 
 def sampler(dtype):
@@ -60,5 +60,5 @@ def test_those_builds_use_every_operation(builds):
     kernels = [command for stream in streams for command in stream.commands if isinstance(command, KernelCommand)]
     assert {kernel.operation for kernel in kernels} == set(Operation)
     assert {kernel.built_in for kernel in kernels} == {None, *BuiltIn}
-    assert {kernel.operand_scaling.mode for kernel in kernels} == {0, 1, 2}
+    assert {kernel.operand_scaling.scaled for kernel in kernels} == set(Scaled)
     assert Upscale.NEAREST in {kernel.window.upscale for kernel in kernels}

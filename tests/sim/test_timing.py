@@ -8,14 +8,15 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from ethos_cp.errors import InputError
-from ethos_cp.hw import rates
-from ethos_cp.hw.npus import NPUS, Hwc
-from ethos_cp.hw.registers import SHRAM_REGION
+from ethos_cp.hw.npu import Hwc
+from ethos_cp.hw.registry import NPUS
 from ethos_cp.hw.target import Memory, Target
-from ethos_cp.ir.program import OperandScaling, Operation, Rounding, Upscale, Window
-from ethos_cp.sim import decoded
-from ethos_cp.sim.decoded import DmaCommand, DmaWait, KernelCommand, KernelWait, Range
-from ethos_cp.sim.timing import Bound, time_streams
+from ethos_cp.hw.u55 import rates
+from ethos_cp.hw.u55.registers import SHRAM_REGION
+from ethos_cp.ir.program import OperandScaling, Operation, Rounding, Scaled, Upscale, Window
+from ethos_cp.sim.u55 import decoded
+from ethos_cp.sim.u55.decoded import DmaCommand, DmaWait, KernelCommand, KernelWait, Range
+from ethos_cp.sim.u55.timing import Bound, time_streams
 
 SRAM = Memory("Sram", 0, 1.0, 32, 32, 32)
 FLASH = Memory("OffChipFlash", 1, 0.125, 128, 64, 64)
@@ -97,7 +98,7 @@ def test_the_output_unit_bounds_a_convolution_of_few_inputs():
     ("fields", "rate"),
     [
         ({}, 0.5),
-        ({"operand_scaling": OperandScaling(mode=1)}, 0.75),
+        ({"operand_scaling": OperandScaling(Scaled.A)}, 0.75),
         ({"operation": Operation.MUL}, 0.375),
         ({"operation": Operation.MUL, "ofm": fm((8, 8, 16), size=4)}, 0.5),
         ({"ifm": fm((8, 8, 16), size=4)}, 1.125),

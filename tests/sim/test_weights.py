@@ -7,9 +7,9 @@ import pytest
 from ethosu import mlw_codec
 
 from ethos_cp.errors import InputError
-from ethos_cp.hw.npus import NPUS
-from ethos_cp.sim.weights import WeightLayout, read_scales, read_weights
-from ethos_cp.sim.weights_codec import decode_mlw
+from ethos_cp.hw.registry import NPUS
+from ethos_cp.sim.u55.weights import WeightLayout, read_scales, read_weights
+from ethos_cp.sim.u55.weights_codec import decode_mlw
 
 
 def patchwork(rng):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from ethos_cp.formats.tflite.reference.sandbox import Refusal, Runtime, has_micro, infer
 from ethos_cp.ir.micro import TYPES, missing_kernels
-from ethos_cp.verify.sandbox import Refusal, Runtime, has_micro, infer
 from tests.verify.micro_probes import DATA_TYPES, PROBES, probe
 
 # Micro checks no type here, and then misreads the data.

@@ -8,8 +8,9 @@ from devkit.builder import Builder
 from devkit.subgraphs import accumulator, branch, loop
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read
-from ethos_cp.verify import cut_at, run_reference, sandbox, without_softmax
-from ethos_cp.verify.cpu import Cpu
+from ethos_cp.formats.tflite.reference import sandbox
+from ethos_cp.formats.tflite.reference.cpu import Cpu
+from ethos_cp.verify import cut_at, run_reference, without_softmax
 from tests.verify.operators import OPERATORS, model_of
 
 needs_micro = pytest.mark.skipif(not sandbox.has_micro(), reason="tflite-micro is not installed")
@@ -82,7 +83,7 @@ def test_branches_and_loops(use_micro):
 
 
 def test_a_loop_that_never_ends_is_refused(monkeypatch):
-    monkeypatch.setattr("ethos_cp.verify.cpu._MOST_ITERATIONS", 20)
+    monkeypatch.setattr("ethos_cp.formats.tflite.reference.cpu._MOST_ITERATIONS", 20)
     with pytest.raises(InputError, match="still runs"):
         run_reference(loop(), [np.zeros(1, np.float32)])
 

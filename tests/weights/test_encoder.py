@@ -11,13 +11,13 @@ import pytest
 from ethosu import mlw_codec
 
 from ethos_cp.errors import InternalError
-from ethos_cp.hw.npus import NPUS
-from ethos_cp.sim.weights import WeightLayout, read_scales, read_weights
-from ethos_cp.sim.weights_codec import decode_mlw
-from ethos_cp.weights import Ordering, SizeEstimator, Traversal, canonical, encode_scales, encode_weights
-from ethos_cp.weights.codings import codes_of
-from ethos_cp.weights.encode import compress
-from ethos_cp.weights.search import MAX_SLICE, choose_slices
+from ethos_cp.hw.registry import NPUS
+from ethos_cp.npu.u55.weights import Ordering, SizeEstimator, Traversal, canonical, encode_scales, encode_weights
+from ethos_cp.npu.u55.weights.codings import codes_of
+from ethos_cp.npu.u55.weights.encode import compress
+from ethos_cp.npu.u55.weights.search import MAX_SLICE, choose_slices
+from ethos_cp.sim.u55.weights import WeightLayout, read_scales, read_weights
+from ethos_cp.sim.u55.weights_codec import decode_mlw
 
 U55 = NPUS["ethos-u55-128"]
 SOURCES = {

@@ -16,10 +16,10 @@ from typing import Any
 import ethos_cp
 from devkit.envelope_list import unlisted_traits
 from ethos_cp import Compilation, Options, Target
+from ethos_cp.analysis.figures import Row, file_figures, gap_of, target_figures
+from ethos_cp.analysis.vela import build_with_vela, shared_flags, spread_of_builds, vela_command
 from ethos_cp.formats import tflite
 from ethos_cp.ir.graph import Op
-from ethos_cp.pipeline.figures import Row, file_figures, gap_of, target_figures
-from ethos_cp.pipeline.vela import build_with_vela, shared_flags, spread_of_builds, vela_command
 from ethos_cp.verify import Reference, judge, run_reference
 from tools.benchmark.processes import run_timed
 

@@ -14,8 +14,8 @@ from tqdm import tqdm
 
 import ethos_cp
 from ethos_cp import EthosCpError, __version__
-from ethos_cp.pipeline.figures import Row
-from ethos_cp.pipeline.results import result_table
+from ethos_cp.analysis.figures import Row
+from ethos_cp.analysis.results import result_table
 from tools.benchmark.bench import Bench, code_digest, vela_version
 from tools.benchmark.suites import SUITES
 

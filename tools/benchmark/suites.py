@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ethos_cp import Options, Target, load_target
+from ethos_cp.analysis.figures import Row
 from ethos_cp.options import LEVERS
-from ethos_cp.pipeline.figures import Row
 from tools.benchmark.bench import Bench
 
 BUDGETS = 8

@@ -5,7 +5,7 @@ import pytest
 import ethos_cp
 from devkit.bundled import MODELS
 from ethos_cp import Options
-from ethos_cp.pipeline.results import result_table
+from ethos_cp.analysis.results import result_table
 from tools.benchmark import bench, run, suites, tables
 
 ROOT = Path(__file__).parents[2]

@@ -8,13 +8,14 @@ import numpy as np
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite.reader import Source, read
 from ethos_cp.formats.tflite.vocabulary import ARENA_PLAN_METADATA, NPU_CUSTOM_CODE, PROVENANCE_METADATA
-from ethos_cp.hw.registers import PAYLOAD_BIT, Code
+from ethos_cp.hw.driver import PAYLOAD_BIT, REGION_CODES
+from ethos_cp.hw.target import CACHE
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.image import Image, NpuCall
 
 _PLAN_HEADER_WORDS = 3
 _PAYLOAD_HEADER_WORDS = 8
-_CACHE_SELECTIONS = frozenset(2 << 16 | code for code in Code if code.name.endswith("_REGION"))
+_CACHE_SELECTIONS = frozenset(CACHE << 16 | code for code in REGION_CODES)
 _DRIVER_INPUTS = 4  # payload, constants, scratch and fast scratch
 
 

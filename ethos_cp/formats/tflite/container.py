@@ -13,7 +13,7 @@ from ethos_cp.formats.identify import describe_stranger
 from ethos_cp.formats.tflite.limits import MAX_FILE_BYTES
 from ethos_cp.formats.tflite.structure import check_structure, damaged
 from ethos_cp.formats.tflite.vocabulary import Record, listed
-from ethos_cp.hw.npus import ALIGNMENT_BYTES
+from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.ir.graph import Array
 
 IDENTIFIER = b"TFL3"

@@ -13,7 +13,7 @@ from ethos_cp.formats.tflite import vocabulary
 from ethos_cp.formats.tflite.container import AlignedBuffer, pack
 from ethos_cp.formats.tflite.reader import Source, buffer_bytes, kind_of
 from ethos_cp.formats.tflite.vocabulary import Record, listed, text
-from ethos_cp.hw.npus import ALIGNMENT_BYTES
+from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.ir.graph import Array, Graph, Op, Tensor
 from ethos_cp.ir.image import Image, NpuCall
 

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
-from ethos_cp.hw.npus import BRICK_CHANNELS, MAX_BLOCKDEP, Npu
-from ethos_cp.hw.rates import ceil_div, input_slice_depth, round_up
-from ethos_cp.npu.u55.commands import Work
-from ethos_cp.npu.u55.maps import Map
+from ethos_cp.hw.npu import BRICK_CHANNELS
+from ethos_cp.hw.u55.npus import MAX_BLOCKDEP, U55Npu
+from ethos_cp.hw.u55.rates import input_slice_depth
+from ethos_cp.integers import ceil_div, round_up
+from ethos_cp.schedule.launches import Work
+from ethos_cp.schedule.placed_views import Map
 
 
 class _Box(NamedTuple):
@@ -14,9 +16,9 @@ class _Box(NamedTuple):
     channels: range
 
 
-def blockdep(npu: Npu, previous: Work | None, work: Work, conservative: bool) -> int:
+def blockdep(npu: U55Npu, previous: Work | None, work: Work, conservative: bool) -> int:
     """At most j + b, whenever job j reads what the b-th last block of the previous command writes."""
-    if previous is None or (npu.lut_shares_banks and previous.kernel.lut and not work.kernel.lut):
+    if previous is None or (npu.shares_lut_memory and previous.kernel.lut and not work.kernel.lut):
         return 0
     written = previous.ofm.spans()
     inputs = [ifm for ifm in work.inputs if any(one.meets(other) for one in ifm.spans() for other in written)]
@@ -56,7 +58,7 @@ def _block(work: Work, number: int) -> _Box:
     )
 
 
-def _job_input(npu: Npu, work: Work, ifm: Map, job: int) -> _Box | None:
+def _job_input(npu: U55Npu, work: Work, ifm: Map, job: int) -> _Box | None:
     """What a job reads. A convolution has one job for each slice of the input's channels in each block."""
     window, micro = work.kernel.window, npu.micro_block
     slice_depth = input_slice_depth(work.plan.traversal, ifm.view.element_bytes)

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ethos_cp.hw.npus import BANK_BYTES, BRICK_CHANNELS, LUT_BANKS, MAX_BLOCK, OUTPUT_BANKS, SUB_KERNEL_SIDE, Hwc, Npu
-from ethos_cp.hw.rates import CHANNEL_GROUP, Traversal, ceil_div, input_slice_depth, round_up
+from ethos_cp.hw.npu import BRICK_CHANNELS, Hwc
+from ethos_cp.hw.u55.npus import BANK_BYTES, LUT_BANKS, MAX_BLOCK, OUTPUT_BANKS, SUB_KERNEL_SIDE, U55Npu
+from ethos_cp.hw.u55.rates import CHANNEL_GROUP, Traversal, input_slice_depth
+from ethos_cp.integers import ceil_div, round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Kernel, Operation, Upscale, Window
 
@@ -68,7 +70,7 @@ def traversals(shape: Shape) -> tuple[Traversal, ...]:
     return (others.get(shape.operation, Traversal.POOL),)
 
 
-def shram_layout(npu: Npu, shape: Shape, traversal: Traversal, block: Hwc) -> Shram:
+def shram_layout(npu: U55Npu, shape: Shape, traversal: Traversal, block: Hwc) -> Shram:
     inputs, accumulators = map(int, _banks(npu, shape, traversal, *block))
     top = _top(npu, shape)
     if shape.operation.is_elementwise:
@@ -76,7 +78,7 @@ def shram_layout(npu: Npu, shape: Shape, traversal: Traversal, block: Hwc) -> Sh
     return Shram(OUTPUT_BANKS + inputs, OUTPUT_BANKS + inputs, top - accumulators, top, shape.accumulator_bits)
 
 
-def is_legal(npu: Npu, shape: Shape, traversal: Traversal, block: Hwc) -> bool:
+def is_legal(npu: U55Npu, shape: Shape, traversal: Traversal, block: Hwc) -> bool:
     return (
         all(
             0 < side <= most and side % unit == 0
@@ -88,7 +90,7 @@ def is_legal(npu: Npu, shape: Shape, traversal: Traversal, block: Hwc) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def legal_blocks(npu: Npu, shape: Shape, traversal: Traversal) -> Blocks:
+def legal_blocks(npu: U55Npu, shape: Shape, traversal: Traversal) -> Blocks:
     """The legal blocks that cut the output, or a stripe of it, into pieces of nearly equal size."""
     micro = npu.micro_block
     stripes = {round_up(rows, micro.height) for rows in (1, 2, 3, 4, 6, 8, 16) if rows < shape.ofm.height}
@@ -109,16 +111,16 @@ def _even_cuts(extent: int, unit: int, most: int) -> set[int]:
     }
 
 
-def _top(npu: Npu, shape: Shape) -> int:
-    return npu.banks if npu.lut_shares_banks and not shape.has_table else npu.banks - LUT_BANKS
+def _top(npu: U55Npu, shape: Shape) -> int:
+    return npu.banks if npu.shares_lut_memory and not shape.has_table else npu.banks - LUT_BANKS
 
 
-def _fits(npu: Npu, shape: Shape, traversal: Traversal, *block: Any) -> Any:
+def _fits(npu: U55Npu, shape: Shape, traversal: Traversal, *block: Any) -> Any:
     inputs, accumulators = _banks(npu, shape, traversal, *block)
     return OUTPUT_BANKS + inputs * (1 + shape.has_second_map) + accumulators <= _top(npu, shape)
 
 
-def _banks(npu: Npu, shape: Shape, traversal: Traversal, height: Any, width: Any, depth: Any) -> tuple[Any, Any]:
+def _banks(npu: U55Npu, shape: Shape, traversal: Traversal, height: Any, width: Any, depth: Any) -> tuple[Any, Any]:
     """The banks for one input and for the accumulators. The sides are numbers or arrays."""
     window, size, micro = shape.window, shape.ifm_element_bytes, npu.micro_block
     area = _input_side(height, window.stride_y, window.span_y, window, micro.height)

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ethos_cp import weights
-from ethos_cp.hw import rates
-from ethos_cp.hw.npus import ALIGNMENT_BYTES, BRICK_CHANNELS, Hwc
-from ethos_cp.hw.rates import Layout, Traversal, ceil_div, round_up
-from ethos_cp.hw.target import Target
-from ethos_cp.hw.workload import Constants, KernelCost, Operand, Sweep, Workload, kernel_cost
+from ethos_cp.hw.npu import ALIGNMENT_BYTES, BRICK_CHANNELS, Hwc
+from ethos_cp.hw.target import CONSTANTS, Target
+from ethos_cp.hw.u55 import rates
+from ethos_cp.hw.u55.rates import Layout, Traversal
+from ethos_cp.hw.u55.workload import Constants, KernelCost, Operand, Sweep, Workload, kernel_cost
+from ethos_cp.integers import ceil_div, round_up
 from ethos_cp.ir.graph import Array
-from ethos_cp.ir.program import Kernel, View
-from ethos_cp.npu.u55 import blocks
-from ethos_cp.npu.u55.storage import CONSTANTS, Storage
+from ethos_cp.ir.program import Kernel, Scaled, View
+from ethos_cp.npu.u55 import blocks, weights
 from ethos_cp.options import Options
+from ethos_cp.schedule.storage import Storage
 
 SCALE_RECORD_BYTES = 10
 REREAD_CHARGE = 0.02
@@ -80,7 +80,7 @@ class KernelCosts:
         self.kernel, self.target, self.options = kernel, target, options
         self.shape = blocks.shape_of(kernel)
         sizes = kernel.ifm.element_bytes, kernel.ofm.element_bytes
-        rescales = kernel.operand_scaling.mode != 0
+        rescales = kernel.operand_scaling.scaled is not Scaled.BOTH
         self._class = rates.output_class(kernel.operation.name, *sizes, kernel.wide_accumulators, rescales)
         layouts = tuple((view.shape, view.stride_x, view.element_bytes) for view in kernel.views)
         self._twin = known.setdefault((self.shape, self._class, layouts, kernel.activation is None), self)

@@ -5,16 +5,27 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ethos_cp.hw import registers
-from ethos_cp.hw.npus import BANK_BYTES, KERNELS_IN_FLIGHT, LUT_BANKS, LUT_SLOT_BYTES, Npu
-from ethos_cp.hw.rates import Traversal
-from ethos_cp.hw.registers import ELEMENTWISE_MODES, PAYLOAD_BIT, POOL_MODES, SHRAM_REGION, Code
+from ethos_cp.hw.driver import ACTION_CONFIG, ACTION_NOP, ACTION_STREAM, PAYLOAD_BIT, PAYLOAD_TAG
+from ethos_cp.hw.npu import LUT_SLOT_BYTES
+from ethos_cp.hw.u55 import registers
+from ethos_cp.hw.u55.npus import BANK_BYTES, KERNELS_IN_FLIGHT, LUT_BANKS, U55Npu
+from ethos_cp.hw.u55.rates import Traversal
+from ethos_cp.hw.u55.registers import (
+    BUILT_INS,
+    ELEMENTWISE_MODES,
+    POOL_MODES,
+    ROUNDINGS,
+    SCALED_OPERANDS,
+    SHRAM_REGION,
+    UPSCALES,
+    Code,
+)
 from ethos_cp.ir.program import ELEMENT_BYTES, BuiltIn, Kernel, Operation, Scale, Upscale
-from ethos_cp.lower.scaling import average_scale
+from ethos_cp.lower.machinery.scaling import average_scale
 from ethos_cp.npu.u55.blockdep import blockdep
-from ethos_cp.npu.u55.commands import Copy, Work
-from ethos_cp.npu.u55.maps import Map, Span
 from ethos_cp.options import Options
+from ethos_cp.schedule.launches import Copy, Work
+from ethos_cp.schedule.placed_views import Map, Span
 
 FIRST_TABLE_ACTIVATION = 16
 _CLIP_TYPES = {None: 0, "uint8": 2, "int8": 3, "int16": 5}
@@ -39,24 +50,24 @@ def _meet(some: list[Span], others: list[Span]) -> bool:
     return any(one.meets(other) for one in some for other in others)
 
 
-def table_span(npu: Npu, slot: int, size_bytes: int) -> Span:
+def table_span(npu: U55Npu, slot: int, size_bytes: int) -> Span:
     start = npu.lut_address + slot * LUT_SLOT_BYTES
     return Span(SHRAM_REGION, start, start + size_bytes)
 
 
-def payload_of(npu: Npu, commands: Iterable[Work | Copy], options: Options) -> bytes:
+def payload_of(npu: U55Npu, commands: Iterable[Work | Copy], options: Options) -> bytes:
     """The stream, behind the header that Arm's driver reads."""
     stream = _Stream(npu, options)
     for command in commands:
         stream.add_work(command) if isinstance(command, Work) else stream.add_copy(command)
     words = [*stream.words, 0xFFFF << 16 | Code.STOP]
-    start = (len(words) & 0xFFFF) << 16 | len(words) >> 16 << 8 | registers.ACTION_STREAM
-    header = [registers.ACTION_CONFIG, npu.config_word, registers.ARCHITECTURE_ID, *[registers.ACTION_NOP] * 3, start]
-    return registers.PAYLOAD_TAG + struct.pack(f"<{len(header) + len(words)}I", *header, *words)
+    start = (len(words) & 0xFFFF) << 16 | len(words) >> 16 << 8 | ACTION_STREAM
+    header = [ACTION_CONFIG, npu.config_word, registers.ARCHITECTURE_ID, *[ACTION_NOP] * 3, start]
+    return PAYLOAD_TAG + struct.pack(f"<{len(header) + len(words)}I", *header, *words)
 
 
 class _Stream:
-    def __init__(self, npu: Npu, options: Options) -> None:
+    def __init__(self, npu: U55Npu, options: Options) -> None:
         self.npu, self.options = npu, options
         self.words: list[int] = []
         self._registers: dict[int, int] = {}
@@ -76,7 +87,7 @@ class _Stream:
         self._wait_for_conflicts(Code.DMA_WAIT, self._copies, accesses)
         # DMA_START may block while its queue is full, but no stream of Vela's relies on that.
         self._wait(Code.DMA_WAIT, self._copies, self.npu.dmas_in_flight - 1)
-        if copy.destination.region == SHRAM_REGION and self.npu.lut_shares_banks:
+        if copy.destination.region == SHRAM_REGION and self.npu.shares_lut_memory:
             self._wait(Code.KERNEL_WAIT, self._kernels, 0)
         self._wait_for_conflicts(Code.KERNEL_WAIT, self._kernels, accesses)
         if copy.is_held:
@@ -101,7 +112,7 @@ class _Stream:
         accesses.reads.extend((*work.weights, *work.scales))
         if kernel.lut and work.table_slot is not None:
             accesses.reads.append(table_span(self.npu, work.table_slot, len(kernel.lut.data)))
-        elif self.npu.lut_shares_banks:
+        elif self.npu.shares_lut_memory:
             accesses.writes.append(table_span(self.npu, 0, LUT_BANKS * BANK_BYTES))
         self._wait_for_conflicts(Code.DMA_WAIT, self._copies, accesses)
         self._kernels.append(accesses)
@@ -168,8 +179,10 @@ class _Stream:
         self._set_map("IFM", ifm)
         self._set(Code.IFM_DEPTH_M1, ifm.depth - 1)
         self._set(Code.IFM_ZERO_POINT, kernel.ifm.zero_point)
-        self._set(Code.IFM_PRECISION, _precision(ifm, 2) | scaling.mode << 8 | scaling.rounding.value << 14)
-        self._set(Code.IFM_UPSCALE, (Upscale.NONE if kernel.operation.is_elementwise else kernel.window.upscale).value)
+        scaled, rounding = SCALED_OPERANDS.index(scaling.scaled.name), ROUNDINGS.index(scaling.rounding.name)
+        self._set(Code.IFM_PRECISION, _precision(ifm, 2) | scaled << 8 | rounding << 14)
+        upscale = Upscale.NONE if kernel.operation.is_elementwise else kernel.window.upscale
+        self._set(Code.IFM_UPSCALE, UPSCALES.index(upscale.name))
         if kernel.ifm2:
             second, ofm = work.inputs[1], work.ofm
             self._set_map("IFM2", second)
@@ -191,7 +204,8 @@ class _Stream:
         self._set(Code.OFM_DEPTH_M1, ofm.depth - 1)
         self._set(Code.OFM_ZERO_POINT, kernel.ofm.zero_point)
         global_scale = not kernel.weights and kernel.operation not in _UNSCALED
-        self._set(Code.OFM_PRECISION, _precision(ofm, 1) | global_scale << 8 | kernel.rounding.value << 14)
+        rounding = ROUNDINGS.index(kernel.rounding.name)
+        self._set(Code.OFM_PRECISION, _precision(ofm, 1) | global_scale << 8 | rounding << 14)
 
     def _set_block(self, work: Work) -> None:
         block, shram = work.plan.block, work.plan.shram
@@ -241,7 +255,7 @@ class _Stream:
         self._set(code, int(scale.shift) << 32 | int(scale.multiplier))
 
     def _set_activation(self, kernel: Kernel, table_slot: int | None) -> None:
-        function = kernel.activation.value if isinstance(kernel.activation, BuiltIn) else 0
+        function = BUILT_INS[kernel.activation.name] if isinstance(kernel.activation, BuiltIn) else 0
         if table_slot is not None:
             function = FIRST_TABLE_ACTIVATION + table_slot
         dtype = kernel.clip_type or kernel.ofm.dtype

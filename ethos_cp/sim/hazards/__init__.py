@@ -6,10 +6,10 @@ from itertools import islice
 from ethos_cp.ir.image import Image, NpuCall
 from ethos_cp.ir.intent import Intent
 from ethos_cp.sim.hazards import arena
-from ethos_cp.sim.hazards.contents import check_contents
 from ethos_cp.sim.hazards.kinds import Hazard, Kind
-from ethos_cp.sim.hazards.stream import Ledger, check_call
 from ethos_cp.sim.layout import Layout
+from ethos_cp.sim.u55.hazards.contents import check_contents
+from ethos_cp.sim.u55.hazards.stream import Ledger, check_call
 
 __all__ = ["MOST_HAZARDS", "Hazard", "Kind", "find_hazards"]
 

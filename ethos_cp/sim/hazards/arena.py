@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ethos_cp.hw.npus import ALIGNMENT_BYTES
+from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.image import NpuCall
 from ethos_cp.ir.runtime import takes_working_memory

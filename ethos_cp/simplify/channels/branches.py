@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ethos_cp.hw.npus import BRICK_CHANNELS
+from ethos_cp.hw.npu import BRICK_CHANNELS
 from ethos_cp.ir.graph import Graph, Op, Tensor
 from ethos_cp.simplify.channels.demand import Demand
 from ethos_cp.simplify.channels.roles import Mixer, Role, Router

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import networkx as nx
 import numpy as np
 
-from ethos_cp.hw.npus import BRICK_CHANNELS
+from ethos_cp.hw.npu import BRICK_CHANNELS
 from ethos_cp.ir.graph import Array, Graph, Tensor
 from ethos_cp.simplify.channels.ranges import Ranges, windows
 from ethos_cp.simplify.channels.roles import Channelwise, Mixer, Role, Router, bias_of

@@ -1,0 +1,63 @@
+"""The figures of one build. They are read from the file and timed by the simulator, whichever compiler made it."""
+
+from typing import Any
+
+from ethos_cp.formats import tflite
+from ethos_cp.formats.provenance import recorded_target
+from ethos_cp.hw.config import load_target
+from ethos_cp.hw.target import Target
+from ethos_cp.ir.image import Image
+from ethos_cp.pipeline.build import Compilation
+from ethos_cp.sim.u55.decode import decode
+from ethos_cp.sim.u55.timing import Timing, time_image
+
+Row = dict[str, Any]
+
+
+def target_figures(target: Target) -> Row:
+    return {"accelerator": target.npu.name, "system_config": target.system_config, "memory_mode": target.memory_mode}
+
+
+def target_of_file(image: Image, provenance: Row | None) -> Target:
+    """The stream names its NPU. Only our own files name the system around it: for others, this is the likeliest."""
+    if provenance is not None:
+        return recorded_target(provenance)
+    npu = decode(image.calls[0].payload).npu.name if image.calls else "ethos-u55-256"
+    if image.cache_bytes:
+        return load_target(npu, "Ethos_U65_Client_Server", "Dedicated_Sram")
+    return load_target(npu, memory_mode="Shared_Sram")
+
+
+def file_figures(compiled: bytes, target: Target, timing: Timing | None = None) -> Row:
+    """`timing` saves simulating a file again."""
+    image = tflite.read_image(compiled)
+    timing = timing or time_image(image, target)
+    return {
+        "sram_bytes": image.cache_bytes if target.has_cache else image.arena_bytes,
+        "arena_bytes": image.arena_bytes,
+        "cache_bytes": image.cache_bytes,
+        "file_bytes": len(compiled),
+        "cycles": timing.cycles,
+        "macs": timing.macs,
+        "npu_segments": len(image.calls),
+        "cpu_operators": len(image.cpu_ops),
+    }
+
+
+def gap_of(objective: int, bound: int) -> float:
+    return round(1 - bound / objective, 6) if objective else 0.0
+
+
+def solver_figures(compilation: Compilation) -> Row:
+    objective, bound = compilation.objective, compilation.bound
+    return {
+        "predicted_cycles": compilation.predicted_cycles,
+        "status": compilation.status,
+        "objective": objective,
+        "bound": bound,
+        "gap": gap_of(objective, bound),
+    }
+
+
+def compile_figures(compilation: Compilation) -> Row:
+    return file_figures(compilation.model, compilation.target, compilation.timing) | solver_figures(compilation)

@@ -1,0 +1,35 @@
+"""States what the commands are meant to read and write, in the program's terms and with no address of the plan's."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+
+from ethos_cp.emit.constants import Constants
+from ethos_cp.ir.intent import Intent, KernelIntent, Labels
+from ethos_cp.ir.program import Buffer, Program
+from ethos_cp.schedule.launches import Work
+from ethos_cp.schedule.liveness import buffers_of
+from ethos_cp.schedule.placed_views import Map
+
+
+def intent_of(program: Program, works: Sequence[Work], constants: Constants, preserve_inputs: bool) -> Intent:
+    """`constants` must already hold everything that `works` read from flash."""
+    buffers = buffers_of(program)
+    starts = accumulate((buffer.size_bytes for buffer in buffers), initial=len(bytes(constants)))
+    firsts: Mapping[Buffer, int] = dict(zip(buffers, starts, strict=False))
+
+    def labels(part: Map) -> Labels:
+        view, data = part.view, part.view.buffer.data
+        first = firsts[view.buffer] if data is None else constants.add(data).start
+        return Labels(first + part.offset, view.stride_y, view.stride_x)
+
+    def meant(work: Work) -> KernelIntent:
+        table = constants.add(work.kernel.lut.data).start if work.kernel.lut else None
+        return KernelIntent(tuple(map(labels, work.inputs)), labels(work.ofm), work.sources, table)
+
+    state = (tensor for tensor in program.ports if tensor.is_variable)
+    return Intent(
+        tuple(map(meant, works)),
+        {tensor: firsts[buffer] for tensor, buffer in program.ports.items()},
+        {0: "constants"} | {first: buffer.name for buffer, first in firsts.items()},
+        (*program.outputs, *state, *(program.inputs if preserve_inputs else ())),
+    )

@@ -1,0 +1,1 @@
+"""Runs TFLite's reference kernels: TensorFlow Lite Micro's wherever it has any, and otherwise LiteRT's."""

@@ -1,0 +1,57 @@
+"""One row for each NPU of the family."""
+
+from dataclasses import dataclass
+
+from ethos_cp.hw.npu import Hwc, Npu
+
+BANK_BYTES = 1024
+OUTPUT_BANKS = 2  # the first banks of SHRAM buffer the output
+LUT_BANKS = 2  # the last banks hold the lookup tables
+KERNELS_IN_FLIGHT = 2
+MAX_BLOCKDEP = 3
+SUB_KERNEL_SIDE = 8
+
+
+MAX_BLOCK = Hwc(32, 64, 128)
+
+
+@dataclass(frozen=True)
+class U55Npu(Npu):
+    product: int  # as in the driver's config word: 0 is U55, 1 is U65
+    micro_block: Hwc
+    banks: int  # per core
+    ifm_granule_banks: int  # for 8 and 16-bit inputs
+    ifm32_granule_banks: int
+    acc32_granule_banks: int
+    acc40_granule_banks: int
+
+    family = "u55"
+
+    @property
+    def shares_lut_memory(self) -> bool:
+        return self.banks == 16
+
+    @property
+    def config_word(self) -> int:
+        return self.product << 28 | (self.banks * self.cores) << 8 | (self.macs.bit_length() - 1)
+
+    @property
+    def lut_address(self) -> int:
+        return (self.banks - LUT_BANKS) * BANK_BYTES
+
+
+ROWS = (
+    # name, MACs, cores, bus bytes, DMAs in flight, product, micro-block, banks, and the four granules
+    U55Npu("ethos-u55-32", 32, 1, 8, 1, 0, Hwc(1, 1, 4), 16, 2, 4, 4, 4),
+    U55Npu("ethos-u55-64", 64, 1, 8, 1, 0, Hwc(1, 1, 8), 16, 2, 4, 4, 8),
+    U55Npu("ethos-u55-128", 128, 1, 8, 1, 0, Hwc(1, 2, 8), 24, 4, 8, 8, 12),
+    U55Npu("ethos-u55-256", 256, 1, 8, 1, 0, Hwc(2, 2, 8), 48, 8, 16, 16, 20),
+    U55Npu("ethos-u65-256", 256, 1, 16, 2, 1, Hwc(2, 2, 8), 48, 8, 16, 16, 20),
+    U55Npu("ethos-u65-512", 512, 2, 16, 2, 1, Hwc(2, 2, 8), 48, 8, 16, 16, 20),
+)
+
+
+def as_u55(npu: Npu) -> U55Npu:
+    """The registries hand this family's code no other NPU."""
+    assert isinstance(npu, U55Npu)
+    return npu

@@ -1,0 +1,63 @@
+"""Removes moves by making their two ends the same bytes.
+
+A slice's readers are pointed at the buffer that it was cut from, and the writers of a part at the concatenation.
+"""
+
+from collections.abc import Set
+
+from ethos_cp.ir.program import Buffer
+from ethos_cp.lower.machinery.regions import Item, Move, written_by
+from ethos_cp.lower.passes.aliases import Alias
+from ethos_cp.lower.passes.uses import Uses
+from ethos_cp.options import Options
+
+
+def share(items: list[Item], ports: Set[Buffer], options: Options) -> list[Item]:
+    uses = Uses(items, ports)
+    _drop_unread(uses)
+    for merge in (merge_renamed, _merge_any) if options.allows("views") else (merge_renamed,):
+        while sum(merge(uses, position) for position in uses.positions()):
+            pass
+    return uses.in_order()
+
+
+def _drop_unread(uses: Uses) -> None:
+    for position in reversed(uses.positions()):
+        buffer = written_by(uses.items[position])
+        if uses.is_private(buffer) and not uses.readers[buffer]:
+            uses.remove(position)
+
+
+def merge_renamed(uses: Uses, position: int) -> bool:
+    """A reshape, or any other move between two whole buffers."""
+    move = uses.items[position]
+    is_whole = isinstance(move, Move) and move.source.buffer.size_bytes == move.target.buffer.size_bytes
+    return is_whole and _merge_any(uses, position)
+
+
+def _merge_any(uses: Uses, position: int) -> bool:
+    move = uses.items[position]
+    if not isinstance(move, Move) or move.source.buffer.is_state or move.target.buffer.is_state:
+        return False
+    for whole, place in ((move.target, move.source), (move.source, move.target)):
+        alias = Alias.between(whole, place, move) if uses.is_private(whole.buffer) else None
+        if alias is not None and _rehouse(uses, position, alias):
+            return True
+    return False
+
+
+def _rehouse(uses: Uses, position: int, alias: Alias) -> bool:
+    others = (uses.readers[alias.buffer] | uses.writers[alias.buffer]) - {position}
+    changed = {other: item for other in others if (item := alias.rehouse(uses.items[other])) is not None}
+    if len(changed) < len(others) or not _is_written_before_read(uses, position, alias):
+        return False
+    uses.remove(position)
+    for other, item in changed.items():
+        uses.put(other, item)
+    return True
+
+
+def _is_written_before_read(uses: Uses, position: int, alias: Alias) -> bool:
+    readers = (uses.readers[alias.buffer] | uses.readers[alias.home]) - {position}
+    writers = (uses.writers[alias.buffer] | uses.writers[alias.home]) - {position}
+    return not readers or not writers or max(writers) < min(readers)

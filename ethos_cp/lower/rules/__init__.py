@@ -1,0 +1,30 @@
+"""One rule for each operator: when the NPU can run it exactly, and the kernels that do."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from ethos_cp.lower.machinery.rule import Rule
+from ethos_cp.lower.rules import (
+    binary,
+    convolution,
+    lstm,
+    matmul,
+    movement,
+    padding,
+    pooling,
+    prelu,
+    reduce,
+    resize,
+    rsqrt,
+    softmax,
+    transpose_conv,
+    unary,
+)
+
+_LAYERS = (convolution, transpose_conv, matmul, pooling, lstm)
+_ARITHMETIC = (unary, rsqrt, binary, prelu, softmax, reduce, resize)
+_MODULES = (*_LAYERS, *_ARITHMETIC, movement, padding)
+
+RULES: Mapping[str, Rule] = MappingProxyType(
+    {kind: rule for module in _MODULES for rule in module.RULES for kind in rule.kinds}
+)

@@ -1,0 +1,188 @@
+"""FULLY_CONNECTED and BATCH_MATMUL: 1x1 convolutions if the weights are constant, else products and sums."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ethos_cp.hw.npu import MAX_EXTENT
+from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.program import Operation, Rounding, Scale, View
+from ethos_cp.lower.machinery.builder import Builder
+from ethos_cp.lower.machinery.filters import Filters, centred, layer_filters, layer_limits, output_scales
+from ethos_cp.lower.machinery.headroom import reach, require_headroom
+from ethos_cp.lower.machinery.regions import Region
+from ethos_cp.lower.machinery.rule import (
+    FUSED_ACTIVATION,
+    Limit,
+    Rule,
+    UnsupportedError,
+    fused_activation,
+    one_of,
+    operand,
+    optional_operand,
+)
+from ethos_cp.lower.machinery.scaling import activation_range, quantise_multiplier, rounded_once, zero_point_of
+from ethos_cp.lower.machinery.sliding import Axis
+from ethos_cp.lower.machinery.views import crop, natural_shape, reshape
+from ethos_cp.lower.rules.convolution import convolve
+
+_MAX_LINES = 4096  # each row or column of a product of two computed matrices takes two commands
+
+
+def _lower_fully_connected(op: Op, build: Builder) -> None:
+    source, weights, bias, result = operand(op, 0), operand(op, 1), optional_operand(op, 2), op.outputs[0]
+    units, depth = weights.shape[0], weights.size // weights.shape[0]
+    rows = source.size // depth
+    if _has_computed_weights(op):
+        ifm, ofm = build.view(source, (1, rows, depth)), build.view(result, (1, rows, units))
+        _multiply(op, build, ifm, build.view(weights, (1, units, depth)), ofm, bias)
+        return
+    height, width = _pixels(source, rows, depth)
+    filters = layer_filters(op, source, centred(op).reshape(units, 1, 1, depth), bias)
+    if source.dtype == "uint8":
+        multiplier, shift = _scale(op)
+        scales = {"multipliers": np.full(units, multiplier), "shifts": np.full(units, shift)}
+        filters = replace(filters, weights=replace(filters.weights, **scales), rounding=Rounding.NATURAL)
+    _apply(build, build.view(source, (height, width, depth)), build.view(result, (height, width, units)), filters)
+
+
+def _apply(build: Builder, ifm: View, ofm: View, filters: Filters) -> None:
+    for start in range(0, ofm.depth, MAX_EXTENT):
+        units = slice(start, start + MAX_EXTENT)
+        y, x = (Axis(extent, extent, 1) for extent in ifm.shape[:2])
+        convolve(build, ifm, crop(ofm, c=units), y, x, filters.with_values(filters.values[units], units))
+
+
+def _pixels(source: Tensor, rows: int, depth: int) -> tuple[int, int]:
+    """Rows of the matrix are pixels. The MAC array is fullest when they form a block, not a line."""
+    height, width, natural_depth = natural_shape(source.shape)
+    if natural_depth == depth and min(height, width) > 1:
+        return height, width
+    width = next((width for width in (8, 4, 2) if rows % (2 * width) == 0), rows)
+    return rows // width, width
+
+
+def _lower_batch_matmul(op: Op, build: Builder) -> None:
+    left, right, result = operand(op, 0), operand(op, 1), op.outputs[0]
+    *batch, rows, units = result.shape
+    adjoint_left, adjoint_right = op.options.get("adj_x", False), op.options.get("adj_y", False)
+    ifm, ofm = _matrices(build, left, batch, adjoint_left), build.view(result)
+    found = ifm.width, *(right.shape[-2:] if adjoint_right else right.shape[:-3:-1])
+    if found != (rows, units, ifm.depth):
+        raise UnsupportedError(f"the matrices must fit, found {left.shape} and {right.shape}: convert the model again")
+    if _is_computed(right):
+        _multiply(op, build, ifm, _matrices(build, right, batch, not adjoint_right), ofm, None)
+        return
+    values: Array = centred(op) if adjoint_right else centred(op).swapaxes(-1, -2)
+    if values.size == units * ifm.depth:
+        height, width = _pixels(result, ofm.height * rows, units)
+        ifm, ofm = reshape(ifm, (height, width, ifm.depth)), reshape(ofm, (height, width, units))
+        parts = [(slice(None), values)]
+    else:
+        matrices = np.broadcast_to(values, (*batch, units, ifm.depth)).reshape(-1, units, ifm.depth)
+        parts = [(slice(index, index + 1), matrix) for index, matrix in enumerate(matrices)]
+    for part, matrix in parts:
+        filters = layer_filters(op, left, matrix.reshape(units, 1, 1, -1), None)
+        _apply(build, crop(ifm, part), crop(ofm, part), filters)
+
+
+def _matrices(build: Builder, tensor: Tensor, batch: list[int], transposed: bool) -> View:
+    """One matrix in each row of the view, repeated to fill the batch."""
+    whole = build.region(tensor, (1,) * (len(batch) + 2 - len(tensor.shape)) + tensor.shape)
+    if transposed:
+        whole = whole.permuted((*range(len(batch)), -1, -2))
+    whole = whole.broadcast((*batch, *whole.shape[-2:]))
+    view = build.scratch("matrices", tensor.dtype, natural_shape(whole.shape), zero_point_of(tensor))
+    build.move(whole, Region.dense(view.buffer, view.dtype, whole.shape))
+    return view
+
+
+def _multiply(op: Op, build: Builder, left: View, right: View, ofm: View, bias: Tensor | None) -> None:
+    """`ofm[b, m, n]` is the scaled sum over `k` of `left[b, m, k] * right[b, n, k]`."""
+    largest_sum = left.depth * reach(operand(op, 0)) * reach(operand(op, 1))
+    require_headroom(largest_sum * float(output_scales(op, operand(op, 0))[0]))
+    scale, clamp = _scale(op), activation_range(fused_activation(op), op.outputs[0])
+    last = {"clamp": clamp, "rounding": Rounding.NATURAL if left.dtype == "uint8" else Rounding.DOUBLE}
+    if bias is None:
+        _sum_products(build, left, right, ofm, scale=scale, **last)
+        return
+    sums = build.scratch("sums", "int32", ofm.shape)
+    _sum_products(build, left, right, sums, scale=Scale())
+    offsets = replace(build.view(bias, (1, 1, ofm.depth)), zero_point=0)
+    biased = build.add(Operation.ADD, sums, build.scratch("biased", "int32", ofm.shape), ifm2=offsets, scale=Scale())
+    multiplier = build.constant(scale.multiplier, "int32")
+    build.add(Operation.MUL, biased, ofm, ifm2=multiplier, scale=Scale(1, scale.shift), **last)
+
+
+def _scale(op: Op) -> Scale:
+    """Only LiteRT runs a uint8 layer, and it rounds the real product once."""
+    real = float(output_scales(op, operand(op, 0))[0])
+    return rounded_once(real) if op.outputs[0].dtype == "uint8" else quantise_multiplier(real)
+
+
+def _sum_products(build: Builder, left: View, right: View, ofm: View, **arithmetic: object) -> None:
+    """Only one operand of a product can be broadcast, so this goes line by line along the shorter side."""
+    by_rows = left.width <= right.width
+    lines, whole = (left, right) if by_rows else (right, left)
+    if lines.width > _MAX_LINES:
+        raise UnsupportedError(f"one side must be at most {_MAX_LINES}, found {lines.width}: split the product")
+    for index in range(lines.width):
+        line = slice(index, index + 1)
+        products = build.scratch(f"products{index}", "int32", whole.shape)
+        build.add(Operation.MUL, whole, products, ifm2=crop(lines, x=line), scale=Scale())
+        target = crop(ofm, c=line)
+        if by_rows:
+            target = replace(crop(ofm, x=line), width=ofm.depth, depth=1, stride_x=ofm.element_bytes)
+        build.add(Operation.REDUCE_SUM, products, target, **arithmetic)
+
+
+def _is_computed(tensor: Tensor | None) -> bool:
+    return tensor is not None and tensor.data is None
+
+
+def _has_computed_weights(op: Op) -> bool:
+    return _is_computed(operand(op, 1)) or _is_computed(optional_operand(op, 2))
+
+
+def _computed_wide(op: Op) -> str | None:
+    return "int16" if _has_computed_weights(op) and op.outputs[0].dtype == "int16" else None
+
+
+def _extra_scales(op: Op) -> int | None:
+    count = len(output_scales(op, operand(op, 0)))
+    return count if count > 1 and (_has_computed_weights(op) or op.outputs[0].dtype == "uint8") else None
+
+
+def _unfit_weights(op: Op) -> tuple[int, ...] | None:
+    shape = operand(op, 1).shape
+    return None if len(shape) >= 2 and math.prod(shape[1:-1]) == 1 else shape
+
+
+RULES = (
+    Rule(
+        ("FULLY_CONNECTED",),
+        _lower_fully_connected,
+        (
+            *layer_limits(),
+            Limit("the weights must be a matrix", _unfit_weights, "convert the model again"),
+            one_of(
+                "the weights' format",
+                lambda op: op.options.get("weights_format", "DEFAULT"),
+                ("DEFAULT",),
+                "convert the model without shuffled weights",
+            ),
+            Limit("with computed weights the input must have 8 bits", _computed_wide, "quantise it to int8"),
+            Limit("computed or uint8 weights must have one scale", _extra_scales, "quantise them per tensor"),
+            FUSED_ACTIVATION,
+        ),
+        note="With an 8-bit input, the weights and bias may be computed.",
+    ),
+    Rule(
+        ("BATCH_MATMUL",),
+        _lower_batch_matmul,
+        feature_maps=None,
+        types=("int8",),
+        note="Either side may be computed, transposed or broadcast.",
+    ),
+)

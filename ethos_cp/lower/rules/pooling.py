@@ -1,0 +1,112 @@
+"""MAX_POOL_2D and AVERAGE_POOL_2D. Like the reference kernels, they work on stored values and never rescale."""
+
+import math
+
+import numpy as np
+
+from ethos_cp.ir.graph import Op
+from ethos_cp.ir.program import Operation, Rounding, Scale, View, Weights
+from ethos_cp.lower.machinery.builder import Builder
+from ethos_cp.lower.machinery.filters import Filters
+from ethos_cp.lower.machinery.ranges import MAX_PADDED_AVERAGE_SIDE, MAX_POOL_ROWS, MAX_STRIDE
+from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, SAME_TYPE, Limit, Rule, fused_activation, same
+from ethos_cp.lower.machinery.scaling import activation_range, average_scale, type_range
+from ethos_cp.lower.machinery.sliding import (
+    FOLDED_PADDING,
+    IMAGE_LIMITS,
+    Axis,
+    axes_of,
+    images,
+    lying_down,
+    needs_margins,
+    slide,
+    window_of,
+    with_margins,
+)
+from ethos_cp.lower.machinery.views import raw
+from ethos_cp.lower.rules.convolution import convolve
+
+_MAX_WIDE_AVERAGE = 32767  # beyond this, the reciprocal's excess could round an int16 average the wrong way
+
+
+def _lower(op: Op, build: Builder) -> None:
+    clamp = activation_range(fused_activation(op), op.outputs[0])
+    y, x = axes_of(op, (op.options["filter_height"], op.options["filter_width"]))
+    pool = _max_pool if op.kind == "MAX_POOL_2D" else _average_pool
+    source = build.view(op.operands[0])
+    if pool is _average_pool and FOLDED_PADDING in op.options:
+        pool = _average_with_zeros
+    else:
+        source, y, x = raw(source), y.trimmed()[1], x.trimmed()[1]
+    for ifm, ofm, image_y in images(source, raw(build.view(op.outputs[0])), y):
+        pool(build, ifm, ofm, image_y, x, clamp)
+
+
+def _max_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:
+    def emit(ifm: View, ofm: View, y: Axis, x: Axis) -> None:
+        ifm, ofm, y, x = _fitted(ifm, ofm, y, x)
+        build.add(Operation.MAX_POOL, ifm, ofm, window=window_of(y, x), clamp=clamp)
+
+    (near_y, far_y), (near_x, far_x) = _factored(y), _factored(x)
+    if near_y.taps * near_x.taps > 1:
+        partial = build.scratch("partial", ifm.dtype, (near_y.count, near_x.count, ifm.depth))
+        slide(build, ifm, partial, near_y, near_x, emit)
+        _max_pool(build, partial, ofm, far_y, far_x, clamp)
+        return
+    if needs_margins(y, x):
+        ifm, y, x = with_margins(build, ifm, y, x, type_range(ifm.dtype)[0])
+    slide(build, ifm, ofm, y, x, emit)
+
+
+def _factored(axis: Axis) -> tuple[Axis, Axis]:
+    """A maximum with a large stride is a maximum of maxima with smaller ones, if window and padding divide alike."""
+    common = math.gcd(axis.stride, axis.taps, axis.pad) if axis.stride > MAX_STRIDE and axis.count > 1 else 1
+    factor = max(factor for factor in range(1, MAX_STRIDE + 1) if common % factor == 0)
+    size = -(-axis.size // factor)
+    far = Axis(size, axis.count, axis.taps // factor, axis.stride // factor, pad=axis.pad // factor)
+    return Axis(axis.size, size, factor, factor), far
+
+
+def _average_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:
+    def emit(ifm: View, ofm: View, y: Axis, x: Axis) -> None:
+        ifm, ofm, y, x = _fitted(ifm, ofm, y, x)
+        count = y.taps * x.taps
+        scale = None if y.is_padded or x.is_padded else average_scale(count) if count > 1 else Scale()
+        arithmetic = {"scale": scale, "rounding": Rounding.NATURAL, "clamp": clamp}
+        build.add(Operation.AVERAGE_POOL, ifm, ofm, window=window_of(y, x), **arithmetic)
+
+    cut_edges = (y.is_padded or x.is_padded) and max(y.taps, x.taps) > MAX_PADDED_AVERAGE_SIDE
+    slide(build, ifm, ofm, y, x, emit, cut_edges)
+
+
+def _average_with_zeros(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:
+    """The elements of a folded PAD count towards the average, as a convolution's padding does."""
+    count, channels = y.taps * x.taps, np.ones(ifm.depth, np.int64)
+    multiplier, shift = average_scale(count)
+    ones = np.ones((ifm.depth, y.taps, x.taps, 1), np.int16)
+    # Halved and rounded up, the multiplier fits 31 bits like any other in a scale stream.
+    weights = Weights(ones, channels * count * ifm.zero_point, channels * (multiplier // 2 + 1), channels * (shift - 1))
+    convolve(build, ifm, ofm, y, x, Filters(weights, Rounding.NATURAL, clamp), Operation.DEPTHWISE)
+
+
+def _fitted(ifm: View, ofm: View, y: Axis, x: Axis) -> tuple[View, View, Axis, Axis]:
+    y, x = y.trimmed()[1], x.trimmed()[1]
+    return (y.span > MAX_POOL_ROWS and lying_down(ifm, ofm, y, x)) or (ifm, ofm, y, x)
+
+
+def _wide_average(op: Op) -> int | None:
+    area = int(op.options["filter_height"] * op.options["filter_width"])
+    return area if op.outputs[0].dtype == "int16" and area > _MAX_WIDE_AVERAGE else None
+
+
+_LIMITS = (
+    *IMAGE_LIMITS,
+    SAME_TYPE,
+    same("input and output depths", lambda op: (op.operands[0].shape[3], op.outputs[0].shape[3]), "convert it again"),
+    FUSED_ACTIVATION,
+)
+_WIDE_AVERAGE = Limit(f"an int16 window's area must be at most {_MAX_WIDE_AVERAGE}", _wide_average, "use MEAN")
+RULES = (
+    Rule(("MAX_POOL_2D",), _lower, _LIMITS, note="Any stride and batch."),
+    Rule(("AVERAGE_POOL_2D",), _lower, (*_LIMITS, _WIDE_AVERAGE), note="Any stride, padding and batch."),
+)

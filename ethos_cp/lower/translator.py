@@ -1,0 +1,118 @@
+"""All the rules, and the verdict on one operator: its kernels, or why it stays on the CPU."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from types import MappingProxyType
+
+import numpy as np
+
+from ethos_cp.errors import InternalError
+from ethos_cp.ir.graph import Op, Tensor
+from ethos_cp.ir.program import Kernel, Origin
+from ethos_cp.lower.machinery.builder import Builder, Storage
+from ethos_cp.lower.machinery.headroom import largest_steps, require_headroom
+from ethos_cp.lower.machinery.ranges import out_of_range
+from ethos_cp.lower.machinery.regions import Item
+from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, Rule, UnsupportedError, either
+from ethos_cp.lower.machinery.scaling import type_range
+from ethos_cp.lower.rules import RULES
+from ethos_cp.options import Options
+
+MAX_TENSOR_BYTES = (1 << 31) - 1  # arena offsets are int32
+_QUANTISE = "quantise the whole model to integers"
+
+
+class Translator:
+    """Translates each operator once, though both the rewrites and the lowering ask about it."""
+
+    def __init__(
+        self,
+        options: Options,
+        why_malformed: Callable[[Op], str | None] = lambda _: None,
+        barred: Mapping[Origin, str] = MappingProxyType({}),
+    ) -> None:
+        """`barred` holds further operators to leave on the CPU, with the reasons."""
+        self.storage = storage = Storage()
+
+        def verdict(op: Op) -> list[Item] | str:
+            try:
+                return barred.get(_origin(op)) or _translate(op, options, storage)
+            except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+                # A file can hold any mix of shapes and options. If this one makes sense, the fault is ours.
+                if reason := why_malformed(op):
+                    return reason
+                raise InternalError(
+                    f"lowering {op.kind} {op.name!r} raised {error!r}, so nothing was written. Please report this; "
+                    f"meanwhile --ignore-ops {op.kind} leaves it to the CPU"
+                ) from error
+
+        self.verdict = cache(verdict)
+
+    def on_npu(self, op: Op) -> bool:
+        return not isinstance(self.verdict(op), str)
+
+
+def _origin(op: Op) -> Origin:
+    return Origin(op.index, op.kind, op.name)
+
+
+def _translate(op: Op, options: Options, storage: Storage) -> list[Item] | str:
+    if op.kind in options.ignore_ops:
+        return f"--ignore-ops names {op.kind}: take it off that list"
+    if op.kind not in RULES:
+        return f"the NPU cannot run {op.custom_code or op.kind}: use a supported operator, or link its CPU kernel"
+    try:
+        return _apply(RULES[op.kind], op, Builder(_origin(op), storage, options.conservative))
+    except UnsupportedError as error:
+        return str(error)
+
+
+def _apply(rule: Rule, op: Op, build: Builder) -> list[Item]:
+    _refuse(_tensor_objections(rule, op))
+    _refuse(limit.objection(op) for limit in rule.limits)
+    require_headroom(largest_steps(op))
+    with np.errstate(all="ignore"):
+        rule.lower(op, build)
+    _refuse(out_of_range(item) for item in build.items if isinstance(item, Kernel))
+    return build.items
+
+
+def _refuse(objections: Iterator[str | None]) -> None:
+    if reason := next(filter(None, objections), None):
+        raise UnsupportedError(reason)
+
+
+def _tensor_objections(rule: Rule, op: Op) -> Iterator[str | None]:
+    inputs = rule.inputs_of(op)
+    if not inputs or not op.outputs:
+        yield f"it must have inputs and outputs, found {len(inputs)} and {len(op.outputs)}: convert the model again"
+    for role, tensors, types in (
+        ("input", inputs, rule.types),
+        ("output", op.outputs, rule.output_types or rule.types),
+    ):
+        for tensor in tensors:
+            if tensor.dtype not in types:
+                yield f"the {role} type must be {either(types)}, found {tensor.dtype}: {_QUANTISE}"
+            may_be_empty = op.kind == "CONCATENATION" and role == "input"
+            if min(tensor.shape, default=1) < (0 if may_be_empty else 1):
+                yield f"tensors must not be empty, found the shape {tensor.shape}: export the model with fixed shapes"
+            if (tensor.size_bytes or 0) > MAX_TENSOR_BYTES:
+                yield f"tensors must be under 2 GiB, found {tensor.size_bytes} bytes: use a smaller input"
+            if rule.quantised and tensor.dtype in QUANTISED_TYPES:
+                yield _quantisation_objection(role, tensor)
+    if any(tensor.is_variable or tensor.data is not None for tensor in op.outputs):
+        yield "outputs must be plain tensors, found a variable or a constant: convert the model again"
+
+
+def _quantisation_objection(role: str, tensor: Tensor) -> str | None:
+    quantisation, (low, high) = tensor.quantisation, type_range(tensor.dtype)
+    if quantisation is None or not quantisation.scales:
+        return f"the {role} must be quantised, found no scale: {_QUANTISE}"
+    if len(quantisation.scales) != 1:
+        return f"the {role} must have one scale, found {len(quantisation.scales)}: quantise activations per tensor"
+    if not 0 < quantisation.scale < math.inf:
+        return f"the {role}'s scale must be positive, found {quantisation.scale}: calibrate the model again"
+    if not low <= quantisation.zero_point <= high:
+        return f"the {role}'s zero point must be {low} to {high}, found {quantisation.zero_point}: calibrate it again"
+    return None

@@ -1,0 +1,120 @@
+"""The order in which the NPU takes weights, with the zeros that fill its micro-blocks."""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+
+import numpy as np
+
+from ethos_cp.hw.u55.npus import SUB_KERNEL_SIDE, U55Npu
+from ethos_cp.integers import round_up
+from ethos_cp.ir.graph import Array
+
+INPUT_GROUP = 8
+
+
+class Traversal(Enum):
+    DEPTH_FIRST = "depth_first"
+    PART_KERNEL_FIRST = "part_kernel_first"
+    DEPTHWISE = "depthwise"
+
+
+@dataclass(frozen=True)
+class Ordering:
+    traversal: Traversal
+    block_depth: int  # of all cores together
+    ifm_bits: int = 8
+    dilation_y: int = 1
+    dilation_x: int = 1
+
+    @property
+    def slice_depth(self) -> int:
+        """How many input channels the NPU works on at a time."""
+        if self.traversal is Traversal.DEPTHWISE:
+            return 1
+        return 32 if self.traversal is Traversal.DEPTH_FIRST and self.ifm_bits == 8 else 16
+
+    def padded_inputs(self, inputs: int) -> int:
+        return round_up(inputs, INPUT_GROUP if self.traversal is Traversal.PART_KERNEL_FIRST else self.slice_depth)
+
+    def padded_taps(self, taps: int) -> int:
+        if self.traversal is Traversal.DEPTH_FIRST:
+            return taps
+        return round_up(taps, 2 if self.traversal is Traversal.PART_KERNEL_FIRST and self.ifm_bits == 16 else 4)
+
+    def sub_kernels(self, height: int, width: int) -> list[tuple[slice, slice]]:
+        rows, columns = SUB_KERNEL_SIDE // self.dilation_y, SUB_KERNEL_SIDE // self.dilation_x
+        return [
+            (slice(y, min(y + rows, height)), slice(x, min(x + columns, width)))
+            for y in range(0, height, rows)
+            for x in range(0, width, columns)
+        ]
+
+    def sub_kernel_taps(self, height: int, width: int) -> list[int]:
+        return [(y.stop - y.start) * (x.stop - x.start) for y, x in self.sub_kernels(height, width)]
+
+    def passes(self, height: int, width: int, inputs: int) -> int:
+        """How often the stream runs through the outputs of one block."""
+        step = INPUT_GROUP if self.traversal is Traversal.PART_KERNEL_FIRST else self.slice_depth
+        return -(-inputs // step) * len(self.sub_kernels(height, width))
+
+
+def canonical(ordering: Ordering, npu: U55Npu, shape: tuple[int, ...]) -> Ordering:
+    """One value for the orderings that give weights of `shape` (output, y, x, input) the same stream."""
+    outputs, height, width, inputs = shape
+    group = npu.micro_block.depth
+    blocks_are_unseen = ordering.passes(height, width, inputs) == 1 and ordering.block_depth % (group * npu.cores) == 0
+    if blocks_are_unseen or ordering.block_depth >= outputs:
+        ordering = replace(ordering, block_depth=round_up(outputs, group))
+    return replace(
+        ordering,
+        ifm_bits=8 if ordering.traversal is Traversal.DEPTHWISE else ordering.ifm_bits,
+        dilation_y=ordering.dilation_y if height * ordering.dilation_y > SUB_KERNEL_SIDE else 1,
+        dilation_x=ordering.dilation_x if width * ordering.dilation_x > SUB_KERNEL_SIDE else 1,
+    )
+
+
+def reorder(values: Array, ordering: Ordering, npu: U55Npu) -> Array:
+    """One core's share of the weights, in the order of its stream."""
+    depth = ordering.block_depth // npu.cores
+    parts = [_in_order(blocks, ordering, npu.micro_block.depth) for blocks in _cut(values, 0, depth)]
+    return np.concatenate(parts, axis=None)
+
+
+def _in_order(blocks: Array, ordering: Ordering, group: int) -> Array:
+    """From (block, output, y, x, input) to one row for each block."""
+    count, _, height, width, inputs = blocks.shape
+    blocks = _padded(_padded(blocks, 1, round_up(blocks.shape[1], group)), 4, ordering.padded_inputs(inputs))
+    input_group = min(INPUT_GROUP, ordering.slice_depth)
+    # The axes to permute are: block, output group, output, tap, input slice, input group, input.
+    axes = (0, 4, 5, 1, 3, 2, 6) if ordering.traversal is Traversal.PART_KERNEL_FIRST else (0, 4, 1, 3, 5, 2, 6)
+    rows = []
+    for slices in _cut(blocks, 4, ordering.slice_depth):
+        slice_count, depth = slices.shape[4:]
+        pieces = []
+        for y, x in ordering.sub_kernels(height, width):
+            taps = slices[:, :, y, x].reshape(
+                count, blocks.shape[1] // group, group, -1, slice_count, depth // input_group, input_group
+            )
+            taps = _padded(taps, 3, ordering.padded_taps(taps.shape[3]))
+            pieces.append(taps.transpose(axes).reshape(count, slice_count, -1))
+        rows.append(np.concatenate(pieces, axis=2).reshape(count, -1))
+    return np.concatenate(rows, axis=1)
+
+
+def _cut(values: Array, axis: int, size: int) -> list[Array]:
+    """The whole pieces of `size` along `axis`, then any shorter last one; `axis` becomes (piece, place in it)."""
+    whole = values.shape[axis] // size * size
+    before = (slice(None),) * axis
+    parts = (values[(*before, slice(whole))], values[(*before, slice(whole, None))])
+    return [
+        part.reshape(*part.shape[:axis], -1, min(size, part.shape[axis]), *part.shape[axis + 1 :])
+        for part in parts
+        if part.size
+    ]
+
+
+def _padded(values: Array, axis: int, size: int) -> Array:
+    if values.shape[axis] == size:
+        return values
+    zeros = np.zeros((*values.shape[:axis], size - values.shape[axis], *values.shape[axis + 1 :]), values.dtype)
+    return np.concatenate((values, zeros), axis=axis)

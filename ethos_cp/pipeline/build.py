@@ -1,0 +1,173 @@
+"""The result of a compile."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from ethos_cp.emit.image import Served
+from ethos_cp.hw.npu import Hwc
+from ethos_cp.hw.target import Target
+from ethos_cp.ir.graph import Graph
+from ethos_cp.ir.image import Image
+from ethos_cp.ir.program import CpuOp, Operation, Origin, Program
+from ethos_cp.options import Options
+from ethos_cp.plan.solution import Proof
+from ethos_cp.schedule.decisions import KernelPlan, Schedule
+from ethos_cp.schedule.liveness import buffers_of
+from ethos_cp.sim.u55.timing import CommandTiming, Timing
+
+if TYPE_CHECKING:
+    from ethos_cp.analysis.tables import Tables
+
+
+class Layer(NamedTuple):
+    """One NPU kernel."""
+
+    origin: Origin
+    operation: Operation
+    turn: int  # kernels of one turn run interleaved
+    plan: KernelPlan
+    stripes: int
+    sram_bytes: int  # live during its turn
+    weight_bytes: int  # encoded, with scales
+    commands: tuple[CommandTiming, ...]  # the DMAs that serve it too
+
+    @property
+    def block(self) -> Hwc:
+        return self.plan.block
+
+
+class Allocation(NamedTuple):
+    """One block of the arena (region 1) or the cache (region 2)."""
+
+    name: str
+    kind: str  # tensor, ring or weights
+    region: int
+    address: int
+    size_bytes: int
+    first_turn: int
+    last_turn: int
+    layout: str  # NHWC or NHCWB16; empty for weights
+
+
+class Budget(NamedTuple):
+    """The SRAM within which the plan was chosen, and over which its bound holds."""
+
+    size_bytes: int | None = None
+    origin: Literal["none", "flag", "memory mode", "default", "eased"] = "none"
+    is_narrow: bool = False  # to be quick, cascades were offered only where the budget is nearly full
+
+
+@dataclass(frozen=True, eq=False)
+class Compilation:
+    model: bytes = field(repr=False)  # the output file
+    target: Target
+    options: Options
+    sram_bytes: int  # of the memory that was planned for: the cache if it is in use, and otherwise the arena
+    floor_bytes: int  # what the model's inputs, outputs and state need of that memory by themselves
+    predicted_cycles: int  # the planner's objective
+    proof: Proof = field(repr=False)
+    source_sha256: str = field(repr=False)
+    graph: Graph = field(repr=False)  # of the source
+    program: Program = field(repr=False)
+    schedule: Schedule = field(repr=False)
+    image: Image = field(repr=False)
+    timing: Timing = field(repr=False)
+    served: tuple[Served, ...] = field(repr=False)  # like timing.commands
+    weight_bytes: tuple[int, ...] = field(repr=False)  # by kernel
+    nested_ops: tuple[CpuOp, ...] = field(default=(), repr=False)  # in later subgraphs
+    budget: Budget = field(default=Budget(), repr=False)
+    notes: tuple[str, ...] = ()
+    stage_seconds: Mapping[str, float] = field(default_factory=dict, repr=False)
+
+    @property
+    def cycles(self) -> int:
+        """Simulated, on the NPU alone."""
+        return self.timing.cycles
+
+    @property
+    def cpu_ops(self) -> tuple[CpuOp, ...]:
+        return *self.program.cpu_ops, *self.nested_ops
+
+    @property
+    def status(self) -> str:
+        return self.proof.status
+
+    @property
+    def objective(self) -> int:
+        """Bytes if the goal is Size, and otherwise predicted cycles. So is `bound`."""
+        return self.sram_bytes if self.options.optimise == "Size" else self.predicted_cycles
+
+    @property
+    def bound(self) -> int:
+        return self.proof.bound_bytes if self.options.optimise == "Size" else self.proof.bound_cycles
+
+    @cached_property
+    def plan_json(self) -> str:
+        from ethos_cp.pipeline.plan_file import plan_json
+
+        return plan_json(self)
+
+    @cached_property
+    def tables(self) -> Tables:
+        from ethos_cp.analysis.tables import tables_of_compile
+
+        return tables_of_compile(self)
+
+    @cached_property
+    def buffers(self) -> tuple[Allocation, ...]:
+        kernels = list(self.program.kernels)
+        maps = [
+            Allocation(
+                buffer.name,
+                "ring" if place.ring_rows else "tensor",
+                *place[:3],
+                place.first_turn,
+                place.last_turn,
+                "NHCWB16" if place.bricked else "NHWC",
+            )
+            for buffer, place in zip(buffers_of(self.program), self.schedule.places, strict=True)
+        ]
+        weights = [
+            Allocation(kernels[plan.kernel].origin.name, "weights", *buffer, number, "")
+            for number, turn in enumerate(self.schedule.turns)
+            for plan in turn.kernels
+            for buffer in plan.weight_buffers
+        ]
+        return (*maps, *weights)
+
+    @cached_property
+    def layers(self) -> tuple[Layer, ...]:
+        """In running order."""
+        kernels = list(self.program.kernels)
+        commands: list[list[CommandTiming]] = [[] for _ in kernels]
+        for served, command in zip(self.served, self.timing.commands, strict=True):
+            commands[served.kernel].append(command)
+        return tuple(
+            Layer(
+                kernels[plan.kernel].origin,
+                kernels[plan.kernel].operation,
+                number,
+                plan,
+                sum(stripe.member == member for stripe in turn.passes),
+                live_bytes,
+                self.weight_bytes[plan.kernel],
+                tuple(commands[plan.kernel]),
+            )
+            for number, (turn, live_bytes) in enumerate(zip(self.schedule.turns, self._live_bytes(), strict=True))
+            for member, plan in enumerate(turn.kernels)
+        )
+
+    def _live_bytes(self) -> list[int]:
+        """Bytes that two overlapping buffers share count once."""
+        totals, reached = [0] * len(self.schedule.turns), [0] * len(self.schedule.turns)
+        for buffer in sorted(self.buffers, key=lambda buffer: buffer.address):
+            if self.target.regions[buffer.region].kind == "Sram":
+                for turn in range(buffer.first_turn, buffer.last_turn + 1):
+                    end = max(reached[turn], buffer.address + buffer.size_bytes)
+                    totals[turn] += end - max(reached[turn], buffer.address)
+                    reached[turn] = end
+        return totals

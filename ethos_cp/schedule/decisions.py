@@ -1,0 +1,70 @@
+"""Every decision of a plan, in this NPU's terms. With the program, it is all that the emitter needs."""
+
+from typing import NamedTuple
+
+from ethos_cp.hw.npu import Hwc
+from ethos_cp.hw.u55.rates import Traversal
+from ethos_cp.npu.u55.blocks import Shram
+from ethos_cp.schedule.weight_plans import WeightMode
+
+
+class Place(NamedTuple):
+    """Where a buffer of the program is."""
+
+    region: int
+    address: int
+    size_bytes: int
+    bricked: bool
+    ring_rows: int | None  # None if it is stored whole
+    first_turn: int
+    last_turn: int
+    is_slice: bool = False  # holds just the rows and the 16 channels that one command wrote
+    ring_phase: int = 0  # the ring's row that holds the top row
+
+
+class WeightBuffer(NamedTuple):
+    region: int
+    address: int
+    size_bytes: int
+    first_turn: int  # at which it may be written
+
+
+class KernelPlan(NamedTuple):
+    kernel: int  # index among the program's kernels
+    block: Hwc
+    traversal: Traversal
+    shram: Shram
+    guarded: bool  # runs with an identity table, so that other tables survive it
+    weight_mode: WeightMode
+    slice_depth: int
+    weight_buffers: tuple[WeightBuffer, ...]  # slices take them in turn
+    idle_cycles: int  # for which it is expected to leave the constants' port to prefetching
+
+
+class Pass(NamedTuple):
+    """Rows `first_row` to `end_row - 1` of one kernel's output."""
+
+    member: int  # index into the turn's kernels
+    first_row: int
+    end_row: int
+    table_slot: int | None
+    only_slice: int | None = None  # None for all its depth slices
+
+
+class Turn(NamedTuple):
+    """Kernels that run interleaved, or a CPU operator if there are none."""
+
+    kernels: tuple[KernelPlan, ...] = ()
+    passes: tuple[Pass, ...] = ()
+    predicted_cycles: int = 0
+
+
+class Schedule(NamedTuple):
+    places: tuple[Place, ...]  # like `buffers_of(program)`
+    turns: tuple[Turn, ...]
+    variant: str = "plain"  # which of the program's variants it schedules
+
+    def height_bytes(self, region: int) -> int:
+        buffers = [buffer for turn in self.turns for plan in turn.kernels for buffer in plan.weight_buffers]
+        things: list[Place | WeightBuffer] = [*self.places, *buffers]
+        return max((each.address + each.size_bytes for each in things if each.region == region), default=0)

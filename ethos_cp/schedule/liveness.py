@@ -1,0 +1,173 @@
+"""A program in one order: when each buffer is live, and what a run of steps touches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate
+from typing import NamedTuple
+
+from ethos_cp.hw.npu import BRICK_CHANNELS
+from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Operation, Program, View
+from ethos_cp.plan.problem import Home, Value
+from ethos_cp.schedule.orders import Order
+from ethos_cp.schedule.storage import Storages, in_place_inputs
+from ethos_cp.schedule.stripes import may_stripe
+
+
+class Run(NamedTuple):
+    """Steps `first` to `last`. Values are indices into the lineup's."""
+
+    first: int
+    last: int
+    stored: tuple[int, ...]  # touched, and needed before or after
+    inner: tuple[int, ...]  # can be rings; in the order in which they became so as the run grew backwards
+    other_bytes: int  # of the values that are live meanwhile but not touched
+    dying: tuple[int, ...]  # stored values that it may overwrite, largest first
+    born: tuple[int, ...]  # stored values that nothing has written before, largest first
+
+
+class Lineup:
+    def __init__(self, program: Program, order: Order, storages: Storages, preserve_inputs: bool) -> None:
+        self.steps, self.storages = order, storages
+        self.buffers = buffers_of(program)
+        self.index = {buffer: index for index, buffer in enumerate(self.buffers)}
+        self._ports = {self.index[buffer] for buffer in program.ports.values()}
+        self.reads, self.writes = zip(*(self._touched(program, step) for step in order), strict=True)
+        self.touches = [(*reads, *writes) for reads, writes in zip(self.reads, self.writes, strict=True)]
+
+        inputs, outputs = (
+            {self.index[program.ports[tensor]] for tensor in tensors if tensor in program.ports}
+            for tensors in (program.inputs, program.outputs)
+        )
+        state = {index for index, buffer in enumerate(self.buffers) if buffer.is_state}
+        self._given = inputs | state
+        self._kept = outputs | state | (inputs if preserve_inputs else set())
+        uses: list[list[int]] = [[0] * (index in self._given) for index in range(len(self.buffers))]
+        self._last_write = [-1] * len(self.buffers)
+        for step, (reads, writes) in enumerate(zip(self.reads, self.writes, strict=True)):
+            for index in (*reads, *writes):
+                uses[index].append(step)
+            for index in writes:
+                self._last_write[index] = step
+        self.values = tuple(
+            Value(
+                buffer.name,
+                min(steps, default=0),
+                len(order) - 1 if index in self._kept else max(steps, default=0),
+                self._homes(buffer),
+            )
+            for index, (buffer, steps) in enumerate(zip(self.buffers, uses, strict=True))
+        )
+        self.near = [storages.near_home(buffer) for buffer in self.buffers]
+        self.near_bytes = [value.homes[home].budget_bytes for value, home in zip(self.values, self.near, strict=True)]
+        self._least = _Totals(self.values, [value.homes[0].budget_bytes for value in self.values], len(order))
+        self._nearby = _Totals(self.values, self.near_bytes, len(order))
+        self.whole_peak_bytes = max(map(self.whole_bytes, range(len(order))))
+        self.stripeable = [isinstance(step, Kernel) and may_stripe(step) for step in order]
+        self.pairs = {step for step in range(len(order) - 1) if self._starts_pair(step, uses)}
+
+    def kernel(self, step: int) -> Kernel:
+        kernel = self.steps[step]
+        assert isinstance(kernel, Kernel)
+        return kernel
+
+    def whole_bytes(self, step: int) -> int:
+        """What the step needs if nothing is striped, overwritten or spilled."""
+        return self._nearby.live(step, step)
+
+    def cut_bytes(self, step: int) -> int:
+        """What is handed from `step` to the next. Step -1 hands over the model's inputs."""
+        return self._nearby.live(step + 1, step) if step >= 0 else sum(self.near_bytes[i] for i in self._given)
+
+    def runs_ending_at(self, last: int) -> Iterator[Run]:
+        """The step alone, and then ever longer runs for as long as their kernels can be striped."""
+        stored: dict[int, None] = {}
+        inner: list[int] = []
+        touched_bytes = 0
+        for first in range(last, -1, -1):
+            if first < last and not (self.stripeable[first] and self.stripeable[last]):
+                return
+            for index in self.touches[first]:
+                if index not in stored:
+                    stored[index] = None
+                    touched_bytes += self.values[index].homes[0].budget_bytes
+            for index in self.writes[first] if first < last else ():
+                value, has_rows = self.values[index], self.storages.frames[self.buffers[index]].has_rows
+                if value.first == first and value.last <= last and has_rows and index not in self._ports:
+                    inner.append(index)
+                    del stored[index]
+            near = sorted((index for index in stored if self.near_bytes[index]), key=lambda i: -self.near_bytes[i])
+            yield Run(
+                first,
+                last,
+                tuple(stored),
+                tuple(inner),
+                self._least.live(first, last) - touched_bytes,
+                tuple(
+                    i
+                    for i in near
+                    if self.values[i].last <= last and self._last_write[i] < first and i not in self._kept
+                ),
+                tuple(i for i in near if self.values[i].first >= first and i not in self._given),
+            )
+
+    def in_place_source(self, run: Run) -> int | None:
+        """The value that a run of one kernel may overwrite element for element."""
+        step = self.steps[run.first]
+        if isinstance(step, CpuOp) or self.index[step.ofm.buffer] not in run.born:
+            return None
+        sources = (self.index[view.buffer] for view in in_place_inputs(step))
+        return next((source for source in sources if source in run.dying), None)
+
+    def _starts_pair(self, step: int, uses: list[list[int]]) -> bool:
+        """Whether this kernel and the next, which keeps channels apart, can take turns on 16 channels at a time."""
+        if not (self.stripeable[step] and self.stripeable[step + 1]):
+            return False
+        first, second = self.kernel(step), self.kernel(step + 1)
+        between, index = first.ofm, self.writes[step][0]
+        return (
+            first.operation is Operation.CONV
+            and second.operation in (Operation.DEPTHWISE, Operation.MAX_POOL, Operation.AVERAGE_POOL)
+            and first.window.zoom == second.window.zoom == 1
+            and between.depth >= 2 * BRICK_CHANNELS
+            and between.height > 1
+            and between == View.dense(between.buffer, between.dtype, between.shape, between.zero_point)
+            and between.buffer.size_bytes == between.height * between.stride_y
+            and second.ifm == replace(between, zero_point=second.ifm.zero_point)
+            and uses[index] == [step, step + 1]
+            and index not in self._ports
+        )
+
+    def _homes(self, buffer: Buffer) -> tuple[Home, ...]:
+        return tuple(
+            Home(self.storages.size_bytes(buffer, home), storage.region != self.storages.budget_region)
+            for home, storage in enumerate(self.storages.choices[buffer])
+        )
+
+    def _touched(self, program: Program, step: Kernel | CpuOp) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        if isinstance(step, CpuOp):
+            sides = step.op.operands, (*step.op.outputs, *step.op.intermediates)
+            reads, writes = ([program.ports[t] for t in side if t in program.ports] for side in sides)
+        else:
+            reads, writes = [view.buffer for view in step.inputs if view.buffer.data is None], [step.ofm.buffer]
+        return tuple(self.index[buffer] for buffer in reads), tuple(self.index[buffer] for buffer in writes)
+
+
+def buffers_of(program: Program) -> tuple[Buffer, ...]:
+    """Those that need a place, numbered the same in every order."""
+    used = (view.buffer for kernel in program.kernels for view in kernel.views if view.buffer.data is None)
+    return tuple(dict.fromkeys((*program.ports.values(), *used)))
+
+
+class _Totals:
+    def __init__(self, values: tuple[Value, ...], sizes: list[int], step_count: int) -> None:
+        born, dead = [0] * step_count, [0] * (step_count + 1)
+        for value, size in zip(values, sizes, strict=True):
+            born[value.first] += size
+            dead[value.last + 1] += size
+        self._born, self._dead = list(accumulate(born)), list(accumulate(dead))
+
+    def live(self, first: int, last: int) -> int:
+        """The bytes of the values that are born by `last` and not dead by `first`."""
+        return self._born[last] - self._dead[first]

@@ -1,0 +1,1 @@
+"""What U55 and U65 ask of a stream."""

@@ -1,0 +1,114 @@
+"""Follows which byte of which value each address holds, and so finds a read of one that is stale or overwritten."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from ethos_cp.hw.npu import BRICK_CHANNELS, LUT_SLOT_BYTES
+from ethos_cp.ir.graph import Array, Tensor
+from ethos_cp.ir.image import NpuCall
+from ethos_cp.ir.intent import Intent, KernelIntent, Labels
+from ethos_cp.sim.hazards.kinds import Hazard, Kind
+from ethos_cp.sim.layout import Layout, Region
+from ethos_cp.sim.u55.decode import decode
+from ethos_cp.sim.u55.decoded import DmaCommand, FeatureMap, KernelCommand
+from ethos_cp.sim.u55.footprint import tiles, whole
+from ethos_cp.sim.u55.kernels import table_bytes
+
+_NOTHING = -1
+
+
+def check_contents(layout: Layout, intent: Intent) -> Iterator[Hazard]:
+    """Only for an image that has no other hazard, since it takes every address to be in range."""
+    memory, kernels = _Memory(layout, intent), iter(intent.kernels)
+    memory.fill(layout.initial_tensors)
+    for number, step in enumerate(layout.image.steps):
+        if not isinstance(step, NpuCall):
+            yield from (Hazard(Kind.WRONG_VALUE, fault, number) for fault in memory.check_tensors(step.operands))
+            memory.fill(step.outputs)
+            continue
+        stream = decode(step.payload)
+        regions = layout.regions(step, stream.npu)
+        memory.labels[regions[0].base :][: regions[0].end] = np.arange(regions[0].end)
+        for command in stream.commands:
+            if isinstance(command, DmaCommand):
+                memory.copy(command, regions)
+            elif isinstance(command, KernelCommand):
+                for fault in memory.run(command, next(kernels), regions):
+                    yield Hazard(Kind.WRONG_VALUE, fault, number, command.position)
+    yield from (Hazard(Kind.WRONG_VALUE, fault) for fault in memory.check_tensors(intent.lasting))
+
+
+class _Memory:
+    def __init__(self, layout: Layout, intent: Intent) -> None:
+        self.layout, self.intent = layout, intent
+        self.dtype = np.dtype(np.int32 if max(intent.names) < 1 << 30 else np.int64)
+        self.labels = np.full(layout.size_bytes, _NOTHING, self.dtype)
+
+    def fill(self, tensors: Iterable[Tensor]) -> None:
+        for _, held, wanted in self._planned(tensors):
+            held[:] = wanted
+
+    def check_tensors(self, tensors: Iterable[Tensor]) -> Iterator[str]:
+        for tensor, held, wanted in self._planned(tensors):
+            yield from self._compare(f"the tensor '{tensor.name}'", held, wanted)
+
+    def copy(self, command: DmaCommand, regions: Mapping[int, Region]) -> None:
+        source, destination = (regions[end.region].base + end.address for end in (command.source, command.destination))
+        self.labels[destination:][: command.size_bytes] = self.labels[source:][: command.size_bytes]
+
+    def run(self, command: KernelCommand, meant: KernelIntent, regions: Mapping[int, Region]) -> Iterator[str]:
+        for name, source, labels in zip(("the IFM", "the IFM2"), command.inputs, meant.inputs, strict=False):
+            for held, wanted, _ in self._pieces(source, labels, regions):
+                yield from self._compare(name, held, wanted)
+        for (region, address, size_bytes), first in zip(
+            (*command.weights, *command.scales), meant.streams, strict=True
+        ):
+            if size_bytes and (region, address) != (0, first):
+                yield from self._check_run("the weights or scales", regions[region].base + address, size_bytes, first)
+        if command.lut_slot is not None and meant.table is not None:
+            start = self.layout.tables.start + command.lut_slot * LUT_SLOT_BYTES
+            yield from self._check_run("the table", start, table_bytes(command), meant.table)
+        for held, wanted, spare in self._pieces(command.ofm, meant.output, regions):
+            held[...], spare[...] = wanted, _NOTHING  # a partial brick may be written whole
+
+    def _planned(self, tensors: Iterable[Tensor]) -> Iterator[tuple[Tensor, Array, Array]]:
+        for tensor in tensors:
+            if tensor in self.intent.tensors:
+                held = self.layout.places[tensor].of(self.labels)
+                yield tensor, held, self.intent.tensors[tensor] + np.arange(len(held), dtype=self.dtype)
+
+    def _pieces(
+        self, feature_map: FeatureMap, labels: Labels, regions: Mapping[int, Region]
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """As (y, x, brick, byte): the labels that a part holds, those that it should, and the rest of its bricks."""
+        pixel_bytes, unit = feature_map.shape.depth * feature_map.element_bytes, self.dtype.itemsize
+        brick_bytes = BRICK_CHANNELS * feature_map.element_bytes if feature_map.bricked else pixel_bytes
+        full, rest = divmod(pixel_bytes, brick_bytes)
+        strides = (feature_map.stride_y * unit, feature_map.stride_x * unit, feature_map.stride_c * unit, unit)
+        in_pixel = np.arange(pixel_bytes, dtype=self.dtype)
+        for top, left, height, width, address in tiles(feature_map, *whole(feature_map)[:2]):
+            start = (regions[feature_map.region].base + address) * unit
+            held = np.ndarray((height, width, full + bool(rest), brick_bytes), self.dtype, self.labels, start, strides)
+            rows = np.arange(top, top + height, dtype=self.dtype) * labels.stride_y + labels.first
+            pixels = rows[:, None] + np.arange(left, left + width, dtype=self.dtype) * labels.stride_x
+            pixels = pixels[:, :, None, None]
+            if full:
+                yield held[:, :, :full], pixels + in_pixel[: full * brick_bytes].reshape(full, -1), held[:0]
+            if rest:
+                yield held[:, :, full:, :rest], pixels + in_pixel[-rest:], held[:, :, full:, rest:]
+
+    def _check_run(self, name: str, start: int, size_bytes: int, first: int) -> Iterator[str]:
+        yield from self._compare(
+            name, self.labels[start:][:size_bytes], first + np.arange(size_bytes, dtype=self.dtype)
+        )
+
+    def _compare(self, name: str, held: Array, wanted: Array) -> Iterator[str]:
+        if (wrong := held != wanted).any():
+            yield f"{name} should hold {self._named(wanted[wrong][0])}, but holds {self._named(held[wrong][0])}"
+
+    def _named(self, label: int) -> str:
+        if label == _NOTHING:
+            return "nothing"
+        first = max(start for start in self.intent.names if start <= label)
+        return f"byte {label - first} of '{self.intent.names[first]}'"

@@ -1,0 +1,274 @@
+"""Follows the bytes that one `ethos-u` operator reads and writes, and the commands that may run at once."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from ethos_cp.errors import InputError
+from ethos_cp.hw.driver import ACTION_NOP
+from ethos_cp.hw.npu import ALIGNMENT_BYTES, BRICK_CHANNELS, LUT_SLOT_BYTES, Hwc
+from ethos_cp.hw.u55 import registers
+from ethos_cp.hw.u55.npus import KERNELS_IN_FLIGHT, U55Npu
+from ethos_cp.ir.image import NpuCall
+from ethos_cp.sim.hazards.kinds import Finding, Kind
+from ethos_cp.sim.layout import Layout, Moment, Region
+from ethos_cp.sim.u55 import shram
+from ethos_cp.sim.u55.decode import decode
+from ethos_cp.sim.u55.decoded import Command, DmaCommand, DmaWait, FeatureMap, KernelCommand, KernelWait, Stream
+from ethos_cp.sim.u55.footprint import Box, Canvas, Footprint, dma_bytes, dma_view, element_addresses, map_bytes
+from ethos_cp.sim.u55.hazards import blockdep, settings
+from ethos_cp.sim.u55.kernels import is_padded, table_bytes
+
+_SECOND_CORE_BASES = registers.Code.WEIGHT1_BASE, registers.Code.SCALE1_BASE
+_MOST_REPEATS = 64  # of one byte in one feature map; it bounds the time that a damaged stream can take
+
+
+class Ledger:
+    """One flag for each byte of a layout."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.defined = np.zeros(layout.size_bytes, bool)
+        self.written = np.zeros(layout.size_bytes, bool)  # by the current operator
+        self.canvas = Canvas(layout.size_bytes)
+        for place, _ in layout.constants:
+            place.of(self.defined)[:] = True
+
+
+def check_call(ledger: Ledger, call: NpuCall, moment: Moment) -> Iterator[tuple[Finding, int | None]]:
+    """Each finding comes with its command's position, if it has one."""
+    try:
+        stream = decode(call.payload)
+    except InputError as error:
+        yield (Kind.DRIVER, str(error)), None
+        return
+    yield from ((finding, None) for finding in _check_header(call.payload, stream))
+    if ledger.layout.strict and len(stream.commands) == 1:
+        yield (Kind.DRIVER, "the call does no work, yet makes the driver invalidate the CPU's results"), None
+    places = ledger.layout.places
+    for place in moment.lost:
+        place.of(ledger.defined)[:] = False
+    for tensor in filter(places.__contains__, moment.before):
+        places[tensor].of(ledger.defined)[:] = True
+        places[tensor].of(ledger.written)[:] = False
+    walk = _Walk(ledger, ledger.layout.regions(call, stream.npu), stream.npu)
+    for command in stream.commands:
+        for finding in walk.check(command):
+            yield finding, command.position
+    for tensor in filter(places.__contains__, moment.after):
+        if tensor in call.outputs or (tensor.is_variable and tensor in call.inputs):
+            if not places[tensor].of(ledger.defined).all():
+                yield (Kind.UNDEFINED_READ, f"part of its output '{tensor.name}' is left undefined"), None
+        elif places[tensor].of(ledger.written).any():
+            yield (Kind.COLLISION, f"it overwrites '{tensor.name}', which is needed later"), None
+
+
+def _check_header(payload: bytes, stream: Stream) -> Iterator[Finding]:
+    if len(payload) % 4:
+        yield Kind.DRIVER, f"the payload's {len(payload)} bytes are no whole number of words"
+    if stream.offset_bytes % ALIGNMENT_BYTES:
+        yield Kind.DRIVER, f"the command stream starts at byte {stream.offset_bytes}, which is no multiple of 16"
+    if stream.words >= 1 << 22:
+        yield Kind.DRIVER, "the command stream is not under 16 MiB"
+    words = np.frombuffer(payload, "<u4", len(payload) // 4)
+    if np.any(words[stream.offset_bytes // 4 + stream.words :] & 0xFF != ACTION_NOP):
+        yield Kind.DRIVER, "the payload goes on after its command stream"
+    architecture = int(words[list(words[: stream.offset_bytes // 4]).index(stream.npu.config_word) + 1])
+    if architecture >> 20 != registers.ARCHITECTURE_ID >> 20:
+        yield Kind.DRIVER, f"the architecture is {architecture >> 28}.{architecture >> 20 & 255}, not the NPU's"
+
+
+def _extent(footprint: Footprint) -> int:
+    return sum(box.end - box.start for box in footprint)
+
+
+class _Access(NamedTuple):
+    name: str
+    region: int
+    boxes: Footprint
+    feature_map: FeatureMap | None = None
+
+
+class _InFlight(NamedTuple):
+    command: KernelCommand | DmaCommand
+    reads: Footprint
+    writes: Footprint
+
+
+class _Walk:
+    def __init__(self, ledger: Ledger, regions: dict[int, Region], npu: U55Npu) -> None:
+        self.ledger, self.regions, self.npu = ledger, regions, npu
+        self.meet = ledger.canvas.meet
+        # Starting a kernel implies that those beyond the queue's depth have finished, as Vela's streams show. None of
+        # them shows the same of a DMA, so only a wait ends one.
+        self.kernels: deque[_InFlight] = deque(maxlen=KERNELS_IN_FLIGHT)
+        self.dmas: deque[_InFlight] = deque()
+
+    def check(self, command: Command) -> Iterator[Finding]:
+        if isinstance(command, KernelWait | DmaWait):
+            queue = self.kernels if isinstance(command, KernelWait) else self.dmas
+            while len(queue) > command.outstanding:
+                queue.popleft()
+        elif isinstance(command, KernelCommand | DmaCommand):
+            # The second core's bases do not matter while its lengths are 0.
+            idle = isinstance(command, KernelCommand) and command.weights and not command.weights[-1].size_bytes
+            if unset := [code.name for code in command.unset if not (idle and code in _SECOND_CORE_BASES)]:
+                yield Kind.UNSET_REGISTER, ", ".join(unset)
+            yield from self.kernel(command) if isinstance(command, KernelCommand) else self.dma(command)
+
+    def base(self, region: int) -> int:
+        return self.regions[region].base if region in self.regions else 0
+
+    def kernel(self, command: KernelCommand) -> Iterator[Finding]:
+        ofm, ofm_base = command.ofm, self.base(command.ofm.region)
+        reads = self.reads(command)
+        writes = map_bytes(ofm, ofm_base, whole_bricks=True)  # a partial brick may be written whole
+        findings = [
+            *settings.check_kernel(command, self.npu, self.ledger.layout.strict),
+            *self.check_ranges(reads, _Access("OFM", ofm.region, writes, ofm)),
+        ]
+        yield from findings
+        if any(kind.prevents_running for kind, _ in findings):
+            return
+        yield from self.check_defined(reads)
+        yield from self.check_overlaps(command, reads, writes)
+        destroys_tables = shram.destroys_tables(command, self.npu)
+        if self.kernels and command.blockdep and all(kind is not Kind.BLOCK for kind, _ in findings):
+            yield from self.check_blockdep(command, reads, destroys_tables)
+        tables = [self.ledger.layout.tables] if destroys_tables else []
+        flight = _InFlight(command, [box for read in reads for box in read.boxes], writes + tables)
+        yield from self.check_waits(flight, self.dmas, "DMA")
+        self.kernels.append(flight)
+        partial = ofm.bricked and ofm.shape.depth % BRICK_CHANNELS
+        for box in flight.writes:
+            box.of(self.ledger.written)[...] = True
+        for box in flight.writes if partial else tables:
+            box.of(self.ledger.defined)[...] = False
+        for box in map_bytes(ofm, ofm_base) if partial else writes:
+            box.of(self.ledger.defined)[...] = True
+
+    def reads(self, command: KernelCommand) -> list[_Access]:
+        reads = [
+            _Access(name, source.region, map_bytes(source, self.base(source.region)), source)
+            for name, source in zip(("IFM", "IFM2"), command.inputs, strict=False)
+        ]
+        for name, ranges in (("weights", command.weights), ("scales", command.scales)):
+            for region, address, size_bytes in ranges:
+                start = self.base(region) + address
+                reads.append(_Access(name, region, [Box(start, start + size_bytes)] if size_bytes else []))
+        if command.lut_slot is not None:
+            start = self.ledger.layout.tables.start + command.lut_slot * LUT_SLOT_BYTES
+            reads.append(_Access("table", registers.SHRAM_REGION, [Box(start, start + table_bytes(command))]))
+        return reads
+
+    def dma(self, command: DmaCommand) -> Iterator[Finding]:
+        ends = source, destination = command.source, command.destination
+        reads, writes = (dma_bytes(command, end, self.base(end.region)) for end in ends)
+        read = _Access("DMA source", source.region, reads)
+        findings = [
+            *settings.check_dma(command, self.npu),
+            *self.check_ranges([read], _Access("DMA destination", destination.region, writes)),
+        ]
+        yield from findings
+        if any(kind.prevents_running for kind, _ in findings):
+            return
+        if command.size_bytes > _extent(writes) or self.ledger.canvas.count(writes) != command.size_bytes:
+            yield Kind.LIMIT, "a DMA writes some bytes twice"
+            return
+        if self.meet(reads, writes) and (reads != writes or source[2:] != destination[2:]):
+            yield Kind.OVERLAP, "a DMA's source and destination overlap"
+        flight = _InFlight(command, reads, writes)
+        yield from self.check_waits(flight, self.kernels, "kernel")
+        yield from self.check_waits(flight, islice(reversed(self.dmas), self.npu.dmas_in_flight - 1), "DMA")
+        self.dmas.append(flight)
+        if destination.region == registers.SHRAM_REGION and self.npu.shares_lut_memory and self.kernels:
+            yield Kind.MISSING_WAIT, "on 16 banks a table may load only once every kernel has finished"
+        # Lengths are often rounded up, so copying undefined bytes is a fault only once a kernel reads them.
+        known, copy = (dma_view(self.ledger.defined, command, end, self.base(end.region)) for end in ends)
+        copy[...] = known
+        writes[0].of(self.ledger.written)[...] = True
+
+    def check_ranges(self, reads: list[_Access], write: _Access) -> Iterator[Finding]:
+        for what, number, boxes, feature_map in (*reads, write):
+            if number not in self.regions:
+                yield Kind.OUT_OF_RANGE, f"the {what} is in region {number}, which does not exist"
+                continue
+            base, end, _, first = self.regions[number]
+            for box in boxes:
+                if box.start < base + first or box.end > base + end:
+                    where = f"bytes {box.start - base} to {box.end - base} of region {number}"
+                    yield Kind.OUT_OF_RANGE, f"the {what} takes {where}, which has {first} to {end}"
+            if feature_map and math.prod(feature_map.shape) > _MOST_REPEATS * _extent(boxes):
+                yield Kind.LIMIT, f"the strides of the {what} repeat its bytes over {_MOST_REPEATS} times"
+        if write.region in self.regions and not self.regions[write.region].writable:
+            yield Kind.CONSTANT_WRITE, f"the {write.name} is in region {write.region}"
+
+    def check_defined(self, reads: list[_Access]) -> Iterator[Finding]:
+        for name, region, boxes, _ in reads:
+            if region == 0 or all(box.of(self.ledger.defined).all() for box in boxes):
+                continue
+            start = boxes[0].start - self.base(region)
+            if name == "table":
+                slot = (start - self.npu.lut_address) // LUT_SLOT_BYTES
+                yield Kind.ABSENT_LUT, f"the table in slot {slot} was never loaded whole, or has been destroyed"
+            else:
+                yield Kind.UNDEFINED_READ, f"in the {name}, which starts at byte {start} of region {region}"
+
+    def check_overlaps(self, command: KernelCommand, reads: list[_Access], writes: Footprint) -> Iterator[Finding]:
+        ofm = command.ofm
+        height, width, depth = ofm.shape
+        stored = height * width * (depth + -depth % BRICK_CHANNELS * ofm.bricked) * ofm.element_bytes
+        if stored > _extent(writes) or self.ledger.canvas.count(writes) != stored:
+            yield Kind.LIMIT, "the OFM's strides or tiles make it overlap itself"
+            return
+        for name, _, boxes, source in reads:
+            if source and self.repeats_bytes(source, boxes):
+                yield Kind.UNKNOWN_BEHAVIOUR, f"the {name}'s strides make its elements overlap"
+            if self.meet(boxes, writes) and not (source and self.in_place(command, source)):
+                yield Kind.OVERLAP, f"the OFM overlaps the {name} other than exactly in place"
+
+    def repeats_bytes(self, source: FeatureMap, boxes: Footprint) -> bool:
+        """Within one tile. Vela repeats a map's edge by pointing another tile at it."""
+        if source.shape.height > source.height0 or source.shape.width > source.width0:
+            source = source._replace(shape=Hwc(*map(min, source.shape, (source.height0, source.width0, 1 << 16))))
+            boxes = map_bytes(source, self.base(source.region))
+        return self.ledger.canvas.count(boxes) < math.prod(source.shape) * source.element_bytes
+
+    def in_place(self, command: KernelCommand, source: FeatureMap) -> bool:
+        """Whether each output replaces the one input that it is made from."""
+        ofm, window = command.ofm, command.window
+        mixes = command.operation.mixes_channels and source.shape.depth > 1
+        if mixes or is_padded(command) or window.height * window.width * window.zoom > 1:
+            return False
+        if (source.shape, source.element_bytes) != (ofm.shape, ofm.element_bytes):
+            return False
+        if source._replace(signed=ofm.signed, zero_point=ofm.zero_point) == ofm:
+            return True
+        read, written = (element_addresses(side, self.base(side.region)) for side in (source, ofm))
+        return np.array_equal(read, written)
+
+    def check_blockdep(self, command: KernelCommand, reads: list[_Access], destroys_tables: bool) -> Iterator[Finding]:
+        previous, _, written = self.kernels[-1]
+        assert isinstance(previous, KernelCommand)
+        if destroys_tables and previous.lut_slot is not None:
+            yield Kind.BLOCKDEP, f"it is {command.blockdep}, but must be 0 to spare the table of the kernel before"
+        for name, region, boxes, source in reads:
+            if not self.meet(boxes, written):
+                continue
+            safe = 0
+            if source:
+                bases = self.base(previous.ofm.region), self.base(region)
+                safe = blockdep.highest_safe(previous, bases[0], command, source, bases[1], self.ledger.canvas)
+            if safe < command.blockdep:
+                yield Kind.BLOCKDEP, f"it is {command.blockdep}, but the {name} allows at most {safe}"
+
+    def check_waits(self, flight: _InFlight, queue: Iterable[_InFlight], name: str) -> Iterator[Finding]:
+        for other, reads, writes in queue:
+            if self.meet(flight.reads, writes):
+                yield Kind.MISSING_WAIT, f"it reads what the {name} at word {other.position} may still be writing"
+            elif self.meet(flight.writes, reads) or self.meet(flight.writes, writes):
+                yield Kind.MISSING_WAIT, f"it overwrites what the {name} at word {other.position} may still be using"

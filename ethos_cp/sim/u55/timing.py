@@ -1,0 +1,163 @@
+"""Estimates the cycles that a compiled model takes, from its command streams alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ethos_cp.errors import InputError
+from ethos_cp.hw.target import Target
+from ethos_cp.hw.u55 import rates
+from ethos_cp.hw.u55.npus import KERNELS_IN_FLIGHT
+from ethos_cp.hw.u55.registers import SHRAM_REGION
+from ethos_cp.hw.u55.workload import by_port, kernel_cost
+from ethos_cp.ir.image import Image
+from ethos_cp.sim.bus import Bus, Lane, Span
+from ethos_cp.sim.u55.decode import decode
+from ethos_cp.sim.u55.decoded import DmaCommand, DmaEnd, DmaWait, KernelCommand, KernelWait, Stream
+from ethos_cp.sim.u55.timing_kernels import Bound, Tail, bound_of, follow, macs_of, memory_region, workload_of
+
+__all__ = ["Bound", "CommandTiming", "Timing", "Traffic", "time_image", "time_streams"]
+
+WORD_BYTES = 4
+
+
+class Traffic(NamedTuple):
+    """Bus traffic in whole beats. Each field is indexed by region, like `Target.regions`: constants, arena, cache."""
+
+    read_bytes: tuple[float, ...]
+    written_bytes: tuple[float, ...]
+    busy_cycles: tuple[float, ...]
+
+
+class CommandTiming(NamedTuple):
+    """A kernel or a DMA. It starts once the one before it of its kind has ended, so that no time is counted twice."""
+
+    call: int  # index into Image.calls
+    command: int  # index into Stream.commands
+    is_dma: bool
+    start: float  # cycles since the first call began
+    end: float
+    bound: Bound
+    macs: int
+    mac_cycles: float
+    output_cycles: float
+    traffic: Traffic
+
+
+@dataclass(frozen=True)
+class Timing:
+    cycles: int  # of the NPU; operators on the CPU are not counted
+    call_cycles: tuple[int, ...]
+    commands: tuple[CommandTiming, ...] = field(repr=False)
+    traffic: Traffic  # of all commands, and of fetching the streams
+
+    @property
+    def macs(self) -> int:
+        return sum(command.macs for command in self.commands)
+
+
+def time_image(image: Image, target: Target) -> Timing:
+    return time_streams([decode(call.payload) for call in image.calls], target)
+
+
+def time_streams(streams: Sequence[Stream], target: Target) -> Timing:
+    commands: list[CommandTiming] = []
+    call_cycles: list[int] = []
+    for call, stream in enumerate(streams):
+        if stream.npu != target.npu:
+            raise InputError(f"the model was compiled for {stream.npu.name}, not {target.npu.name}: name that NPU")
+        start = sum(call_cycles)
+        run = _Run(target, stream, start)
+        commands += run.execute(call)
+        call_cycles.append(round(run.bus.now) - start)
+    stream_bytes = WORD_BYTES * sum(stream.words for stream in streams)
+    fetch_cycles = stream_bytes / target.bytes_per_cycle(target.constants)
+    parts = [Traffic((stream_bytes, 0, 0), (0, 0, 0), (fetch_cycles, 0, 0)), *(each.traffic for each in commands)]
+    total = Traffic(*(tuple(map(sum, zip(*column, strict=True))) for column in zip(*parts, strict=True)))
+    return Timing(sum(call_cycles), tuple(call_cycles), tuple(commands), total)
+
+
+class _Started(NamedTuple):
+    """A command whose span has yet to run."""
+
+    command: int
+    is_dma: bool
+    span: Span
+    details: tuple[Bound, int, float, float, Traffic]
+
+
+class _Run:
+    """One stream. Commands are taken in order, so one that has to wait holds up all behind it."""
+
+    def __init__(self, target: Target, stream: Stream, start: float) -> None:
+        self.target, self.stream = target, stream
+        self.fetches, self.kernels, self.dmas = lanes = Lane(), Lane(), Lane()
+        self.bus = Bus(lanes, start + target.constants.read_latency)
+        self.word_cycles = WORD_BYTES / min(rates.command_bytes_per_cycle(target), WORD_BYTES)
+        self.word_port_cycles = by_port(target, [WORD_BYTES / target.bytes_per_cycle(target.constants), 0.0, 0.0])
+        self.words_requested = 0
+        self.tail = Tail()
+        self.dma_sent = 0.0
+
+    def execute(self, call: int) -> list[CommandTiming]:
+        started = []
+        for index, command in enumerate(self.stream.commands):
+            self._fetch(command.position + 1)
+            if isinstance(command, KernelCommand):
+                started.append(self._start_kernel(index, command))
+            elif isinstance(command, DmaCommand):
+                started.append(self._start_dma(index, command))
+            elif isinstance(command, KernelWait | DmaWait):
+                self.bus.drain(self.dmas if isinstance(command, DmaWait) else self.kernels, command.outstanding)
+        self.bus.drain(self.kernels, 0)
+        self.bus.drain(self.dmas, 0)
+        return [CommandTiming(call, index, dma, span.start, span.end, *rest) for index, dma, span, rest in started]
+
+    def _fetch(self, needed: int) -> None:
+        """Waits for the stream's first `needed` words. Fetching runs a little ahead of them."""
+        limit = min(needed + rates.COMMAND_BYTES_IN_FLIGHT // WORD_BYTES, self.stream.words)
+        words = limit - self.words_requested
+        if words > 0:
+            axi0, axi1 = self.word_port_cycles
+            self.bus.add(self.fetches, limit * self.word_cycles, (words * axi0, words * axi1))
+            self.words_requested = limit
+        self.bus.reach(self.fetches, needed * self.word_cycles)
+
+    def _start_kernel(self, index: int, command: KernelCommand) -> _Started:
+        self.bus.drain(self.kernels, KERNELS_IN_FLIGHT - 1)
+        cost = kernel_cost(self.target, workload_of(command))
+        self.tail = follow(self.tail, self.kernels.clock, cost, command.blockdep)
+        bound = bound_of(cost, self.tail.end - self.kernels.horizon)
+        span = self.bus.add(self.kernels, self.tail.end, cost.port_cycles)
+        traffic = Traffic(cost.read_bytes, cost.written_bytes, cost.busy_cycles)
+        return _Started(index, False, span, (bound, macs_of(command), cost.mac.total, cost.output.total, traffic))
+
+    def _start_dma(self, index: int, command: DmaCommand) -> _Started:
+        """A second transfer in flight hides its latency behind the first."""
+        self.bus.drain(self.dmas, self.target.npu.dmas_in_flight - 1)
+        read_bytes, written_bytes, busy_cycles = [0.0] * 3, [0.0] * 3, [0.0] * 3
+        read_latency = self._dma_end(command, command.source, read_bytes, busy_cycles, write=False)
+        write_latency = self._dma_end(command, command.destination, written_bytes, busy_cycles, write=True)
+        ports = by_port(self.target, busy_cycles)
+        self.dma_sent = max(self.dmas.clock + read_latency, self.dma_sent) + max(ports)
+        span = self.bus.add(self.dmas, max(self.dma_sent + write_latency, self.dmas.horizon + 1), ports)
+        bound = Bound.AXI0 if ports[0] >= ports[1] else Bound.AXI1
+        if max(ports) < read_latency + write_latency:
+            bound = Bound.LATENCY
+        traffic = Traffic(tuple(read_bytes), tuple(written_bytes), tuple(busy_cycles))
+        return _Started(index, True, span, (bound, 0, 0.0, 0.0, traffic))
+
+    def _dma_end(self, command: DmaCommand, end: DmaEnd, moved: list[float], busy: list[float], write: bool) -> int:
+        """Adds one side of a transfer to the tallies by region, and returns its latency."""
+        if end.region == SHRAM_REGION:
+            return 0
+        region = memory_region(end.region)
+        memory = self.target.regions[region]
+        runs = command.rows * command.planes
+        if end.row_stride == command.row_bytes and end.plane_stride == command.rows * command.row_bytes:
+            runs = 1
+        run_bytes = command.size_bytes // runs if runs else 0
+        run = rates.burst_transfer(self.target, memory, run_bytes, end.row_stride if runs > 1 else 0, write)
+        moved[region] += runs * run.size_bytes
+        busy[region] += runs * run.cycles
+        return memory.write_latency if write else memory.read_latency

@@ -1,0 +1,149 @@
+"""Passes kernels through the NPU's pipeline: input fetch, MAC array, output unit and write."""
+
+from enum import Enum
+from math import prod
+from typing import NamedTuple
+
+from ethos_cp.hw.u55 import rates
+from ethos_cp.hw.u55.rates import Layout, Traversal
+from ethos_cp.hw.u55.workload import Constants, KernelCost, Operand, Sweep, Workload
+from ethos_cp.ir.program import Operation, Scaled
+from ethos_cp.sim.u55.decoded import FeatureMap, KernelCommand, Range
+
+_TRAVERSALS = {
+    Operation.CONV: Traversal.DEPTH_FIRST,
+    Operation.REDUCE_SUM: Traversal.DEPTH_FIRST,
+    Operation.DEPTHWISE: Traversal.DEPTHWISE,
+    Operation.MAX_POOL: Traversal.POOL,
+    Operation.AVERAGE_POOL: Traversal.POOL,
+}
+
+
+class Bound(Enum):
+    """What takes most of a command's time."""
+
+    MAC = "MAC"
+    OUTPUT = "output"
+    AXI0 = "AXI0"
+    AXI1 = "AXI1"
+    WEIGHTS = "weights"  # too few bytes in flight to cover the memory's latency
+    LATENCY = "latency"  # filling and draining the pipeline
+
+
+class Tail(NamedTuple):
+    """How a kernel leaves the pipeline: when each part is free for the next."""
+
+    fetch: float = 0.0
+    mac: float = 0.0
+    output: float = 0.0
+    ports: tuple[float, float] = (0.0, 0.0)
+    end: float = 0.0  # its last write has landed
+    blocks: int = 0
+    last_block_cycles: float = 0.0
+    block_cycles: float = 0.0
+
+    def written(self, blocks_left: int) -> float:
+        """When all but its last `blocks_left` blocks are in memory."""
+        if blocks_left >= self.blocks:
+            return 0.0
+        return self.end - (self.last_block_cycles + (blocks_left - 1) * self.block_cycles if blocks_left else 0.0)
+
+
+def workload_of(command: KernelCommand) -> Workload:
+    operation, window = command.operation, command.window
+    traversal = _TRAVERSALS.get(operation, Traversal.ELEMENTWISE)
+    if operation is Operation.CONV and command.part_kernel_first:
+        traversal = Traversal.PART_KERNEL_FIRST
+    sizes = command.ifm.element_bytes, command.ofm.element_bytes
+    return Workload(
+        traversal,
+        rates.output_class(
+            operation.name, *sizes, command.wide_accumulators, command.operand_scaling.scaled is not Scaled.BOTH
+        ),
+        tuple(map(_operand, command.inputs)),
+        _operand(command.ofm),
+        command.block,
+        Sweep(window.height, window.stride_y, window.dilation_y, window.pad_top, window.zoom),
+        Sweep(window.width, window.stride_x, window.dilation_x, window.pad_left, window.zoom),
+        _constants(command.weights),
+        _constants(command.scales),
+        command.lut_slot is not None or command.built_in is not None,
+    )
+
+
+def memory_region(region: int) -> int:
+    """Regions above 2 are the operator's own inputs and outputs, which lie in the arena."""
+    return region if region <= 2 else 1
+
+
+def _operand(feature_map: FeatureMap) -> Operand:
+    region = memory_region(feature_map.region)
+    layout = Layout(region, feature_map.bricked, feature_map.element_bytes, feature_map.stride_x)
+    return Operand(layout, feature_map.shape)
+
+
+def _constants(ranges: tuple[Range, ...]) -> Constants:
+    if not ranges:
+        return Constants()
+    return Constants(memory_region(ranges[0].region), sum(part.size_bytes for part in ranges))
+
+
+def macs_of(command: KernelCommand) -> int:
+    """Useful ones, without padding. Each tap of a pool counts as one."""
+    if command.operation.is_elementwise:
+        return 0
+    depth = command.ifm.shape.depth if command.operation.mixes_channels else 1
+    return prod(command.ofm.shape) * command.window.height * command.window.width * depth
+
+
+def follow(previous: Tail, issued: float, cost: KernelCost, blockdep: int) -> Tail:
+    """Each unit starts when it is free and its first block arrives; the kernel ends after the slowest of them."""
+    fetch, mac, output, write = cost.fetch, cost.mac, cost.output, cost.write
+    last_job_cycles = mac.last * cost.blocks / cost.jobs
+    fill_cycles = rates.KERNEL_START_CYCLES + cost.read_latency
+    fetch_start = max(issued, previous.fetch, previous.written(blockdep))
+    data_start = fetch_start + fill_cycles
+    mac_start = max(data_start + fetch.first, previous.mac, issued + cost.weight_latency)
+    mac_cycles = max(mac.total, cost.weight_cycles)
+    mac_end = max(
+        mac_start + mac_cycles,
+        data_start + fetch.total + last_job_cycles,
+        data_start - cost.read_latency + cost.turnaround_cycles,
+    )
+    output_start = max(mac_start + mac.first * mac_cycles / (mac.total or 1), previous.output)
+    output_end = output_start + output.total
+    for job in range(1, min(blockdep, cost.jobs - 1) + 1):
+        resumed = previous.written(blockdep - job) + fill_cycles + fetch.first
+        mac_end = max(mac_end, resumed + mac_cycles * (1 - job / cost.jobs))
+        output_end = max(output_end, resumed + output.total * (1 - job / cost.jobs))
+    output_end = max(output_end, mac_end + output.last)
+    port0, port1 = (
+        max(data_start, free) + cycles if cycles else free
+        for free, cycles in zip(previous.ports, cost.port_cycles, strict=True)
+    )
+    # Results are written as they are made, so only a write slower than the output unit adds to the end.
+    sent = max(output_end + max(write.last - output.last, 0.0), output_start + write.total, port0, port1)
+    mac_free = max(mac_end, sent - max(output.last, write.last))  # it is at most one block ahead of the output
+    block_cycles = cost.steady_cycles / cost.blocks
+    return Tail(
+        fetch=mac_free - last_job_cycles if cost.jobs > 1 else fetch_start + fetch.total,
+        mac=mac_free,
+        output=output_end,
+        ports=(port0, port1),
+        end=max(sent + cost.write_latency, previous.end + 1),
+        blocks=cost.blocks,
+        last_block_cycles=cost.steady_cycles * output.last / output.total,
+        block_cycles=block_cycles,
+    )
+
+
+def bound_of(cost: KernelCost, cycles: float) -> Bound:
+    limits = (
+        (cost.mac.total, Bound.MAC),
+        (cost.output.total, Bound.OUTPUT),
+        (cost.port_cycles[0], Bound.AXI0),
+        (cost.port_cycles[1], Bound.AXI1),
+        (cost.weight_cycles, Bound.WEIGHTS),
+        (max(cost.turnaround_cycles, cycles - cost.steady_cycles), Bound.LATENCY),
+    )
+    return max(limits, key=lambda limit: limit[0])[1]

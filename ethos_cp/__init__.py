@@ -9,31 +9,30 @@ from ethos_cp.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from ethos_cp.analysis.compare import Comparison, compare
+    from ethos_cp.analysis.compilation import Compilation
     from ethos_cp.analysis.explore import Front, explore
     from ethos_cp.analysis.results import read_results
     from ethos_cp.analysis.sweep import sweep
-    from ethos_cp.analysis.tables import Tables
+    from ethos_cp.analysis.tables import Tables, read_tables
+    from ethos_cp.api import compile, rebuild
     from ethos_cp.hw.config import load_target
     from ethos_cp.hw.target import Target
-    from ethos_cp.pipeline import Compilation, compile
-    from ethos_cp.pipeline.plan_file import read_tables
-    from ethos_cp.pipeline.rebuild import rebuild
 
 # Imported on first use, so that `ethos-cp --help` need not wait for NumPy.
 _MODULES = {
-    "Comparison": "pipeline.compare",
-    "Compilation": "pipeline",
-    "Front": "pipeline.explore",
-    "Tables": "pipeline.tables",
+    "Comparison": "analysis.compare",
+    "Compilation": "analysis.compilation",
+    "Front": "analysis.explore",
+    "Tables": "analysis.tables",
     "Target": "hw.target",
-    "compare": "pipeline.compare",
-    "compile": "pipeline",
-    "explore": "pipeline.explore",
+    "compare": "analysis.compare",
+    "compile": "api",
+    "explore": "analysis.explore",
     "load_target": "hw.config",
-    "read_results": "pipeline.results",
-    "read_tables": "pipeline.plan_file",
-    "rebuild": "pipeline.rebuild",
-    "sweep": "pipeline.sweep",
+    "read_results": "analysis.results",
+    "read_tables": "analysis.tables",
+    "rebuild": "api",
+    "sweep": "analysis.sweep",
 }
 
 __all__ = [

@@ -5,25 +5,18 @@ from pathlib import Path
 import ethos_cp
 from devkit.envelope_list import unlisted_traits
 from devkit.targets import target_for
-from ethos_cp.lower import Translator
 from ethos_cp.options import Options
 from ethos_cp.verify import verify
 
 
-def objection(op, options):
-    """Why this operator must stay on the CPU, or None if the NPU can run it."""
-    verdict = Translator(options).verdict(op)
-    return verdict if isinstance(verdict, str) else None
-
-
 def compile_and_verify(model, npu="ethos-u55-128", mode="Shared_Sram", cpu_ops=(), inputs=None, **options):
-    """Compile a path or bytes, greedily unless told, and check the result bit for bit and against the envelope.
+    """Compile a path or bytes, and check the result bit for bit and against the envelope.
 
     `cpu_ops` lists the kinds of operator that must stay on the CPU, in order; None accepts any.
     `inputs` holds an array for each model input, in place of seeded ones.
     """
     source = model if isinstance(model, bytes) else Path(model).read_bytes()
-    compilation = ethos_cp.compile(source, target_for(npu, mode), Options(**{"solver": "greedy"} | options))
+    compilation = ethos_cp.compile(source, target_for(npu, mode), Options(**options))
     left = compilation.program.cpu_ops
     if cpu_ops is not None:
         assert [step.op.kind for step in left] == list(cpu_ops), [step.reason for step in left]

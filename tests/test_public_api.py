@@ -76,11 +76,21 @@ def test_parameters(name):
     assert f"`{name}({FUNCTIONS[name]})`" in PAGE
 
 
+def test_the_reference_keeps_its_own_module():
+    from ethos_cp.verify import run_reference
+
+    parameters = "source, inputs, runs, seed, use_micro"
+    assert ", ".join(inspect.signature(run_reference).parameters) == parameters
+    assert f"`ethos_cp.verify.run_reference({parameters})`" in PAGE
+    reference = run_reference((ROOT / "models/tiny_mobilenet.tflite").read_bytes(), runs=2)
+    assert len(reference.inputs) == len(reference.outputs) == 2
+
+
 @pytest.mark.parametrize("name", MEMBERS)
 def test_members(name):
     kind, (row,) = getattr(ethos_cp, name), re.findall(rf"^\| `{name}` \|.*", PAGE, re.MULTILINE)
     for member in MEMBERS[name].split():
-        assert member in {*vars(kind), *(field.name for field in fields(kind))}
+        assert member in {*dir(kind), *(field.name for field in fields(kind))}
         assert f"`{member}" in row
 
 

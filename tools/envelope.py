@@ -19,8 +19,8 @@ from devkit.vela_builds import VelaRequest, compile_with_vela
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.hw.registry import NPUS
-from ethos_cp.sim.hazards import find_hazards
 from ethos_cp.sim.u55 import envelope
+from ethos_cp.sim.u55.hazards import find_hazards
 
 GOALS = ("Size", "Performance")
 # Vela has these only by accident, for a generated model or two, so nobody is likely to have run them.

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from ethos_cp.lower import supported_operators_page
+from ethos_cp.npu.u55.capabilities import CAPABILITIES
 
 PAGE = Path(__file__).parent.parent / "docs/operators.md"
 
 if __name__ == "__main__":
-    PAGE.write_text(supported_operators_page(), encoding="utf-8")
+    PAGE.write_text(supported_operators_page(CAPABILITIES), encoding="utf-8")

@@ -3,7 +3,7 @@
 from ethos_cp.formats.tflite import read, read_image
 from ethos_cp.ir.image import Image, NpuCall
 from ethos_cp.ir.program import Operation
-from ethos_cp.sim.hazards import Hazard, Kind
+from ethos_cp.sim.hazards.kinds import Hazard, Kind
 from ethos_cp.sim.u55.decode import decode
 from ethos_cp.sim.u55.decoded import KernelCommand
 from ethos_cp.verify import Verdict

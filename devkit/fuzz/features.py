@@ -6,7 +6,8 @@ from dataclasses import replace
 from pkgutil import resolve_name
 from unittest.mock import patch
 
-from ethos_cp import Compilation, simplify
+from ethos_cp import simplify
+from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.hw.target import ARENA
 from ethos_cp.ir.program import Upscale
 from ethos_cp.lower.rules import RULES
@@ -88,7 +89,7 @@ class _Build:
             target = self.places[kernels[-1].ofm.buffer]
             sources = {self.places.get(view.buffer) for kernel in kernels for view in kernel.inputs} - {None, target}
             if any(_share_bytes(source, target) for source in sources):
-                yield len(turn.passes) > 1, turn.passes[-1].end_row < kernels[-1].ofm.height
+                yield len(turn.stripes) > 1, turn.stripes[-1].end_row < kernels[-1].ofm.height
 
 
 def _share_bytes(a, b) -> bool:
@@ -117,7 +118,7 @@ _WAYS = {
         for plan in turn.kernels
         for buffer in plan.weight_buffers
     ),
-    "guarded kernel": lambda b: any(plan.guarded for plan in b.plans),
+    "kernel that keeps tables": lambda b: any(plan.keeps_luts for plan in b.plans),
     "table in a later slot": lambda b: any(work.lut_slot for work in b.work),
     "spill from the cache": lambda b: (
         b.compilation.image.cache_bytes > 0

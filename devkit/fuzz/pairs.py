@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ethos_cp import Compilation
+from ethos_cp.analysis.compilation import Compilation
 
 
 def stricter_requests(compilation: Compilation) -> Iterator[dict]:

@@ -13,11 +13,12 @@ from devkit.envelope_list import unlisted_traits
 from devkit.fuzz.cpu_ops import may_stay
 from devkit.fuzz.generate import Case
 from devkit.fuzz.pairs import looser_requests, stricter_requests
-from ethos_cp import BudgetError, Compilation, InputError, UnmetRequestError
+from ethos_cp import BudgetError, InputError, UnmetRequestError
+from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.analysis.figures import file_figures
 from ethos_cp.formats.tflite import read, read_image
 from ethos_cp.formats.tflite.reference.cpu import Cpu
-from ethos_cp.sim.u55.machine import Machine
+from ethos_cp.sim.u55.machine import U55Machine
 from ethos_cp.verify import judge, run_reference
 
 RUNS = 3
@@ -171,5 +172,5 @@ def _misaligned(case: Case, compilation: Compilation) -> Iterator[Fault]:
 
 def _keeps_inputs(compilation: Compilation, reference) -> bool:
     image, cpu = read_image(compilation.model), Cpu(read(compilation.model), reference.uses_micro)
-    after = Machine(replace(image, outputs=image.inputs + image.outputs), cpu.run_op).run(reference.inputs[0])
+    after = U55Machine(replace(image, outputs=image.inputs + image.outputs), cpu.run_op).run(reference.inputs[0])
     return all(map(np.array_equal, reference.inputs[0], after))

@@ -8,23 +8,24 @@ from typing import TYPE_CHECKING
 
 from ethos_cp.analysis.figures import Row
 from ethos_cp.analysis.results import result_table
-from ethos_cp.analysis.tables import Tables, tables_of_file
+from ethos_cp.analysis.tables import Tables, tables_of_build, tables_of_file
 from ethos_cp.errors import InputError, UnmetRequestError
-from ethos_cp.formats import tflite
+from ethos_cp.formats.files import File, contents
+from ethos_cp.formats.registry import read_compiled, read_source
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.graph import Graph
 from ethos_cp.ir.image import Image
 from ethos_cp.ir.program import Operation
-from ethos_cp.options import Options
-from ethos_cp.pipeline.compiler import Listener, Model
-from ethos_cp.pipeline.goals import compile
-from ethos_cp.pipeline.plan_file import contents
+from ethos_cp.options import Options, Solver
+from ethos_cp.pipeline.compiler import Compiler
+from ethos_cp.pipeline.goals import meet_goal
+from ethos_cp.plan.history import Listener
 
 if TYPE_CHECKING:
     import pandas as pd
 
-SOLVERS = ("cpsat", "greedy")
+SOLVERS: tuple[Solver, ...] = ("cpsat", "greedy")
 CYCLE_PARTS = ("conv", "depthwise", "pool", "elementwise", "wait")
 
 
@@ -45,23 +46,23 @@ class Comparison:
 
 
 def compare(
-    model: Model,
+    model: File,
     target: Target | None = None,
     options: Options | None = None,
-    against: Mapping[str, Model] | None = None,
+    against: Mapping[str, File] | None = None,
     progress: Listener | None = None,
 ) -> Comparison:
     """`against` names files that were compiled from the same model for the same NPU. All are timed on `target`."""
     source, target, options = contents(model), target or load_target(), options or Options()
-    graph = tflite.read(source).graph
+    graph = read_source(source).graph
     rivals = {name: contents(file) for name, file in (against or {}).items()}
     others = {name: (data, rival_tables(name, data, graph, target)) for name, data in rivals.items()}
     files: dict[str, tuple[bytes, Tables]] = {}
     failures: dict[str, Row] = {}
     for solver in SOLVERS:
         try:
-            built = compile(source, target, replace(options, solver=solver), progress)  # type: ignore[arg-type]
-            files[solver] = built.model, built.tables
+            built = meet_goal(Compiler(source, target, replace(options, solver=solver), progress))
+            files[solver] = built.model, tables_of_build(built)
         except UnmetRequestError as error:
             if solver == "cpsat":
                 raise
@@ -76,7 +77,7 @@ def rival_tables(name: str, compiled: bytes, source: Graph, target: Target) -> T
     try:
         if name in SOLVERS:
             raise InputError("that is the name of one of our own builds: give the file another")
-        if _interface(tflite.read_image(compiled)) != _interface(source):
+        if _interface(read_compiled(compiled).image) != _interface(source):
             raise InputError("its inputs or outputs differ from the model's: give a file that was compiled from it")
         return tables_of_file(compiled, target)
     except InputError as error:
@@ -89,7 +90,7 @@ def _interface(model: Graph | Image) -> list[list[tuple[str, int]]]:
 
 def _row(compiled: bytes, tables: Tables) -> Row:
     """The summary, then the cycles and the file's bytes in parts that add up to the whole."""
-    kernels, calls = tables.rows("kernels"), tflite.read_image(compiled).calls
+    kernels, calls = tables.rows("kernels"), read_compiled(compiled).image.calls
     cycles = dict.fromkeys(CYCLE_PARTS, 0)
     for kernel in kernels:
         operation = kernel["operation"]

@@ -8,16 +8,18 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.analysis.figures import compile_figures, target_figures
 from ethos_cp.analysis.results import result_table
 from ethos_cp.errors import BudgetError, InputError
+from ethos_cp.formats.files import File
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
 from ethos_cp.options import Options
-from ethos_cp.pipeline.build import Compilation
-from ethos_cp.pipeline.compiler import Compiler, Listener, Model
+from ethos_cp.pipeline.compiler import Compiler
 from ethos_cp.pipeline.goals import meet_goal
 from ethos_cp.plan import bounds
+from ethos_cp.plan.history import Listener
 from ethos_cp.plan.solution import Progress
 
 if TYPE_CHECKING:
@@ -58,7 +60,7 @@ class Front:
 
 
 def explore(
-    model: Model,
+    model: File,
     target: Target | None = None,
     options: Options | None = None,
     points: int = DEFAULT_POINTS,
@@ -75,7 +77,7 @@ def explore(
         raise InputError("explore covers every goal: leave out optimise, max_cycles and max_flash")
     compiler = Compiler(model, target, replace(options, arena_cache_size=None))
     limit_bytes = target.arena_cache_size if options.arena_cache_size is None else options.arena_cache_size
-    most_bytes = min(compiler.poser.roomiest_bytes, math.inf if limit_bytes is None else limit_bytes)
+    most_bytes = min(compiler.problems.roomiest_bytes, math.inf if limit_bytes is None else limit_bytes)
     built: dict[int, Compilation] = {}
 
     def build(budget_bytes: int) -> None:
@@ -85,16 +87,16 @@ def explore(
             found = meet_goal(compiler, replace(options, arena_cache_size=budget_bytes))
             if found.proof.stopped_by == "interrupt":  # another compile would not give this plan
                 raise KeyboardInterrupt
-            built[budget_bytes] = found
+            built[budget_bytes] = Compilation.of(found)
 
     try:
         build(int(most_bytes))
         try:
-            build(bounds.least_bytes(compiler.poser.smallest().problem))
+            build(bounds.least_bytes(compiler.problems.smallest().problem))
         except BudgetError as error:
             build(error.least_bytes)
         while len(_unbeaten(built)) < points and len(built) < TRIES_PER_POINT * points:
-            if (budget_bytes := _next_budget(built, compiler.poser.alignment_bytes)) is None:
+            if (budget_bytes := _next_budget(built, compiler.problems.alignment_bytes)) is None:
                 break
             build(budget_bytes)
     except KeyboardInterrupt:

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from ethos_cp.formats import tflite
+from ethos_cp.formats.format import CompiledFile
 from ethos_cp.formats.provenance import recorded_target
+from ethos_cp.formats.registry import read_compiled
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
-from ethos_cp.ir.image import Image
-from ethos_cp.pipeline.build import Compilation
-from ethos_cp.sim.u55.decode import decode
-from ethos_cp.sim.u55.timing import Timing, time_image
+from ethos_cp.pipeline.build import Build
+from ethos_cp.sim.payload import unwrap
+from ethos_cp.sim.registry import simulator_for
+from ethos_cp.sim.timing import Timing
 
 Row = dict[str, Any]
 
@@ -18,11 +19,12 @@ def target_figures(target: Target) -> Row:
     return {"accelerator": target.npu.name, "system_config": target.system_config, "memory_mode": target.memory_mode}
 
 
-def target_of_file(image: Image, provenance: Row | None) -> Target:
+def target_of_file(file: CompiledFile) -> Target:
     """The stream names its NPU. Only our own files name the system around it: for others, this is the likeliest."""
-    if provenance is not None:
-        return recorded_target(provenance)
-    npu = decode(image.calls[0].payload).npu.name if image.calls else "ethos-u55-256"
+    image = file.image
+    if file.provenance is not None:
+        return recorded_target(file.provenance)
+    npu = unwrap(image.calls[0].payload).npu.name if image.calls else "ethos-u55-256"
     if image.cache_bytes:
         return load_target(npu, "Ethos_U65_Client_Server", "Dedicated_Sram")
     return load_target(npu, memory_mode="Shared_Sram")
@@ -30,8 +32,8 @@ def target_of_file(image: Image, provenance: Row | None) -> Target:
 
 def file_figures(compiled: bytes, target: Target, timing: Timing | None = None) -> Row:
     """`timing` saves simulating a file again."""
-    image = tflite.read_image(compiled)
-    timing = timing or time_image(image, target)
+    image = read_compiled(compiled).image
+    timing = timing or simulator_for(image).time(image, target)
     return {
         "sram_bytes": image.cache_bytes if target.has_cache else image.arena_bytes,
         "arena_bytes": image.arena_bytes,
@@ -48,16 +50,16 @@ def gap_of(objective: int, bound: int) -> float:
     return round(1 - bound / objective, 6) if objective else 0.0
 
 
-def solver_figures(compilation: Compilation) -> Row:
-    objective, bound = compilation.objective, compilation.bound
+def solver_figures(build: Build) -> Row:
+    objective, bound = build.objective, build.bound
     return {
-        "predicted_cycles": compilation.predicted_cycles,
-        "status": compilation.status,
+        "predicted_cycles": build.predicted_cycles,
+        "status": build.status,
         "objective": objective,
         "bound": bound,
         "gap": gap_of(objective, bound),
     }
 
 
-def compile_figures(compilation: Compilation) -> Row:
-    return file_figures(compilation.model, compilation.target, compilation.timing) | solver_figures(compilation)
+def compile_figures(build: Build) -> Row:
+    return file_figures(build.model, build.target, build.timing) | solver_figures(build)

@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ethos_cp.analysis.file_rows import BufferRow, CpuOpRow, KernelRow
-from ethos_cp.hw.target import REGION_NAMES
-from ethos_cp.pipeline.build import Compilation
+from ethos_cp.analysis.file_rows import CpuOpRow, KernelRow
+from ethos_cp.pipeline.build import Build
 
 
 class LayerRow(NamedTuple):
@@ -41,58 +40,55 @@ class SolveRow(NamedTuple):
     bound_cycles: int | None
 
 
-def layer_numbers(compilation: Compilation) -> list[int]:
+def layer_numbers(build: Build) -> list[int]:
     """For each command, the place in running order of the layer that it serves."""
-    numbers = {layer.plan.kernel: number for number, layer in enumerate(compilation.layers)}
-    return [numbers[served.kernel] for served in compilation.served]
+    numbers = {layer.plan.kernel: number for number, layer in enumerate(build.layers)}
+    return [numbers[served.kernel] for served in build.served]
 
 
-def layers(compilation: Compilation, kernels: Iterable[KernelRow]) -> Iterator[LayerRow]:
+def layers(build: Build, kernels: Iterable[KernelRow]) -> Iterator[LayerRow]:
     owned: dict[int | None, list[KernelRow]] = defaultdict(list)
     for kernel in kernels:
         owned[kernel.layer].append(kernel)
-    outputs = [kernel.ofm for kernel in compilation.program.kernels]
-    for number, layer in enumerate(compilation.layers):
+    outputs = [kernel.ofm for kernel in build.program.kernels]
+    for number, layer in enumerate(build.layers):
         plan, output, bounds = layer.plan, outputs[layer.plan.kernel], Counter[str]()
         for kernel in owned[number]:
             bounds[kernel.bound] += kernel.cycles - kernel.wait_cycles
             bounds["waiting"] += kernel.wait_cycles
         cycles, macs = bounds.total(), sum(kernel.macs for kernel in owned[number])
         yield LayerRow(
-            number,
-            layer.turn,
-            *layer.origin,
-            layer.operation.value,
-            output.height,
-            output.width,
-            output.depth,
-            *plan.block,
-            plan.traversal.value,
-            layer.stripes,
-            plan.weight_mode if layer.weight_bytes else None,
-            layer.weight_bytes,
-            layer.sram_bytes,
-            cycles,
-            bounds["waiting"],
-            bounds.most_common(1)[0][0],
-            macs,
-            round(macs / (max(cycles, 1) * compilation.target.npu.macs), 4),
+            layer=number,
+            turn=layer.turn,
+            op_index=layer.origin.op_index,
+            op_kind=layer.origin.kind,
+            name=layer.origin.name,
+            operation=layer.operation.value,
+            height=output.height,
+            width=output.width,
+            depth=output.depth,
+            block_height=layer.block.height,
+            block_width=layer.block.width,
+            block_depth=layer.block.depth,
+            traversal=plan.config.traversal_name,
+            stripes=layer.stripes,
+            weight_mode=plan.weight_mode if layer.weight_bytes else None,
+            weight_bytes=layer.weight_bytes,
+            sram_bytes=layer.sram_bytes,
+            cycles=cycles,
+            wait_cycles=bounds["waiting"],
+            bound=bounds.most_common(1)[0][0],
+            macs=macs,
+            mac_use=round(macs / (max(cycles, 1) * build.target.npu.macs), 4),
         )
 
 
-def buffers(compilation: Compilation) -> Iterator[BufferRow]:
-    for each in compilation.buffers:
-        where = REGION_NAMES[each.region], compilation.target.regions[each.region].kind, each.address
-        life = each.first_turn, each.last_turn
-        yield BufferRow(each.name, each.kind, *where, each.size_bytes, *life, each.layout or None)
-
-
-def cpu_ops(compilation: Compilation) -> Iterator[CpuOpRow]:
-    turns = [number for number, turn in enumerate(compilation.schedule.turns) if not turn.kernels]
-    for turn, step in zip([*turns, *[None] * len(compilation.nested_ops)], compilation.cpu_ops, strict=True):
+def cpu_ops(build: Build) -> Iterator[CpuOpRow]:
+    turns = [number for number, turn in enumerate(build.schedule.turns) if not turn.kernels]
+    for turn, step in zip([*turns, *[None] * len(build.nested_ops)], build.cpu_ops, strict=True):
         yield CpuOpRow(turn, step.op.custom_code or step.op.kind, step.op.name, step.reason)
 
 
-def solve(compilation: Compilation) -> Iterator[SolveRow]:
-    for step in compilation.proof.history:
+def solve(build: Build) -> Iterator[SolveRow]:
+    for step in build.proof.history:
         yield SolveRow(step.stage, step.seconds, step.best_cycles, step.bound_cycles)

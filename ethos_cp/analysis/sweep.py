@@ -12,21 +12,21 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
 
+from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.analysis.figures import Row, compile_figures, target_figures
 from ethos_cp.analysis.results import result_table
 from ethos_cp.errors import BudgetError, EthosCpError, InputError
-from ethos_cp.formats import tflite
+from ethos_cp.formats.files import File, contents
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
 from ethos_cp.options import Options
-from ethos_cp.pipeline.build import Compilation
-from ethos_cp.pipeline.compiler import Compiler, Model
+from ethos_cp.pipeline.compiler import Compiler
 from ethos_cp.pipeline.goals import meet_goal
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Budget = int | Options | None
+BudgetRequest = int | Options | None
 Measure = Callable[[Compilation], Mapping[str, object]]
 
 COLUMNS = (
@@ -47,9 +47,9 @@ class _Job(NamedTuple):
 
 
 def sweep(
-    models: Iterable[str | os.PathLike[str]] | Mapping[str, Model],
+    models: Iterable[str | os.PathLike[str]] | Mapping[str, File],
     targets: Iterable[Target | str],
-    budgets: Iterable[Budget] = (None,),
+    budgets: Iterable[BudgetRequest] = (None,),
     options: Options | None = None,
     *,
     executor: Executor | None = None,
@@ -85,15 +85,15 @@ def sweep(
     return result_table(rows, COLUMNS)
 
 
-def _request(options: Options, budget: Budget) -> Options:
+def _request(options: Options, budget: BudgetRequest) -> Options:
     if isinstance(budget, Options):
         return budget
     return options if budget is None else replace(options, arena_cache_size=int(budget))
 
 
-def _read(model: Model) -> bytes | InputError:
+def _read(model: File) -> bytes | InputError:
     try:
-        return model if isinstance(model, bytes) else tflite.read_file(model)
+        return contents(model)
     except InputError as error:
         return error
 
@@ -108,7 +108,7 @@ def _run(job: _Job) -> list[Row]:
         try:
             if shared not in compilers:
                 compilers[shared] = Compiler(job.source, job.target, shared)
-            compilation = meet_goal(compilers[shared], request)
+            compilation = Compilation.of(meet_goal(compilers[shared], request))
             row |= {"seconds": round(perf_counter() - began, 3), **compile_figures(compilation)}
             row |= job.measure(compilation) if job.measure else {}
         except Exception as error:

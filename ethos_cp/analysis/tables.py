@@ -7,33 +7,30 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ethos_cp.analysis import file_rows, plan_rows
-from ethos_cp.analysis.figures import Row, compile_figures, file_figures, target_figures
+from ethos_cp.analysis.figures import Row, compile_figures, file_figures, target_figures, target_of_file
 from ethos_cp.analysis.results import frame_of
-from ethos_cp.formats import tflite
+from ethos_cp.formats.files import File, contents
+from ethos_cp.formats.registry import is_model, read_compiled
 from ethos_cp.hw.target import Target
-from ethos_cp.pipeline.build import Compilation
-from ethos_cp.sim.u55.timing import time_image
+from ethos_cp.pipeline.build import BufferRow, Build
+from ethos_cp.pipeline.plan_file import Sheet, StoredPlan
+from ethos_cp.plan.solution import Proof
+from ethos_cp.sim.registry import simulator_for
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Sheet(NamedTuple):
-    columns: tuple[str, ...]
-    rows: tuple[tuple[str | int | float | None, ...], ...]
-
-
 ROW_TYPES: dict[str, type[NamedTuple]] = {
     "layers": plan_rows.LayerRow,
     "kernels": file_rows.KernelRow,
-    "buffers": file_rows.BufferRow,
+    "buffers": BufferRow,
     "shram": file_rows.ShramRow,
     "luts": file_rows.LutRow,
     "dmas": file_rows.DmaRow,
     "cpu_ops": file_rows.CpuOpRow,
     "solve": plan_rows.SolveRow,
 }
-_SEARCH_FIGURES = ("options", "variables", "constraints", "cuts", "stopped_by")
 
 
 class _Table:
@@ -66,32 +63,42 @@ class Tables:
 
     def rows(self, name: str) -> list[Row]:
         """A table as dictionaries, with None where a value is missing."""
-        columns, rows = self.sheets[name]
-        return [dict(zip(columns, row, strict=True)) for row in rows]
+        return self.sheets[name].records()
 
 
-def tables_of_compile(compilation: Compilation) -> Tables:
-    target = compilation.target
-    commands = file_rows.Commands(compilation.image, target, compilation.timing, plan_rows.layer_numbers(compilation))
-    summary = target_figures(target) | compile_figures(compilation) | {"floor_bytes": compilation.floor_bytes}
+def tables_of_build(build: Build) -> Tables:
+    target = build.target
+    commands = file_rows.Commands(build.image, build.timing, plan_rows.layer_numbers(build))
+    summary = target_figures(target) | compile_figures(build) | {"floor_bytes": build.floor_bytes}
     return _tables(
-        summary | {name: getattr(compilation.proof, name) for name in _SEARCH_FIGURES},
+        summary | _search_figures(build.proof),
         commands,
-        layers=plan_rows.layers(compilation, commands.kernels()),
-        buffers=plan_rows.buffers(compilation),
-        cpu_ops=plan_rows.cpu_ops(compilation),
-        solve=plan_rows.solve(compilation),
+        layers=plan_rows.layers(build, commands.kernels()),
+        buffers=build.buffers,
+        cpu_ops=plan_rows.cpu_ops(build),
+        solve=plan_rows.solve(build),
     )
+
+
+def _search_figures(proof: Proof) -> Row:
+    return {
+        "options": proof.modes,  # the column is public, so it keeps its name
+        "variables": proof.variables,
+        "constraints": proof.constraints,
+        "cuts": proof.cuts,
+        "stopped_by": proof.stopped_by,
+    }
 
 
 def tables_of_file(compiled: bytes, target: Target) -> Tables:
     """A file has no record of source operators or of the search, so `layers` and `solve` are empty."""
-    tflite.require_compiled(tflite.read(compiled))
-    image = tflite.read_image(compiled)
-    timing = time_image(image, target)
+    file = read_compiled(compiled)
+    file.require_compiled()
+    image = file.image
+    timing = simulator_for(image).time(image, target)
     return _tables(
         target_figures(target) | file_figures(compiled, target, timing),
-        file_rows.Commands(image, target, timing),
+        file_rows.Commands(image, timing),
         buffers=file_rows.visible_buffers(image, target),
         cpu_ops=file_rows.visible_cpu_ops(image),
     )
@@ -101,3 +108,14 @@ def _tables(summary: Row, commands: file_rows.Commands, **rows: Iterable[Sequenc
     rows |= {"kernels": commands.kernels(), "shram": commands.shram(), "luts": commands.luts(), "dmas": commands.dmas()}
     sheets = {name: Sheet(kind._fields, tuple(map(tuple, rows.get(name, ())))) for name, kind in ROW_TYPES.items()}
     return Tables({"summary": Sheet(tuple(summary), (tuple(summary.values()),)), **sheets})
+
+
+def read_tables(file: File, target: Target | None = None) -> Tables:
+    """The tables of a plan file, or of any compiler's .tflite file, given as a path or as bytes.
+
+    `target` is the system to time a .tflite file on. It defaults to the one that the file records, or the likeliest.
+    """
+    data = contents(file)
+    if not is_model(data) and data.lstrip().startswith(b"{"):
+        return Tables(StoredPlan.read(data).sheets())
+    return tables_of_file(data, target or target_of_file(read_compiled(data)))

@@ -22,15 +22,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from ethos_cp.analysis.compare import compare
     from ethos_cp.analysis.vela import build_with_vela
-    from ethos_cp.formats import tflite
+    from ethos_cp.formats.files import read_file
+    from ethos_cp.formats.registry import read_source
     from ethos_cp.report.tradeoffs import comparison_text, results_csv
 
     target, options = flags.target_from(arguments), flags.options_from(arguments)
     name = f"{arguments.model.stem}_compare.csv"
     require_writable(arguments.output_dir, [name])
-    source, rivals = tflite.read_file(arguments.model), read_rivals(arguments)
+    source, rivals = read_file(arguments.model), read_rivals(arguments)
     with about(arguments.model):
-        tflite.require_compilable(tflite.read(source))
+        read_source(source).require_compilable()
     with status_line() as show:
         if arguments.vela:
             show("Running Vela")

@@ -20,7 +20,7 @@ from ethos_cp.options import Options
 from ethos_cp.version import VERSION
 
 if TYPE_CHECKING:
-    from ethos_cp.pipeline import Compilation
+    from ethos_cp.analysis.compilation import Compilation
     from ethos_cp.plan.solution import Progress
 
 _SUPPORTED_OPERATORS_FILE = "SUPPORTED_OPS.md"
@@ -155,8 +155,10 @@ def _list_something(arguments: argparse.Namespace) -> bool:
         say("\n".join([f"Configurations defined in {arguments.list_configs}:", *titles]))
     elif arguments.supported_ops_report:
         from ethos_cp.lower import supported_operators_page
+        from ethos_cp.npu.registry import backend_for
 
-        write_files(Path(), {_SUPPORTED_OPERATORS_FILE: supported_operators_page().encode()})
+        page = supported_operators_page(backend_for(flags.target_from(arguments), Options()).capabilities)
+        write_files(Path(), {_SUPPORTED_OPERATORS_FILE: page.encode()})
         say(f"Wrote {_SUPPORTED_OPERATORS_FILE}")
     else:
         return False
@@ -164,32 +166,34 @@ def _list_something(arguments: argparse.Namespace) -> bool:
 
 
 def _read_model(arguments: argparse.Namespace) -> bytes:
-    from ethos_cp.formats import tflite
 
-    data = tflite.read_file(arguments.model)
+    from ethos_cp.formats.files import read_file
+    from ethos_cp.formats.registry import read_source
+
+    data = read_file(arguments.model)
     if vela_flags.idle_flags_in(arguments):
         with about(arguments.model):
-            notes = vela_flags.notes_on_idle_flags(arguments, tflite.read(data).graph)
+            notes = vela_flags.notes_on_idle_flags(arguments, read_source(data).graph)
         for note in notes:
             tell(f"note: {note}")
     return data
 
 
 def _compile(arguments: argparse.Namespace, data: bytes, target: Target, options: Options) -> Compilation:
-    from ethos_cp import pipeline
+    from ethos_cp.api import compile
 
     with status_line() as show, about(arguments.model):
         report = tell if arguments.verbose_progress else show
         try:
-            return pipeline.compile(data, target, options, lambda progress: report(_described(progress)))
+            return compile(data, target, options, lambda progress: report(_described(progress)))
         except BudgetError:
             say(_OVER_BUDGET)
             raise
 
 
 def _rebuild(arguments: argparse.Namespace, data: bytes, target: Target, options: Options) -> Compilation:
-    from ethos_cp.pipeline.plan_file import contents
-    from ethos_cp.pipeline.rebuild import rebuild
+    from ethos_cp.api import rebuild
+    from ethos_cp.formats.files import contents
 
     plan = contents(arguments.plan)
     with about(arguments.plan):

@@ -35,17 +35,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from ethos_cp.analysis.compare import rival_tables
     from ethos_cp.analysis.explore import DEFAULT_POINTS, explore
-    from ethos_cp.formats import tflite
+    from ethos_cp.formats.files import read_file
+    from ethos_cp.formats.registry import read_source
     from ethos_cp.report.charts import front_chart
     from ethos_cp.report.tradeoffs import front_text, results_csv
 
     target, options, stem = flags.target_from(arguments), flags.options_from(arguments), arguments.model.stem
     names = f"{stem}_front.csv", f"{stem}_front.svg"
     require_writable(arguments.output_dir, names)
-    source, rivals = tflite.read_file(arguments.model), read_rivals(arguments)
+    source, rivals = read_file(arguments.model), read_rivals(arguments)
     with status_line() as show:
         with about(arguments.model):
-            graph = tflite.read(source).graph
+            graph = read_source(source).graph
         others = {name: rival_tables(name, file, graph, target).rows("summary") for name, file in rivals.items()}
         with about(arguments.model):
             front = explore(source, target, options, arguments.points or DEFAULT_POINTS, lambda now: show(now.stage))

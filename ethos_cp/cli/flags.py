@@ -15,7 +15,7 @@ from ethos_cp.hw.registry import NPUS
 from ethos_cp.hw.target import Target
 from ethos_cp.options import LEVERS, Allocator, Goal, Options, Solver
 
-Value = TypeVar("Value")
+T = TypeVar("Value")
 
 # Vela's switches, and the levers that each turns off. The first kind stand alone; the second take True or False.
 _DISABLING_FLAGS = {
@@ -32,10 +32,10 @@ _BOOLEAN_FLAGS = {
 _TRUTHS = {"True": True, "False": False, "1": True, "0": False}
 
 
-def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
     """Makes a parser fit for argparse, which then adds the flag's name to its complaints."""
 
-    def convert(text: str) -> Value:
+    def convert(text: str) -> T:
         try:
             return parse(text)
         except InputError as error:
@@ -131,9 +131,10 @@ def _levers(text: str) -> list[str]:
 
 
 def _operators(text: str) -> list[str]:
-    from ethos_cp.formats.tflite.vocabulary import KIND_NUMBERS
 
-    return _names(text, KIND_NUMBERS, "TFLite operator")
+    from ethos_cp.formats.registry import operator_names
+
+    return _names(text, operator_names(), "TFLite operator")
 
 
 def _levers_unless(levers: tuple[str, ...], text: str) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ethos_cp.cli.flags import add_target_flags
 from ethos_cp.cli.terminal import say
@@ -14,7 +14,7 @@ from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
 
 if TYPE_CHECKING:
-    from ethos_cp.ir.image import Image
+    from ethos_cp.formats.format import CompiledFile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,26 +24,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ethos_cp.formats import tflite
+    from ethos_cp.formats.files import read_file
+    from ethos_cp.formats.registry import read_compiled
     from ethos_cp.report.facts import Facts
     from ethos_cp.report.footprint import Footprint
-    from ethos_cp.sim.u55.timing import time_image
+    from ethos_cp.sim.registry import simulator_for
 
-    data = tflite.read_file(arguments.compiled)
+    data = read_file(arguments.compiled)
     with about(arguments.compiled):
-        compiled, image, provenance = tflite.read(data), tflite.read_image(data), tflite.read_provenance(data)
-        tflite.require_compiled(compiled)
-        target, origin = _target(arguments, image, provenance)
-        footprint = Footprint.of(len(data), compiled, image, target)
-        facts = Facts(image, footprint, time_image(image, target), provenance, origin)
+        compiled = read_compiled(data)
+        compiled.require_compiled()
+        target, origin = _target(arguments, compiled)
+        timing = simulator_for(compiled.image).time(compiled.image, target)
+        facts = Facts(compiled.image, Footprint.of(compiled, target), timing, compiled.provenance, origin)
     say(json.dumps(facts.as_json(), indent=2) if arguments.json else str(facts))
     return 0
 
 
-def _target(arguments: argparse.Namespace, image: Image, provenance: dict[str, Any] | None) -> tuple[Target, str]:
+def _target(arguments: argparse.Namespace, compiled: CompiledFile) -> tuple[Target, str]:
     from ethos_cp.analysis.figures import target_of_file
 
-    known, origin = target_of_file(image, provenance), "assumed" if provenance is None else "recorded"
+    known, origin = target_of_file(compiled), "recorded" if compiled.is_ours else "assumed"
     if not (arguments.accelerator_config or arguments.system_config or arguments.memory_mode or arguments.config):
         return known, origin
     names = arguments.system_config or known.system_config, arguments.memory_mode or known.memory_mode

@@ -16,13 +16,13 @@ Outputs = dict[str, Callable[["Outcome"], bytes]]
 
 
 def planned_outputs(arguments: argparse.Namespace, target: Target) -> Outputs:
-    from ethos_cp.formats.raw import raw_archive
+    from ethos_cp.formats.registry import EXPORTS
     from ethos_cp.report.sheets import layers_csv, summary_csv
 
     stem = arguments.model.stem
     outputs: Outputs = {}
-    if arguments.output_format == "raw":
-        outputs[f"{stem}_vela.npz"] = lambda outcome: raw_archive(outcome.compilation.image)
+    if export := EXPORTS.get(arguments.output_format):
+        outputs[f"{stem}_vela{export.suffix}"] = lambda outcome: export.write(outcome.compilation.image)
     else:
         outputs[f"{stem}_vela.tflite"] = lambda outcome: outcome.compilation.model
     if arguments.emit_c or arguments.c_name or arguments.c_section or arguments.self_test:

@@ -15,12 +15,10 @@ def read_rivals(arguments: argparse.Namespace) -> dict[str, bytes]:
     """Each is named by its file, or by its whole path if the file's name is taken."""
     from ethos_cp.analysis.compare import SOLVERS
     from ethos_cp.analysis.vela import vela_command
-    from ethos_cp.formats import tflite
+    from ethos_cp.formats.files import read_file
 
     if arguments.vela:
         vela_command()  # says that it is missing before any long work
     paths = list(dict.fromkeys(arguments.against))
     taken = [*SOLVERS, "vela", *(path.name for path in paths)]
-    return {
-        path.name if taken.count(path.name) == 1 else str(path.absolute()): tflite.read_file(path) for path in paths
-    }
+    return {path.name if taken.count(path.name) == 1 else str(path.absolute()): read_file(path) for path in paths}

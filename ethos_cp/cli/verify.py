@@ -35,15 +35,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from ethos_cp.formats import tflite
+    from ethos_cp.formats.files import read_file
+    from ethos_cp.formats.registry import read_compiled, read_source
     from ethos_cp.verify import verify
     from ethos_cp.verify.reference import DEFAULT_RUNS
 
-    source, compiled = tflite.read_file(arguments.source), tflite.read_file(arguments.compiled)
+    source, compiled = read_file(arguments.source), read_file(arguments.compiled)
     with about(arguments.source):
-        tflite.require_compilable(tflite.read(source))
+        read_source(source).require_compilable()
     with about(arguments.compiled):
-        tflite.require_compiled(tflite.read(compiled))
+        read_compiled(compiled).require_compiled()
     inputs = arguments.inputs and [_load_array(path) for path in arguments.inputs]
     with status_line() as show:
         show("Running the reference and the simulator")

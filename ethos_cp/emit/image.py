@@ -7,24 +7,26 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
-from ethos_cp.emit.constants import Constants, Encoder, Streams
+from ethos_cp.emit.constants import ConstantPool
+from ethos_cp.emit.encoder import Encoder
 from ethos_cp.emit.intent import intent_of
 from ethos_cp.errors import UnmetRequestError
 from ethos_cp.hw.npu import LUT_SLOT_BYTES
-from ethos_cp.hw.target import ARENA, CACHE, CONSTANTS, Target
+from ethos_cp.hw.target import ARENA, CACHE, CONSTANTS
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.image import Image, NpuCall
 from ethos_cp.ir.intent import Intent
 from ethos_cp.ir.program import Kernel, Lut, Program, Segment, View
-from ethos_cp.npu.u55.stream import payload_of, table_span
 from ethos_cp.options import Options
 from ethos_cp.schedule import luts
-from ethos_cp.schedule.decisions import KernelPlan, Pass, Place, Schedule, Turn, WeightBuffer
-from ethos_cp.schedule.geometry import frames_of
-from ethos_cp.schedule.launches import Copy, Work, work_of
+from ethos_cp.schedule.costs import CostModel
+from ethos_cp.schedule.decisions import KernelPlan, Place, Schedule, Turn, WeightBuffer
+from ethos_cp.schedule.geometry import geometries_of
+from ethos_cp.schedule.launches import DmaLaunch, KernelLaunch, kernel_launch
 from ethos_cp.schedule.liveness import buffers_of
-from ethos_cp.schedule.placed_views import Map, Span, map_of
-from ethos_cp.schedule.transfers import Job, Transfer, interleave
+from ethos_cp.schedule.placed_views import ByteRange, PlacedView, placed_view
+from ethos_cp.schedule.stripes import Stripe
+from ethos_cp.schedule.transfers import QueuedKernel, WeightTransfer, interleave
 
 MAX_PAYLOAD_BYTES = 1 << 24
 
@@ -33,7 +35,7 @@ class Served(NamedTuple):
     """What one kernel or DMA command is for."""
 
     kernel: int  # index among the program's kernels
-    kind: str  # kernel, weights or table
+    kind: str  # kernel, weights or lut
     size_bytes: int = 0  # that a DMA moves
 
 
@@ -45,21 +47,21 @@ class Emitted:
     intent: Intent
 
 
-def emit(program: Program, schedule: Schedule, target: Target, encoder: Encoder, options: Options) -> Emitted:
-    emitter = _Emitter(program, schedule, target, encoder)
-    payloads, served, works = [], [], []
+def emit(program: Program, schedule: Schedule, model: CostModel, encoder: Encoder, options: Options) -> Emitted:
+    emitter = _Emitter(program, schedule, model, encoder)
+    payloads, served, launches = [], [], []
     for on_npu, turns in groupby(enumerate(schedule.turns), key=lambda pair: bool(pair[1].kernels)):
         if on_npu:
             commands = emitter.commands(list(turns))
-            payloads.append(payload_of(target.npu, (command for command, _ in commands), options))
+            payloads.append(encoder.payload(command for command, _ in commands))
             served += [_served(command, kernel) for command, kernel in commands]
-            works += [command for command, _ in commands if isinstance(command, Work)]
+            launches += [command for command, _ in commands if isinstance(command, KernelLaunch)]
     if any(len(payload) >= MAX_PAYLOAD_BYTES for payload in payloads):
         raise UnmetRequestError(
             "a command stream exceeds the NPU's limit of 16 MiB: allow more SRAM, or split the model"
         )
 
-    cache_bytes = schedule.height_bytes(CACHE) if target.has_cache else None
+    cache_bytes = schedule.height_bytes(CACHE) if model.target.has_cache else None
     call = NpuCall(b"", bytes(emitter.constants), schedule.height_bytes(ARENA), cache_bytes, (), ())
     remaining = iter(payloads)
     steps: list[NpuCall | Op] = [
@@ -70,105 +72,109 @@ def emit(program: Program, schedule: Schedule, target: Target, encoder: Encoder,
     ]
     offsets = {tensor: emitter.places[buffer].address for tensor, buffer in program.ports.items()}
     image = Image(tuple(steps), program.inputs, program.outputs, offsets)
-    intent = intent_of(program, works, emitter.constants, options.preserve_inputs)
+    intent = intent_of(program, launches, emitter.constants, options.preserve_inputs)
     return Emitted(image, tuple(served), tuple(emitter.weight_bytes), intent)
 
 
-def _served(command: Work | Copy, kernel: int) -> Served:
-    if isinstance(command, Work):
+def _served(command: KernelLaunch | DmaLaunch, kernel: int) -> Served:
+    if isinstance(command, KernelLaunch):
         return Served(kernel, "kernel")
-    kind = "weights" if command.destination.region in (ARENA, CACHE) else "table"
+    kind = "weights" if command.destination.region in (ARENA, CACHE) else "lut"
     return Served(kernel, kind, command.source.end - command.source.start)
 
 
 class _Located(NamedTuple):
     """Where a command finds its weights and its scales, and the DMA that puts them there."""
 
-    weights: tuple[Span, ...]
-    scales: tuple[Span, ...]
+    weights: tuple[ByteRange, ...]
+    scales: tuple[ByteRange, ...]
     sources: tuple[int, ...]
-    copy: Copy | None
+    dma: DmaLaunch | None
 
 
 class _Emitter:
-    def __init__(self, program: Program, schedule: Schedule, target: Target, encoder: Encoder) -> None:
-        self.target, self.encoder, self.constants = target, encoder, Constants()
+    def __init__(self, program: Program, schedule: Schedule, model: CostModel, encoder: Encoder) -> None:
+        self.model, self.encoder, self.constants = model, encoder, ConstantPool()
         self.kernels = list(program.kernels)
-        self.frames = frames_of(program, target.npu)
+        self.geometries = geometries_of(program)
         self.places = dict(zip(buffers_of(program), schedule.places, strict=True))
         self.weight_bytes = [0] * len(self.kernels)
 
-    def commands(self, turns: Sequence[tuple[int, Turn]]) -> list[tuple[Work | Copy, int]]:
+    def commands(self, turns: Sequence[tuple[int, Turn]]) -> list[tuple[KernelLaunch | DmaLaunch, int]]:
         """One segment's commands, each with the kernel that it serves."""
-        jobs: list[Job] = []
-        transfers: list[Transfer] = []
+        queued: list[QueuedKernel] = []
+        transfers: list[WeightTransfer] = []
         slots: dict[int, tuple[Lut, int]] = {}
-        first_job: dict[int, int] = {}
+        first_queued: dict[int, int] = {}
         for number, turn in turns:
-            first_job[number] = len(jobs)
+            first_queued[number] = len(queued)
             kernels = [self._kernel(plan) for plan in turn.kernels]
             located: dict[tuple[int, int], _Located] = {}
-            for stripe in turn.passes:
+            for stripe in turn.stripes:
                 kernel, plan = kernels[stripe.member], turn.kernels[stripe.member]
                 buffers = plan.weight_buffers
                 for part, channels, idle_cycles in _slices(kernel, plan, stripe):
-                    work = work_of(kernel, plan, stripe, channels, self._locate)
+                    launch = kernel_launch(kernel, plan, stripe, channels, self._locate)
                     if kernel.weights and (stripe.member, part) not in located:
                         buffer = buffers[part % len(buffers)] if buffers else None
                         found = located[stripe.member, part] = self._weights(kernel, plan, channels, buffer)
-                        if found.copy and buffer:
+                        if found.dma and buffer:
                             # A buffer is free for another slice once the slice after its last one is running.
                             refills = part >= len(buffers)
-                            free_at = len(jobs) - len(buffers) + 1 if refills else first_job[buffer.first_turn]
-                            transfers.append(Transfer(found.copy, plan.kernel, free_at, len(jobs), refills))
+                            free_at = len(queued) - len(buffers) + 1 if refills else first_queued[buffer.first_turn]
+                            transfers.append(WeightTransfer(found.dma, plan.kernel, free_at, len(queued), refills))
                     if kernel.weights:
                         found = located[stripe.member, part]
-                        work = work._replace(weights=found.weights, scales=found.scales, sources=found.sources)
-                    jobs.append(Job(work, idle_cycles, self._table_load(kernel, stripe.table_slot, slots)))
-        return interleave(self.target, jobs, transfers)
+                        launch = launch._replace(weights=found.weights, scales=found.scales, sources=found.sources)
+                    queued.append(QueuedKernel(launch, idle_cycles, self._lut_load(kernel, stripe.lut_slot, slots)))
+        return interleave(self.model, queued, transfers)
 
     def _kernel(self, plan: KernelPlan) -> Kernel:
-        return luts.guarded(self.kernels[plan.kernel]) if plan.guarded else self.kernels[plan.kernel]
+        return luts.with_identity(self.kernels[plan.kernel]) if plan.keeps_luts else self.kernels[plan.kernel]
 
-    def _locate(self, view: View, rows: range, width: int, channels: range) -> Map:
+    def _locate(self, view: View, rows: range, width: int, channels: range) -> PlacedView:
         buffer = view.buffer
         if buffer.data is not None and buffer not in self.places:
             self.places[buffer] = Place(
                 CONSTANTS, self.constants.add(buffer.data).start, buffer.size_bytes, False, None, 0, 0
             )
-        return map_of(view, self.frames[buffer], self.places[buffer], rows, width, channels)
+        return placed_view(view, self.geometries[buffer], self.places[buffer], rows, width, channels)
 
     def _weights(self, kernel: Kernel, plan: KernelPlan, channels: range, buffer: WeightBuffer | None) -> _Located:
-        streams = self.encoder.streams(kernel, plan, channels)
-        self.weight_bytes[plan.kernel] += sum(map(len, (*streams.weights, *streams.scales)))
+        streams = self.encoder.weight_streams(kernel, plan.config, channels)
+        parts, cores = (*streams.weights, *streams.scales), len(streams.weights)
+        size_bytes = sum(map(len, parts))
+        self.weight_bytes[plan.kernel] += size_bytes
         # The buffer was sized by an estimate. In the rare case that it falls short, the rest is read from flash.
-        kinds = sum(total <= buffer.size_bytes for total in _running_sizes(streams)) if buffer else 0
-        spans = [tuple(map(self.constants.add, parts)) for parts in streams[kinds:]]
-        in_flash = tuple(span.start for parts in spans for span in parts)
-        if not (buffer and kinds):
-            return _Located(spans[0], spans[1], in_flash, None)
-        source = self.constants.add(b"".join(part for parts in streams[:kinds] for part in parts))
-        edges = accumulate((len(part) for parts in streams[:kinds] for part in parts), initial=buffer.address)
-        copied = [Span(buffer.region, start, end) for start, end in pairwise(edges)]
-        cores = len(streams.weights)
-        copy = Copy(source, Span(buffer.region, buffer.address, copied[-1].end))
-        sources = (*(source.start + span.start - buffer.address for span in copied), *in_flash)
-        return _Located(tuple(copied[:cores]), tuple(copied[cores:]) or spans[0], sources, copy)
+        if buffer and size_bytes <= buffer.size_bytes:
+            copied = parts
+        elif buffer and sum(map(len, streams.weights)) <= buffer.size_bytes:
+            copied = streams.weights
+        else:
+            copied = ()
+        in_flash = [self.constants.add(part) for part in parts[len(copied) :]]
+        ranges, sources, dma = in_flash, in_flash, None
+        if buffer and copied:
+            source = self.constants.add(b"".join(copied))
+            buffered = _end_to_end(buffer.region, buffer.address, copied)
+            ranges, sources = buffered + in_flash, _end_to_end(CONSTANTS, source.start, copied) + in_flash
+            dma = DmaLaunch(source, ByteRange(buffer.region, buffer.address, buffered[-1].end))
+        return _Located(tuple(ranges[:cores]), tuple(ranges[cores:]), tuple(each.start for each in sources), dma)
 
-    def _table_load(self, kernel: Kernel, slot: int | None, slots: dict[int, tuple[Lut, int]]) -> Copy | None:
+    def _lut_load(self, kernel: Kernel, slot: int | None, slots: dict[int, tuple[Lut, int]]) -> DmaLaunch | None:
         """Follows what each slot holds."""
         if not kernel.lut or slot is None:
-            if self.target.npu.shares_lut_memory:
+            if self.model.target.npu.shares_lut_memory:
                 slots.clear()
             return None
         wanted = {slot + part: (kernel.lut, part) for part in range(len(kernel.lut.data) // LUT_SLOT_BYTES)}
         if wanted.items() <= slots.items():
             return None
         slots |= wanted
-        return Copy(self.constants.add(kernel.lut.data), table_span(self.target.npu, slot, len(kernel.lut.data)))
+        return DmaLaunch(self.constants.add(kernel.lut.data), self.encoder.lut_range(slot, len(kernel.lut.data)))
 
 
-def _slices(kernel: Kernel, plan: KernelPlan, stripe: Pass) -> Iterator[tuple[int, range, float]]:
+def _slices(kernel: Kernel, plan: KernelPlan, stripe: Stripe) -> Iterator[tuple[int, range, float]]:
     """The channels of each command, and its idle cycles. It has none if a later slice arrives meanwhile."""
     depth = kernel.ofm.depth
     firsts = range(0, depth, plan.slice_depth)
@@ -179,5 +185,6 @@ def _slices(kernel: Kernel, plan: KernelPlan, stripe: Pass) -> Iterator[tuple[in
             yield part, range(first, min(first + plan.slice_depth, depth)), idle_cycles * (part >= busy)
 
 
-def _running_sizes(streams: Streams) -> Iterator[int]:
-    return accumulate(sum(map(len, parts)) for parts in streams)
+def _end_to_end(region: int, address: int, parts: Sequence[bytes]) -> list[ByteRange]:
+    edges = accumulate(map(len, parts), initial=address)
+    return [ByteRange(region, start, end) for start, end in pairwise(edges)]

@@ -3,32 +3,34 @@
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from ethos_cp.emit.constants import Constants
+from ethos_cp.emit.constants import ConstantPool
 from ethos_cp.ir.intent import Intent, KernelIntent, Labels
 from ethos_cp.ir.program import Buffer, Program
-from ethos_cp.schedule.launches import Work
+from ethos_cp.schedule.launches import KernelLaunch
 from ethos_cp.schedule.liveness import buffers_of
-from ethos_cp.schedule.placed_views import Map
+from ethos_cp.schedule.placed_views import PlacedView
 
 
-def intent_of(program: Program, works: Sequence[Work], constants: Constants, preserve_inputs: bool) -> Intent:
-    """`constants` must already hold everything that `works` read from flash."""
+def intent_of(
+    program: Program, launches: Sequence[KernelLaunch], constants: ConstantPool, preserve_inputs: bool
+) -> Intent:
+    """`constants` must already hold everything that `launches` read from flash."""
     buffers = buffers_of(program)
     starts = accumulate((buffer.size_bytes for buffer in buffers), initial=len(bytes(constants)))
     firsts: Mapping[Buffer, int] = dict(zip(buffers, starts, strict=False))
 
-    def labels(part: Map) -> Labels:
+    def labels(part: PlacedView) -> Labels:
         view, data = part.view, part.view.buffer.data
         first = firsts[view.buffer] if data is None else constants.add(data).start
         return Labels(first + part.offset, view.stride_y, view.stride_x)
 
-    def meant(work: Work) -> KernelIntent:
-        table = constants.add(work.kernel.lut.data).start if work.kernel.lut else None
-        return KernelIntent(tuple(map(labels, work.inputs)), labels(work.ofm), work.sources, table)
+    def meant(launch: KernelLaunch) -> KernelIntent:
+        lut = constants.add(launch.kernel.lut.data).start if launch.kernel.lut else None
+        return KernelIntent(tuple(map(labels, launch.inputs)), labels(launch.ofm), launch.sources, lut)
 
     state = (tensor for tensor in program.ports if tensor.is_variable)
     return Intent(
-        tuple(map(meant, works)),
+        tuple(map(meant, launches)),
         {tensor: firsts[buffer] for tensor, buffer in program.ports.items()},
         {0: "constants"} | {first: buffer.name for buffer, first in firsts.items()},
         (*program.outputs, *state, *(program.inputs if preserve_inputs else ())),

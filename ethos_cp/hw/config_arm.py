@@ -52,4 +52,4 @@ def _mode(name: str, constants_port: int, arena_port: int, budget_kib: int | Non
 
 
 def _section(title: str, values: dict[str, object] | dict[str, str]) -> Section:
-    return Section(title, ARM_FILE, [Entry(key, str(value), ARM_FILE) for key, value in values.items()])
+    return Section(title, ARM_FILE, tuple(Entry(key, str(value), ARM_FILE) for key, value in values.items()))

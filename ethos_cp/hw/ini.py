@@ -1,14 +1,17 @@
 """Reads the sections of a Vela `.ini` file, however an editor saved it. Every entry remembers its line."""
 
-import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+
+import chardet
 
 from ethos_cp.errors import InputError
 
 MAX_FILE_BYTES = 1 << 20
 
+# Text in any other code page can stand only in comments, where its meaning does not matter.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
 _PADDING = "\ufeff\u200b\x1a"  # marks left by joining files, pasting from the web, and DOS editors
 
 
@@ -23,7 +26,7 @@ class Entry:
 class Section:
     title: str
     where: str
-    entries: list[Entry] = field(default_factory=list)
+    entries: tuple[Entry, ...]
 
 
 def read_sections(path: Path) -> list[Section]:
@@ -32,14 +35,17 @@ def read_sections(path: Path) -> list[Section]:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read the configuration file {path}: {error.strerror}") from error
-    if len(data) > MAX_FILE_BYTES or "\0" in (text := _decoded(data)):
+    sample = data.rstrip(b"\x1a")  # the end mark of DOS would make a short file look binary
+    encoding = chardet.detect(sample, max_bytes=MAX_FILE_BYTES, include_encodings=_ENCODINGS)["encoding"]
+    if len(data) > MAX_FILE_BYTES or encoding is None or "\0" in (text := data.decode(encoding, errors="replace")):
         raise InputError(f"{path} is not a configuration file: give --config a text file in Vela's .ini format")
     return parse_sections(text, str(path))
 
 
 def parse_sections(text: str, origin: str) -> list[Section]:
     """configparser would do, but it forgets line numbers, and takes an indented key for part of the value above."""
-    sections: list[Section] = []
+    headers: list[tuple[str, str]] = []
+    bodies: list[list[Entry]] = []
     for number, raw in enumerate(re.split(r"\r\n?|\n", text), 1):
         where = f"{origin}, line {number}"
         line = re.split("[;#]", raw, maxsplit=1)[0].translate(dict.fromkeys(map(ord, _PADDING))).strip()
@@ -47,17 +53,11 @@ def parse_sections(text: str, origin: str) -> list[Section]:
             continue
         key, *value = re.split("[=:]", line, maxsplit=1)
         if line[0] == "[" and line[-1] == "]":
-            sections.append(Section(line[1:-1].strip(), where))
-        elif value and sections:
-            sections[-1].entries.append(Entry(key.strip(), value[0].strip().strip("\"'"), where))
+            headers.append((line[1:-1].strip(), where))
+            bodies.append([])
+        elif value and bodies:
+            bodies[-1].append(Entry(key.strip(), value[0].strip().strip("\"'"), where))
         else:
-            expected = "key=value or a [section]" if sections else "[System_Config.NAME] or [Memory_Mode.NAME]"
+            expected = "key=value or a [section]" if bodies else "[System_Config.NAME] or [Memory_Mode.NAME]"
             raise InputError(f"{where}: expected {expected}, but found {line[:60]!r}")
-    return sections
-
-
-def _decoded(data: bytes) -> str:
-    try:
-        return data.decode(json.detect_encoding(data))  # tells UTF-8, 16 and 32 apart, with or without a mark
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    return [Section(title, where, tuple(body)) for (title, where), body in zip(headers, bodies, strict=True)]

@@ -25,6 +25,7 @@ class Npu(ABC):
     cores: int
     bus_bytes: int
     dmas_in_flight: int
+    address_bits: int
 
     family: ClassVar[str]  # NPUs of one family share a back end and a simulator
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import networkx as nx
@@ -117,6 +118,12 @@ class Graph:
         nx.add_path(digraph, [op for op in self.ops if op.touches_state])
         nx.freeze(digraph)
         return digraph
+
+    def needed(self, must_run: Callable[[Op], bool]) -> Graph:
+        """Without the operators that neither an output nor one that must run depends on."""
+        ends = [*filter(must_run, self.ops), *(self.producer[t] for t in self.outputs if t in self.producer)]
+        kept = set(chain.from_iterable(nx.bfs_layers(self.digraph.reverse(copy=False), ends)))
+        return self if len(kept) == len(self.ops) else replace(self, ops=tuple(op for op in self.ops if op in kept))
 
     def __str__(self) -> str:
         def listed(tensors: tuple[Tensor, ...]) -> str:

@@ -22,7 +22,7 @@ class KernelIntent(NamedTuple):
     inputs: tuple[Labels, ...]
     output: Labels
     streams: tuple[int, ...]  # the first label of each core's weights, and then of each core's scales
-    table: int | None
+    lut: int | None
 
 
 class Intent(NamedTuple):

@@ -191,7 +191,9 @@ class Kernel:
     swapped: bool = False  # the second operand is A
     window: Window = field(default_factory=Window)
     weights: Weights | None = None
-    scale: Scale | None = None  # for all channels; None with weights, for max pool, and for a padded average pool
+    # For all channels; None with weights, and for max pool. An average pool's divides by the window's area, and a
+    # window that meets padding divides by the elements that it does cover.
+    scale: Scale | None = None
     rounding: Rounding = Rounding.DOUBLE
     operand_scaling: OperandScaling = field(default_factory=OperandScaling)
     clamp: tuple[int, int] | None = None  # None is the whole range of the output type, or of the table's input

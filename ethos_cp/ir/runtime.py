@@ -1,6 +1,8 @@
-"""Facts about how TensorFlow Lite Micro uses the arena, and reads weights."""
+"""Facts about how TensorFlow Lite Micro uses the arena."""
 
-from ethos_cp.ir.graph import Op
+import numpy as np
+
+from ethos_cp.ir.graph import Array, Op, Tensor
 
 # Their reference or CMSIS-NN kernels request working memory, or they run a subgraph whose tensors the runtime places.
 _TAKE_MEMORY = {
@@ -29,10 +31,7 @@ def takes_working_memory(op: Op) -> bool:
     return op.kind in _TAKE_MEMORY or op.kind.startswith("REDUCE_")
 
 
-def weight_zero_point(op: Op) -> int:
-    """What the reference takes off the operator's second input. Convolutions ignore that of signed weights."""
-    weights = op.operands[1]
-    if weights.quantisation is None:
-        return 0
-    is_matrix = op.kind in ("BATCH_MATMUL", "FULLY_CONNECTED") and len(weights.quantisation.scales) == 1
-    return weights.quantisation.zero_point if is_matrix or weights.dtype == "uint8" else 0
+def initial_state(tensor: Tensor) -> Array:
+    """What the runtime puts in a variable tensor."""
+    zero = tensor.quantisation.zero_point if tensor.quantisation and tensor.dtype == "int8" else 0
+    return np.full(tensor.shape, np.array(zero).astype(tensor.dtype))

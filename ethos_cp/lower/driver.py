@@ -1,10 +1,9 @@
 """From a graph to a program: each operator's verdict, then the segments, then the passes over each segment."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 
 from ethos_cp.ir.graph import Graph, Op, Tensor
 from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Program, Segment
-from ethos_cp.lower.machinery.builder import Storage
 from ethos_cp.lower.machinery.regions import Item, read_by, written_by
 from ethos_cp.lower.passes.conservative import conventional
 from ethos_cp.lower.passes.copies import make_copies
@@ -15,13 +14,11 @@ from ethos_cp.lower.passes.padding import fold_padding
 from ethos_cp.lower.passes.partition import partition
 from ethos_cp.lower.passes.sharing import share
 from ethos_cp.lower.translator import Translator
-from ethos_cp.options import Options
 
 
-def lower(graph: Graph, options: Options, translator: Translator | None = None) -> Program:
-    """`translator` is one for the same options, which may have seen some of the operators."""
-    translator = translator or Translator(options)
-    storage, unsized = translator.storage, _unsized(graph)
+def lower(graph: Graph, translator: Translator) -> Program:
+    """`translator` may have seen some of the operators already."""
+    buffers, options, unsized = translator.buffers, translator.options, _unsized(graph)
 
     def verdict(op: Op) -> list[Item] | str:
         found = translator.verdict(op)
@@ -30,21 +27,20 @@ def lower(graph: Graph, options: Options, translator: Translator | None = None) 
         return found
 
     folded = fold_padding(graph, lambda op: not isinstance(verdict(op), str))
-    items = _needed(folded, {op: found for op in folded.ops if not isinstance(found := verdict(op), str)})
-    graph = Graph(
-        tuple(op for op in folded.ops if op in items or isinstance(verdict(op), str)), graph.inputs, graph.outputs
-    )
+    # An NPU operator whose results nothing reads is dropped.
+    graph = folded.needed(lambda op: op.touches_state or isinstance(verdict(op), str))
+    items = {op: found for op in graph.ops if not isinstance(found := verdict(op), str)}
     steps: list[Segment | CpuOp] = []
     for ops in filter(None, partition(graph, items)):
         if ops[0] in items:
-            steps.append(_segment(graph, ops, [item for op in ops for item in items[op]], storage, options))
+            steps.append(_segment(graph, ops, [item for op in ops for item in items[op]], translator))
         else:
             steps += [CpuOp(op, str(verdict(op))) for op in ops]
     state = (tensor for step in steps if isinstance(step, Segment) for tensor in step.inputs if tensor.is_variable)
     lasting = dict.fromkeys((*state, *(graph.inputs if options.preserve_inputs else ())))
     steps += keep_alive(steps, [tensor for tensor in lasting if _is_placed(tensor) and tensor not in graph.outputs])
     named = (*(tensor for step in steps for tensor in _tensors(step)), *graph.outputs, *graph.inputs)
-    ports = {tensor: storage.of(tensor) for tensor in named if _is_placed(tensor) and tensor not in unsized}
+    ports = {tensor: buffers.of(tensor) for tensor in named if _is_placed(tensor) and tensor not in unsized}
     return Program(tuple(steps), graph.inputs, graph.outputs, ports)
 
 
@@ -64,33 +60,24 @@ def _tensors(step: Segment | CpuOp) -> tuple[Tensor, ...]:
     return tuple(tensor for tensor in (*step.op.operands, *step.op.outputs) if not tensor.is_variable)
 
 
-def _needed(graph: Graph, items: Mapping[Op, list[Item]]) -> dict[Op, list[Item]]:
-    """Without the NPU operators whose results nothing reads."""
-    wanted, kept = set(graph.outputs), {}
-    for op in reversed(graph.ops):
-        if op in items and not op.touches_state and wanted.isdisjoint(op.outputs):
-            continue
-        wanted.update(op.operands)
-        if op in items:
-            kept[op] = items[op]
-    return kept
-
-
-def _segment(graph: Graph, ops: Sequence[Op], items: list[Item], storage: Storage, options: Options) -> Segment:
-    members = set(ops)
+def _segment(graph: Graph, ops: Sequence[Op], items: list[Item], translator: Translator) -> Segment:
+    members, buffers = set(ops), translator.buffers
     made = [tensor for op in ops for tensor in op.outputs]
     outputs = tuple(t for t in made if t in graph.outputs or not members.issuperset(graph.consumers(t)))
-    touched = {buffer for item in items for buffer in (*read_by(item), written_by(item))} - set(map(storage.of, made))
+    touched = {buffer for item in items for buffer in (*read_by(item), written_by(item))} - set(map(buffers.of, made))
     operands = dict.fromkeys(tensor for op in ops for tensor in op.operands)
-    inputs = tuple(tensor for tensor in operands if _is_placed(tensor) and storage.of(tensor) in touched)
-    ports = {storage.of(tensor) for tensor in (*inputs, *outputs)}
-    return Segment(tuple(_kernels(items, ports, storage, options)), inputs, outputs)
+    inputs = tuple(tensor for tensor in operands if _is_placed(tensor) and buffers.of(tensor) in touched)
+    ports = {buffers.of(tensor) for tensor in (*inputs, *outputs)}
+    return Segment(tuple(_kernels(items, ports, translator)), inputs, outputs)
 
 
-def _kernels(items: list[Item], ports: Set[Buffer], storage: Storage, options: Options) -> Iterator[Kernel]:
+def _kernels(items: list[Item], ports: Set[Buffer], translator: Translator) -> Iterator[Kernel]:
+    buffers, options, capabilities = translator.buffers, translator.options, translator.capabilities
     may_retype = not options.conservative
     items = share(fuse(share(items, ports, options), ports, may_retype), ports, options)
     # The copies that remain can take on tables too.
-    items = share(fuse(list(make_copies(items, storage)), ports, may_retype), ports, options)
-    kernels = make_copies(items, storage)
-    return map(fill_lanes, conventional(kernels, storage) if options.conservative else kernels)
+    items = share(fuse(list(make_copies(items, buffers, capabilities)), ports, may_retype), ports, options)
+    kernels = make_copies(items, buffers, capabilities)
+    if options.conservative:
+        kernels = conventional(kernels, buffers, capabilities.limits)
+    return (fill_lanes(kernel, capabilities.limits) for kernel in kernels)

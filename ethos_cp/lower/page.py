@@ -1,10 +1,10 @@
 """The supported-operators page, made from the rows that decide where each operator runs."""
 
 from ethos_cp.hw.npu import MAX_EXTENT
-from ethos_cp.lower.machinery import ranges
+from ethos_cp.lower.capabilities import Capabilities
 from ethos_cp.lower.machinery.builder import MAX_COMMANDS
+from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.rule import Rule
-from ethos_cp.lower.rules import RULES
 
 # The U55 and U65 table of Vela 5.2's SUPPORTED_OPS.md, with the limits there that matter most in practice.
 VELA_OPERATORS = {
@@ -32,7 +32,9 @@ VELA_OPERATORS = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "no peephole, projection or normalisation",
 }
 
-_INTRODUCTION = f"""# Supported operators
+
+def _introduction(limits: KernelLimits) -> str:
+    return f"""# Supported operators
 
 This page is generated from the compiler's own rules: `python -m tools.operator_page` rewrites it.
 
@@ -63,23 +65,27 @@ Operators whose inputs are all constant, such as the SHAPE arithmetic before a r
   fits its type.
 - Each side of a feature map is at most {MAX_EXTENT}, once the axes before the last two are folded into rows.
   Convolutions, pools and data movement are cut into parts, so for them this holds only for input channels.
-- A depthwise kernel has at most {ranges.MAX_KERNEL_AREA} elements, and one side of at most {ranges.MAX_KERNEL_ROWS}.
-  For a pool the figures are {ranges.MAX_POOL_AREA} and {ranges.MAX_POOL_ROWS}.
-- A filter's absolute weights sum to at most {ranges.MAX_WEIGHT_SUM}, and a bias fits 40 bits.
+- A depthwise kernel has at most {limits.kernel_area} elements, and one side of at most {limits.kernel_rows}.
+  For a pool the figures are {limits.pool_area} and {limits.pool_rows}.
+- A filter's absolute weights sum to at most {limits.weight_sum}, and a bias fits {limits.bias_bits} bits.
 """
 
 
-def supported_operators_page() -> str:
+def supported_operators_page(capabilities: Capabilities) -> str:
     """In Markdown."""
-    kinds = sorted({*RULES, *VELA_OPERATORS})
-    rules = dict.fromkeys(RULES[kind] for kind in kinds if kind in RULES)
-    table = ["| Operator | Input types | Notes | Vela 5.2 |", "|---|---|---|---|", *map(_row, kinds)]
+    by_kind, introduction = capabilities.rules, _introduction(capabilities.limits)
+    kinds = sorted({*by_kind, *VELA_OPERATORS})
+    rules = dict.fromkeys(by_kind[kind] for kind in kinds if kind in by_kind)
+    table = [
+        "| Operator | Input types | Notes | Vela 5.2 |",
+        "|---|---|---|---|",
+        *(_row(kind, by_kind.get(kind)) for kind in kinds),
+    ]
     sections = ["## Operators", "\n".join(table), "## Limits on each operator"]
-    return "\n\n".join([_INTRODUCTION.rstrip(), *sections, *(_limits(rule) for rule in rules if rule.limits)]) + "\n"
+    return "\n\n".join([introduction.rstrip(), *sections, *(_limits(rule) for rule in rules if rule.limits)]) + "\n"
 
 
-def _row(kind: str) -> str:
-    rule = RULES.get(kind)
+def _row(kind: str, rule: Rule | None) -> str:
     types, note = (", ".join(rule.types), rule.note) if rule else ("none", "Stays on the CPU.")
     return f"| {kind} | {types} | {note} | {VELA_OPERATORS.get(kind, 'no')} |"
 

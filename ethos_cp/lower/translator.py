@@ -1,4 +1,4 @@
-"""All the rules, and the verdict on one operator: its kernels, or why it stays on the CPU."""
+"""The verdict on one operator: its kernels, or why it stays on the CPU."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -10,13 +10,14 @@ import numpy as np
 from ethos_cp.errors import InternalError
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.program import Kernel, Origin
-from ethos_cp.lower.machinery.builder import Builder, Storage
+from ethos_cp.ir.semantics import type_range
+from ethos_cp.lower.capabilities import Capabilities
+from ethos_cp.lower.machinery.builder import Buffers, Builder
 from ethos_cp.lower.machinery.headroom import largest_steps, require_headroom
 from ethos_cp.lower.machinery.ranges import out_of_range
 from ethos_cp.lower.machinery.regions import Item
-from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, Rule, UnsupportedError, either
-from ethos_cp.lower.machinery.scaling import type_range
-from ethos_cp.lower.rules import RULES
+from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, Rule, either
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.options import Options
 
 MAX_TENSOR_BYTES = (1 << 31) - 1  # arena offsets are int32
@@ -28,16 +29,18 @@ class Translator:
 
     def __init__(
         self,
+        capabilities: Capabilities,
         options: Options,
         why_malformed: Callable[[Op], str | None] = lambda _: None,
         barred: Mapping[Origin, str] = MappingProxyType({}),
     ) -> None:
         """`barred` holds further operators to leave on the CPU, with the reasons."""
-        self.storage = storage = Storage()
+        self.capabilities, self.options = capabilities, options
+        self.buffers = buffers = Buffers()
 
         def verdict(op: Op) -> list[Item] | str:
             try:
-                return barred.get(_origin(op)) or _translate(op, options, storage)
+                return barred.get(_origin(op)) or _translate(op, capabilities, options, buffers)
             except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
                 # A file can hold any mix of shapes and options. If this one makes sense, the fault is ours.
                 if reason := why_malformed(op):
@@ -57,13 +60,14 @@ def _origin(op: Op) -> Origin:
     return Origin(op.index, op.kind, op.name)
 
 
-def _translate(op: Op, options: Options, storage: Storage) -> list[Item] | str:
+def _translate(op: Op, capabilities: Capabilities, options: Options, buffers: Buffers) -> list[Item] | str:
     if op.kind in options.ignore_ops:
         return f"--ignore-ops names {op.kind}: take it off that list"
-    if op.kind not in RULES:
+    if op.kind not in capabilities.rules:
         return f"the NPU cannot run {op.custom_code or op.kind}: use a supported operator, or link its CPU kernel"
+    build = Builder(_origin(op), buffers, capabilities.limits, options.conservative)
     try:
-        return _apply(RULES[op.kind], op, Builder(_origin(op), storage, options.conservative))
+        return _apply(capabilities.rules[op.kind], op, build)
     except UnsupportedError as error:
         return str(error)
 
@@ -74,7 +78,7 @@ def _apply(rule: Rule, op: Op, build: Builder) -> list[Item]:
     require_headroom(largest_steps(op))
     with np.errstate(all="ignore"):
         rule.lower(op, build)
-    _refuse(out_of_range(item) for item in build.items if isinstance(item, Kernel))
+    _refuse(out_of_range(item, build.limits) for item in build.items if isinstance(item, Kernel))
     return build.items
 
 

@@ -5,22 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from ethos_cp.emit.image import Served
 from ethos_cp.hw.npu import Hwc
-from ethos_cp.hw.target import Target
+from ethos_cp.hw.target import REGION_NAMES, Target
 from ethos_cp.ir.graph import Graph
 from ethos_cp.ir.image import Image
 from ethos_cp.ir.program import CpuOp, Operation, Origin, Program
 from ethos_cp.options import Options
-from ethos_cp.plan.solution import Proof
-from ethos_cp.schedule.decisions import KernelPlan, Schedule
+from ethos_cp.plan.solution import Proof, Status, status_of
+from ethos_cp.schedule.decisions import KernelPlan, Place, Schedule, WeightBuffer
 from ethos_cp.schedule.liveness import buffers_of
-from ethos_cp.sim.u55.timing import CommandTiming, Timing
-
-if TYPE_CHECKING:
-    from ethos_cp.analysis.tables import Tables
+from ethos_cp.sim.timing import CommandTiming, Timing
 
 
 class Layer(NamedTuple):
@@ -37,20 +34,21 @@ class Layer(NamedTuple):
 
     @property
     def block(self) -> Hwc:
-        return self.plan.block
+        return self.plan.config.block
 
 
-class Allocation(NamedTuple):
-    """One block of the arena (region 1) or the cache (region 2)."""
+class BufferRow(NamedTuple):
+    """One block of the arena or the cache, as the `buffers` table has it."""
 
     name: str
-    kind: str  # tensor, ring or weights
-    region: int
+    kind: str
+    region: str
+    memory: str
     address: int
     size_bytes: int
     first_turn: int
     last_turn: int
-    layout: str  # NHWC or NHCWB16; empty for weights
+    layout: str | None
 
 
 class Budget(NamedTuple):
@@ -62,7 +60,7 @@ class Budget(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Compilation:
+class Build:
     model: bytes = field(repr=False)  # the output file
     target: Target
     options: Options
@@ -93,8 +91,8 @@ class Compilation:
         return *self.program.cpu_ops, *self.nested_ops
 
     @property
-    def status(self) -> str:
-        return self.proof.status
+    def status(self) -> Status:
+        return status_of(self.proof, self.objective, self.bound)
 
     @property
     def objective(self) -> int:
@@ -106,38 +104,20 @@ class Compilation:
         return self.proof.bound_bytes if self.options.optimise == "Size" else self.proof.bound_cycles
 
     @cached_property
-    def plan_json(self) -> str:
-        from ethos_cp.pipeline.plan_file import plan_json
+    def buffers(self) -> tuple[BufferRow, ...]:
+        def row(name: str, kind: str, box: Place | WeightBuffer, last_turn: int, layout: str | None) -> BufferRow:
+            region, memory = REGION_NAMES[box.region], self.target.regions[box.region].kind
+            return BufferRow(name, kind, region, memory, box.address, box.size_bytes, box.first_turn, last_turn, layout)
 
-        return plan_json(self)
-
-    @cached_property
-    def tables(self) -> Tables:
-        from ethos_cp.analysis.tables import tables_of_compile
-
-        return tables_of_compile(self)
-
-    @cached_property
-    def buffers(self) -> tuple[Allocation, ...]:
-        kernels = list(self.program.kernels)
-        maps = [
-            Allocation(
-                buffer.name,
-                "ring" if place.ring_rows else "tensor",
-                *place[:3],
-                place.first_turn,
-                place.last_turn,
-                "NHCWB16" if place.bricked else "NHWC",
-            )
-            for buffer, place in zip(buffers_of(self.program), self.schedule.places, strict=True)
-        ]
-        weights = [
-            Allocation(kernels[plan.kernel].origin.name, "weights", *buffer, number, "")
-            for number, turn in enumerate(self.schedule.turns)
-            for plan in turn.kernels
-            for buffer in plan.weight_buffers
-        ]
-        return (*maps, *weights)
+        kernels, rows = list(self.program.kernels), []
+        for buffer, place in zip(buffers_of(self.program), self.schedule.places, strict=True):
+            kind, layout = "ring" if place.ring_rows else "tensor", "NHCWB16" if place.bricked else "NHWC"
+            rows.append(row(buffer.name, kind, place, place.last_turn, layout))
+        for number, turn in enumerate(self.schedule.turns):
+            for plan in turn.kernels:
+                name = kernels[plan.kernel].origin.name
+                rows += [row(name, "weights", buffer, number, None) for buffer in plan.weight_buffers]
+        return tuple(rows)
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
@@ -152,7 +132,7 @@ class Compilation:
                 kernels[plan.kernel].operation,
                 number,
                 plan,
-                sum(stripe.member == member for stripe in turn.passes),
+                sum(stripe.member == member for stripe in turn.stripes),
                 live_bytes,
                 self.weight_bytes[plan.kernel],
                 tuple(commands[plan.kernel]),
@@ -165,7 +145,7 @@ class Compilation:
         """Bytes that two overlapping buffers share count once."""
         totals, reached = [0] * len(self.schedule.turns), [0] * len(self.schedule.turns)
         for buffer in sorted(self.buffers, key=lambda buffer: buffer.address):
-            if self.target.regions[buffer.region].kind == "Sram":
+            if buffer.memory == "Sram":
                 for turn in range(buffer.first_turn, buffer.last_turn + 1):
                     end = max(reached[turn], buffer.address + buffer.size_bytes)
                     totals[turn] += end - max(reached[turn], buffer.address)

@@ -3,53 +3,50 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from time import perf_counter
 
-from ethos_cp.emit.constants import Encoder
 from ethos_cp.emit.image import emit
 from ethos_cp.errors import InputError, InternalError
-from ethos_cp.formats import tflite
+from ethos_cp.formats.files import File, contents
 from ethos_cp.formats.provenance import provenance_of
+from ethos_cp.formats.registry import read_source
 from ethos_cp.hw.target import ARENA, CACHE, Target
 from ethos_cp.ir.program import Origin, Program
 from ethos_cp.lower import Translator, lower
+from ethos_cp.npu.registry import backend_for
 from ethos_cp.options import Options
-from ethos_cp.pipeline.build import Compilation
+from ethos_cp.pipeline.build import Build
 from ethos_cp.pipeline.conservative import outside_envelope, within_envelope
 from ethos_cp.pipeline.cpu_operators import nested_ops, require_npu, why_malformed
 from ethos_cp.pipeline.default_budget import default_budget_bytes
+from ethos_cp.plan.history import Listener
 from ethos_cp.plan.search import Result
 from ethos_cp.plan.solution import Progress, Proof
 from ethos_cp.schedule.decisions import Schedule
-from ethos_cp.schedule.problems import Posed, Poser
+from ethos_cp.schedule.problems import BuiltProblem, ProblemBuilder
 from ethos_cp.schedule.resolve import resolve
-from ethos_cp.sim.hazards import find_hazards
-from ethos_cp.sim.u55.timing import time_image
+from ethos_cp.sim.registry import simulator_for
 from ethos_cp.simplify import simplify
-
-Model = bytes | str | os.PathLike[str]
-Listener = Callable[[Progress], None]
 
 
 class Compiler:
-    def __init__(self, model: Model, target: Target, options: Options, progress: Listener | None = None) -> None:
+    def __init__(self, model: File, target: Target, options: Options, progress: Listener | None = None) -> None:
         self.target, self.options, self.progress = target, options, progress
         self._seconds: dict[str, float] = defaultdict(float)
-        self._encoder = Encoder(target.npu, options)
+        self.backend = backend_for(target, options)
         with self.stage("read"):
-            data = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else tflite.read_file(model)
+            data = contents(model)
             self.source_sha256 = hashlib.sha256(data).hexdigest()
-            self.source = tflite.read(data)
-            tflite.require_compilable(self.source)
+            self.source = read_source(data)
+            self.source.require_compilable()
         self.program = self._lowered({})
         if options.conservative:
-            self.program = within_envelope(self.program, target, options, self._lowered)
+            self.program = within_envelope(self.program, self.backend, options, self._lowered)
         if options.require_npu:
             require_npu(self.program, nested_ops(self.source))
         if not self.program.steps:
@@ -57,10 +54,12 @@ class Compiler:
 
     def _lowered(self, barred: Mapping[Origin, str]) -> Program:
         with self.stage("simplify"):
-            translator = Translator(self.options, partial(why_malformed, self.source), barred)
+            translator = Translator(
+                self.backend.capabilities, self.options, partial(why_malformed, self.source), barred
+            )
             graph = simplify(self.source.graph, self.options, translator.on_npu)
         with self.stage("lower"):
-            return lower(graph, self.options, translator)
+            return lower(graph, translator)
 
     @property
     def uses_cache(self) -> bool:
@@ -69,13 +68,13 @@ class Compiler:
         return self.target.has_cache and (options.optimise == "Performance" or options.max_cycles is not None)
 
     @cached_property
-    def poser(self) -> Poser:
-        return Poser(self.program, self.target, self.options, self.uses_cache)
+    def problems(self) -> ProblemBuilder:
+        return ProblemBuilder(self.program, self.backend.cost_model, self.options, self.uses_cache)
 
     @cached_property
     def default_budget_bytes(self) -> int:
         rule_bytes = default_budget_bytes(self.source.graph, count_edges=not self.uses_cache)
-        return rule_bytes - rule_bytes % self.poser.alignment_bytes
+        return rule_bytes - rule_bytes % self.problems.alignment_bytes
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -85,33 +84,32 @@ class Compiler:
         yield
         self._seconds[name] += perf_counter() - began
 
-    def realise(self, posed: Posed, result: Result, options: Options | None = None) -> Compilation:
+    def realise(self, built: BuiltProblem, result: Result, options: Options | None = None) -> Build:
         with self.stage("emit"):
-            schedule = resolve(self.target, posed, result.plan)
+            schedule = resolve(self.backend.cost_model, built, result.plan)
         return self.build(schedule, result.plan.cycles, result.proof, options)
 
-    def build(
-        self, schedule: Schedule, predicted_cycles: int, proof: Proof, options: Options | None = None
-    ) -> Compilation:
+    def build(self, schedule: Schedule, predicted_cycles: int, proof: Proof, options: Options | None = None) -> Build:
         """The file for a schedule, once its streams have passed the hazard check. It records `options` as its own."""
-        options, program = options or self.options, self.poser.programs[schedule.variant]
+        options, program = options or self.options, self.problems.programs[schedule.variant]
         with self.stage("emit"):
-            emitted = emit(program, schedule, self.target, self._encoder, options)
+            emitted = emit(program, schedule, self.backend.cost_model, self.backend.encoder, options)
         with self.stage("check"):
-            if hazards := find_hazards(emitted.image, strict=True, intent=emitted.intent):
+            simulator = simulator_for(emitted.image)
+            if hazards := simulator.hazards(emitted.image, strict=True, intent=emitted.intent):
                 raise InternalError(
                     f"our own stream has a hazard, so nothing was written: {hazards[0]}. Please report this"
                 )
             for _, trait in outside_envelope(program, emitted) if options.conservative else ():
                 raise InternalError(f"Vela never emits '{trait}', so nothing was written. Please report this")
-            timing = time_image(emitted.image, self.target)
+            timing = simulator.time(emitted.image, self.target)
         with self.stage("write"):
-            model = tflite.write(self.source, emitted.image, provenance_of(self.target, options))
+            model = self.source.write(emitted.image, provenance_of(self.target, options))
             if options.max_flash is not None and len(model) > options.max_flash:
                 # The record of a limit must not be what breaks it.
                 unlimited = replace(options, arena_cache_size=None, max_flash=None, max_cycles=None)
-                model = tflite.write(self.source, emitted.image, provenance_of(self.target, unlimited))
-        return Compilation(
+                model = self.source.write(emitted.image, provenance_of(self.target, unlimited))
+        return Build(
             model=model,
             target=self.target,
             options=options,

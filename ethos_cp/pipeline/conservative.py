@@ -3,30 +3,29 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from ethos_cp.emit.constants import Encoder
 from ethos_cp.emit.image import Emitted, emit
-from ethos_cp.hw.target import Target
 from ethos_cp.ir.program import Origin, Program
+from ethos_cp.npu.backend import Backend
 from ethos_cp.options import LEVERS, Options
 from ethos_cp.plan.search import Search
-from ethos_cp.schedule.problems import Poser
+from ethos_cp.schedule.problems import ProblemBuilder
 from ethos_cp.schedule.resolve import resolve
-from ethos_cp.sim.u55.envelope import classify, vela_envelope
+from ethos_cp.sim.registry import simulator_for
 
 _REASON = "--conservative allows only what Vela emits, found '{}': leave that flag out"
 
 
 def within_envelope(
-    program: Program, target: Target, options: Options, lower_without: Callable[[Mapping[Origin, str]], Program]
+    program: Program, backend: Backend, options: Options, lower_without: Callable[[Mapping[Origin, str]], Program]
 ) -> Program:
     """Emits the program in the plainest way, and leaves to the CPU each operator that then leaves the envelope."""
     plainest = replace(options, solver="greedy", disable=tuple(set(LEVERS) - {"nhwc"}))
-    encoder = Encoder(target.npu, options)
+    model = backend.cost_model
     barred: dict[Origin, str] = {}
     while any(program.kernels):
-        posed = Poser(program, target, plainest, use_cache=False).smallest()
-        schedule = resolve(target, posed, Search(posed.problem, plainest).smallest().plan)
-        found = dict(outside_envelope(posed.program, emit(posed.program, schedule, target, encoder, plainest)))
+        built = ProblemBuilder(program, model, plainest, use_cache=False).smallest()
+        schedule = resolve(model, built, Search(built.problem, plainest).smallest().plan)
+        found = dict(outside_envelope(built.program, emit(built.program, schedule, model, backend.encoder, plainest)))
         if found.keys() <= barred.keys():
             break
         barred |= {origin: _REASON.format(trait) for origin, trait in found.items()}
@@ -36,6 +35,7 @@ def within_envelope(
 
 def outside_envelope(program: Program, emitted: Emitted) -> Iterator[tuple[Origin, str]]:
     kernels = list(program.kernels)
-    for served, (_, traits) in zip(emitted.commands, classify(emitted.image), strict=True):
-        for trait in sorted(traits - vela_envelope()):
+    outside = simulator_for(emitted.image).outside_envelope(emitted.image)
+    for served, traits in zip(emitted.commands, outside, strict=True):
+        for trait in sorted(traits):
             yield kernels[served.kernel].origin, trait

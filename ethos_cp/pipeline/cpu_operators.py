@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ethos_cp.errors import InputError, UnmetRequestError
-from ethos_cp.formats.tflite import Source
-from ethos_cp.formats.tflite.reference.cpu import Cpu
+from ethos_cp.formats.format import Source
 from ethos_cp.ir.graph import Graph, Op
 from ethos_cp.ir.program import CpuOp, Program
 from ethos_cp.verify import stimuli
@@ -25,7 +24,7 @@ def why_malformed(source: Source, op: Op) -> str | None:
     computed = tuple(tensor for tensor in dict.fromkeys(original.operands) if tensor.data is None)
     try:
         (inputs,), _ = stimuli.seeded(Graph((original,), computed, original.outputs), runs=1, seed=0)
-        results = Cpu(source, use_micro=False).run_op(original, dict(zip(computed, inputs, strict=True)))
+        results = source.cpu(use_micro=False)(original, dict(zip(computed, inputs, strict=True)))
     except InputError as error:
         return str(error)
     for tensor in original.outputs:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from ethos_cp.errors import BudgetError, UnmetRequestError
-from ethos_cp.hw.config import load_target
-from ethos_cp.hw.target import Target
 from ethos_cp.ir.micro import describe_missing, missing_kernels
 from ethos_cp.options import Options
-from ethos_cp.pipeline.build import Budget, Compilation
-from ethos_cp.pipeline.compiler import Compiler, Listener, Model
+from ethos_cp.pipeline.build import Budget, Build
+from ethos_cp.pipeline.compiler import Compiler
 from ethos_cp.pipeline.limits import is_hopeless, misses, plans_below
 from ethos_cp.plan import bounds, cost, greedy
 from ethos_cp.plan.problem import Limits
 from ethos_cp.plan.search import Result, Search
-from ethos_cp.plan.solution import Status
-from ethos_cp.schedule.problems import Posed
+from ethos_cp.schedule.problems import BuiltProblem
 
 EASING = 1.25
 FLASH_TRIES = 6
@@ -25,32 +23,19 @@ NOTABLE_SLOWDOWN = 1.5
 NAMED_LAYERS = 5
 
 
-def compile(
-    model: Model, target: Target | None = None, options: Options | None = None, progress: Listener | None = None
-) -> Compilation:
-    """Compiles a TFLite model, given as a path or as bytes. It never prints, exits or writes a file.
-
-    Raises `InputError` for a bad model, and `UnmetRequestError` if no plan keeps the limits in `options`.
-    """
-    return meet_goal(Compiler(model, target or load_target(), options or Options(), progress))
-
-
-def meet_goal(compiler: Compiler, options: Options | None = None) -> Compilation:
+def meet_goal(compiler: Compiler, options: Options | None = None) -> Build:
     """`options` may differ from the compiler's own in the budget alone."""
     goal = _Goal(compiler, options or compiler.options)
     best = goal.first_choice()
     if not goal.is_met_by(best):
         best = goal.least_that_meets_limits(best)
-    best = _proved_in_bytes(best) if goal.options.optimise == "Size" else best
     return replace(best, notes=tuple(goal.notes_on(best)))
 
 
-def _proved_in_bytes(compilation: Compilation) -> Compilation:
-    """The search's status is about cycles, which come second for Size."""
-    if compilation.status == "greedy":
-        return compilation
-    status: Status = "optimal" if compilation.sram_bytes <= compilation.proof.bound_bytes else "feasible"
-    return replace(compilation, proof=replace(compilation.proof, status=status))
+class _Solved(NamedTuple):
+    built: BuiltProblem
+    search: Search
+    result: Result
 
 
 class _Goal:
@@ -62,29 +47,29 @@ class _Goal:
         self.limit = Budget() if self.limit_bytes is None else given
         self.is_named = self.limit.origin == "flag"
 
-    def first_choice(self) -> Compilation:
+    def first_choice(self) -> Build:
         compiler, limit_bytes = self.compiler, self.limit_bytes
         if self.options.optimise == "Performance":
             found = self._fastest(self.limit) if self.is_named else self._by_default()
             if found:
                 return found
         with compiler.stage("pose"):
-            posed = compiler.poser.smallest()
+            built = compiler.problems.smallest()
         if self.options.optimise == "Performance" and limit_bytes is None and (found := self._fastest(self._eased)):
             return found
         with compiler.stage("search"):
-            search = Search(posed.problem, self.options, compiler.progress)
+            search = Search(built.problem, self.options, compiler.progress)
             result = search.smallest()
         if limit_bytes is not None and result.plan.height_bytes() > limit_bytes:
-            raise _over_budget(posed, limit_bytes, result.plan.height_bytes())
-        return replace(self._within_flash(posed, search, result, result.plan.height_bytes()), budget=self.limit)
+            raise _over_budget(built, limit_bytes, result.plan.height_bytes())
+        return replace(self._within_flash(built, search, result, result.plan.height_bytes()), budget=self.limit)
 
-    def is_met_by(self, compilation: Compilation) -> bool:
-        return not any(misses(self.options, compilation.cycles, len(compilation.model)))
+    def is_met_by(self, build: Build) -> bool:
+        return not any(misses(self.options, build.cycles, len(build.model)))
 
-    def least_that_meets_limits(self, first: Compilation) -> Compilation:
+    def least_that_meets_limits(self, first: Build) -> Build:
         """Finds any plan that keeps the cycle and flash limits, and bisects from there towards `first`."""
-        unit = self.compiler.poser.alignment_bytes
+        unit = self.compiler.problems.alignment_bytes
         already_tried = self.options.optimise == "Performance" and self.is_named
         top = first if already_tried else self._fastest(self.limit) or first
         best, failed_bytes = self._any_that_meets_limits(top, first), first.sram_bytes
@@ -101,14 +86,14 @@ class _Goal:
 
     @property
     def _least_bytes(self) -> int:
-        return bounds.least_bytes(self.compiler.poser.smallest().problem)
+        return bounds.least_bytes(self.compiler.problems.smallest().problem)
 
     @property
     def _eased(self) -> Budget:
         """For when the default budget is out of reach. The very least would cost many times the cycles of this."""
-        return Budget(min(round(self._least_bytes * EASING), self.compiler.poser.unstriped_bytes), "eased")
+        return Budget(min(round(self._least_bytes * EASING), self.compiler.problems.unstriped_bytes), "eased")
 
-    def _any_that_meets_limits(self, top: Compilation, first: Compilation) -> Compilation:
+    def _any_that_meets_limits(self, top: Build, first: Build) -> Build:
         tried = []
         for found in self._alternatives(top):
             if self.is_met_by(found):
@@ -120,7 +105,7 @@ class _Goal:
         missed = misses(self.options, cycles, file_bytes, has_budget=self.limit_bytes is not None)
         raise UnmetRequestError("; ".join(missed) or "no plan keeps the limits on cycles and flash at once: raise one")
 
-    def _alternatives(self, top: Compilation) -> Iterator[Compilation]:
+    def _alternatives(self, top: Build) -> Iterator[Build]:
         """The plan with the most SRAM, and if that is near the limits, those that lesser requests would give."""
         yield top
         if is_hopeless(self.options, top):
@@ -133,77 +118,77 @@ class _Goal:
                 yield from filter(None, [self._fastest(budget, may_narrow=budget.origin == "default")])
 
         # A flash limit changes which plan a budget gives, so the budgets are explored without it.
-        def untightened(size_bytes: int | None) -> Compilation | None:
+        def untightened(size_bytes: int | None) -> Build | None:
             return self._fastest(Budget(size_bytes), tighten=False)
 
         has_flash_limit = self.options.max_flash is not None
         start = (untightened(limit_bytes) if has_flash_limit else None) or top
-        for plan in plans_below(start, self._least_bytes, compiler.poser.alignment_bytes, untightened):
+        for plan in plans_below(start, self._least_bytes, compiler.problems.alignment_bytes, untightened):
             yield (self._fastest(Budget(plan.sram_bytes)) if has_flash_limit else None) or plan
 
-    def notes_on(self, compilation: Compilation) -> Iterator[str]:
+    def notes_on(self, build: Build) -> Iterator[str]:
         compiler, options = self.compiler, self.options
-        later_ops = (op for graph in compiler.source.subgraphs[1:] for op in graph.ops)
-        if missing := missing_kernels([*compilation.image.cpu_ops, *later_ops]):
+        if missing := missing_kernels([*build.image.cpu_ops, *compiler.source.later_ops]):
             yield describe_missing(missing)
-        if options.force_block_config and (count := compiler.poser.kernels_without_forced_block(compilation.program)):
+        if options.force_block_config and (count := compiler.problems.kernels_without_forced_block(build.program)):
             yield f"the forced block config is illegal for {count} kernels, which keep the solver's choice"
-        granted_bytes, budget = self.limit_bytes, compilation.budget
+        granted_bytes, budget = self.limit_bytes, build.budget
         if budget.origin == "default" and granted_bytes and granted_bytes > (budget.size_bytes or 0):
             yield (
                 f"the memory mode grants {granted_bytes:,} bytes, more than the default budget: "
                 f"--arena-cache-size {granted_bytes} would use them"
             )
         roomy_bytes = compiler.default_budget_bytes
-        if options.optimise == "Size" and not compiler.uses_cache and roomy_bytes > compilation.sram_bytes:
-            roomy_cycles = greedy.estimate(compiler.poser.smallest().problem, roomy_bytes)
-            if 0 < roomy_cycles * NOTABLE_SLOWDOWN <= compilation.predicted_cycles:
+        if options.optimise == "Size" and not compiler.uses_cache and roomy_bytes > build.sram_bytes:
+            roomy_cycles = greedy.estimate(compiler.problems.smallest().problem, roomy_bytes)
+            if 0 < roomy_cycles * NOTABLE_SLOWDOWN <= build.predicted_cycles:
                 yield (
-                    f"the least SRAM takes about {compilation.predicted_cycles / roomy_cycles:.1f} times the cycles "
+                    f"the least SRAM takes about {build.predicted_cycles / roomy_cycles:.1f} times the cycles "
                     f"that {roomy_bytes:,} bytes would: `ethos-cp explore` shows the sizes between"
                 )
 
-    def _by_default(self) -> Compilation | None:
+    def _by_default(self) -> Build | None:
         """A memory mode's figure for the arena is the size of a board's SRAM, not a wish to fill it."""
         default_bytes, limit_bytes = self.compiler.default_budget_bytes, self.limit_bytes
         fills_limit = limit_bytes is not None and (self.compiler.uses_cache or limit_bytes < default_bytes)
         return self._fastest(self.limit if fills_limit else Budget(default_bytes, "default"), may_narrow=True)
 
-    def _fastest(self, budget: Budget, may_narrow: bool = False, tighten: bool = True) -> Compilation | None:
-        compiler, roomiest_bytes = self.compiler, self.compiler.poser.roomiest_bytes
+    def _fastest(self, budget: Budget, may_narrow: bool = False, tighten: bool = True) -> Build | None:
+        compiler, roomiest_bytes = self.compiler, self.compiler.problems.roomiest_bytes
         cap_bytes = roomiest_bytes if budget.size_bytes is None else min(budget.size_bytes, roomiest_bytes)
         with compiler.stage("pose"):
-            problems = compiler.poser.within(cap_bytes, may_narrow)
-        found: list[tuple[Posed, Search, Result]] = []
+            problems = compiler.problems.within(cap_bytes, may_narrow)
+        found: list[_Solved] = []
         bound_cycles = bounds.UNREACHED
-        for posed in problems:
-            least_cycles = bounds.least_cycles(posed.problem, cap_bytes)
-            if not any(each.plan.cycles <= least_cycles or each.proof.stopped_by == "interrupt" for *_, each in found):
+        for built in problems:
+            least_cycles = bounds.least_cycles(built.problem, cap_bytes)
+            results = (each.result for each in found)
+            if not any(each.plan.cycles <= least_cycles or each.proof.stopped_by == "interrupt" for each in results):
                 with compiler.stage("search"):
-                    search = Search(posed.problem, self.options, compiler.progress)
+                    search = Search(built.problem, self.options, compiler.progress)
                     if result := search.fastest(Limits(cap_bytes)):
-                        found.append((posed, search, result))
+                        found.append(_Solved(built, search, result))
                         least_cycles = result.proof.bound_cycles
             bound_cycles = min(bound_cycles, least_cycles)
         if not found:
             return None
-        posed, search, result = min(found, key=lambda each: each[2].plan.cycles)
+        built, search, result = min(found, key=lambda each: each.result.plan.cycles)
         if tighten:
-            best = self._within_flash(posed, search, result, cap_bytes)
+            best = self._within_flash(built, search, result, cap_bytes)
         else:
-            best = compiler.realise(posed, result, self.options)
+            best = compiler.realise(built, result, self.options)
         return replace(
             best, proof=best.proof.bounded_by(bound_cycles), budget=budget._replace(is_narrow=problems[-1].is_narrow)
         )
 
-    def _within_flash(self, posed: Posed, search: Search, result: Result, cap_bytes: int) -> Compilation:
-        """The options' flash sizes are estimates, so the limit on them is tightened by what the real file is over."""
-        best, max_flash = self.compiler.realise(posed, result, self.options), self.options.max_flash
+    def _within_flash(self, built: BuiltProblem, search: Search, result: Result, cap_bytes: int) -> Build:
+        """The modes' flash sizes are estimates, so the limit on them is tightened by what the real file is over."""
+        best, max_flash = self.compiler.realise(built, result, self.options), self.options.max_flash
         if max_flash is None:
             return best
-        least_flash, bound_cycles = bounds.least_flash_bytes(posed.problem, cap_bytes), result.proof.bound_cycles
+        least_flash, bound_cycles = bounds.least_flash_bytes(built.problem, cap_bytes), result.proof.bound_cycles
         for attempt in range(FLASH_TRIES):
-            planned = cost.flash_bytes(posed.problem, result.plan.selection)
+            planned = cost.flash_bytes(built.problem, result.plan.selection)
             if len(best.model) <= max_flash or planned <= least_flash:
                 break
             cut_bytes = planned if attempt == FLASH_TRIES - 1 else (len(best.model) - max_flash + 16) << attempt
@@ -211,14 +196,14 @@ class _Goal:
                 tighter = search.fastest(Limits(cap_bytes, max(least_flash, planned - cut_bytes)))
             if tighter is None:
                 break
-            result, other = tighter, self.compiler.realise(posed, tighter, self.options)
-            best = min(best, other, key=lambda compilation: len(compilation.model))
+            result, other = tighter, self.compiler.realise(built, tighter, self.options)
+            best = min(best, other, key=lambda build: len(build.model))
         # A plan over the tightened limit may be within the real one, so only the first bound holds.
         return replace(best, proof=best.proof.bounded_by(bound_cycles))
 
 
-def _over_budget(posed: Posed, limit_bytes: int, least_bytes: int) -> BudgetError:
-    problem = posed.problem
+def _over_budget(built: BuiltProblem, limit_bytes: int, least_bytes: int) -> BudgetError:
+    problem = built.problem
     steps = bounds.blocking_steps(problem, min(least_bytes, bounds.least_bytes(problem)) - 1)
     # The converter joins the names of all the layers that it fused with semicolons.
     names = list(dict.fromkeys(repr(problem.steps[step].name.partition(";")[0]) for step in steps))

@@ -2,7 +2,9 @@
 
 import inspect
 import json
-from dataclasses import fields, is_dataclass
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, is_dataclass
 from enum import Enum
 from functools import cache
 from types import NoneType, UnionType
@@ -22,37 +24,65 @@ class Mismatch(ValueError):
     """JSON that is not of the wanted type. The message says where."""
 
 
-def to_plain(value: Any) -> Any:
-    if isinstance(value, tuple | list):
-        items = list(map(to_plain, value))
-        return dict(zip(value._fields, items, strict=True)) if hasattr(value, "_fields") else items
-    if isinstance(value, Enum):
-        return value.value
-    if type(value) in _SCALARS or not is_dataclass(value):
-        return value
-    return {field.name: to_plain(getattr(value, field.name)) for field in fields(value)}
+@dataclass(frozen=True)
+class Codec:
+    """A stored format outlives the names in the code, so it may spell fields in its own way."""
 
+    keys: Mapping[str, str] = field(default_factory=dict)  # by field name, where the two differ
+    inlined: Mapping[str, type] = field(default_factory=dict)  # fields whose own fields stand in their place
 
-def from_plain(kind: Any, value: object, where: str) -> Any:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):
-        return _one_of(arguments, value, where)
-    if origin is tuple and isinstance(value, list):
-        kinds = [arguments[0]] * len(value) if arguments[-1] is Ellipsis else arguments
-        if len(kinds) == len(value):
-            return tuple(from_plain(kinds[index], item, f"{where}[{index}]") for index, item in enumerate(value))
-    elif origin is Literal:
-        if value in arguments:
+    def to_plain(self, value: Any) -> Any:
+        if isinstance(value, Enum):
+            return value.value
+        if type(value) in _SCALARS:
             return value
-    elif kind in _SCALARS:
-        if type(value) in _SCALARS[kind]:
-            return value
-    elif origin is None and issubclass(kind, Enum):
-        if value in [member.value for member in kind]:
-            return kind(value)
-    elif origin is None and isinstance(value, dict) and _required(kind) <= value.keys() <= _hints(kind).keys():
-        return kind(**{name: from_plain(_hints(kind)[name], item, f"{where}.{name}") for name, item in value.items()})
-    raise Mismatch(where)
+        if not (hasattr(value, "_fields") or is_dataclass(value)):
+            return list(map(self.to_plain, value)) if isinstance(value, tuple | list) else value
+        kind: type = type(value)
+        record: dict[str, Any] = {}
+        for name in _hints(kind):
+            item = self.to_plain(getattr(value, name))
+            record |= item if name in self.inlined else {self.keys.get(name, name): item}
+        return record
+
+    def from_plain(self, kind: Any, value: object, where: str) -> Any:
+        origin, arguments = get_origin(kind), get_args(kind)
+        if origin in (Union, UnionType):
+            for choice in arguments:
+                with suppress(Mismatch):
+                    return self.from_plain(choice, value, where)
+        elif origin is tuple and isinstance(value, list):
+            kinds = [arguments[0]] * len(value) if arguments[-1] is Ellipsis else arguments
+            if len(kinds) == len(value):
+                return tuple(self.from_plain(kinds[at], item, f"{where}[{at}]") for at, item in enumerate(value))
+        elif origin is Literal:
+            if value in arguments:
+                return value
+        elif kind in _SCALARS:
+            if type(value) in _SCALARS[kind]:
+                return value
+        elif origin is None and issubclass(kind, Enum):
+            if value in [member.value for member in kind]:
+                return kind(value)
+        elif origin is None and isinstance(value, dict):
+            unread = dict(value)
+            record = self._record(kind, unread, where)
+            if not unread:
+                return record
+        raise Mismatch(where)
+
+    def _record(self, kind: type, unread: dict[str, Any], where: str) -> Any:
+        """Takes the keys that it reads out of `unread`."""
+        found = {}
+        for name, hint in _hints(kind).items():
+            key = self.keys.get(name, name)
+            if name in self.inlined:
+                found[name] = self._record(self.inlined[name], unread, where)
+            elif key in unread:
+                found[name] = self.from_plain(hint, unread.pop(key), f"{where}.{key}")
+        if not _required(kind) <= found.keys():
+            raise Mismatch(where)
+        return kind(**found)
 
 
 def readable(value: Any, indent: str = "") -> str:
@@ -65,15 +95,6 @@ def readable(value: Any, indent: str = "") -> str:
     labels = [f"{json.dumps(key)}: " for key in value] if isinstance(value, dict) else [""] * len(items)
     body = ",\n".join(f"{inner}{label}{readable(item, inner)}" for label, item in zip(labels, items, strict=True))
     return f"{{\n{body}\n{indent}}}" if isinstance(value, dict) else f"[\n{body}\n{indent}]"
-
-
-def _one_of(kinds: tuple[Any, ...], value: object, where: str) -> Any:
-    for kind in kinds:
-        try:
-            return from_plain(kind, value, where)
-        except Mismatch:
-            continue
-    raise Mismatch(where)
 
 
 @cache

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ethos_cp.options import Options
-from ethos_cp.pipeline.build import Compilation
+from ethos_cp.pipeline.build import Build
 
 MAX_BUDGETS = 32
 NEAR_MISS = 0.001  # closer than this to the limits is no more promising
@@ -18,17 +18,17 @@ WANDER_CYCLES = 5000  # on top of that, since the planner's charges for commands
 WEIGHT_WANDER = 1.02  # how the weights are sliced changes their encoded size by less
 
 
-def is_hopeless(options: Options, plan: Compilation) -> bool:
+def is_hopeless(options: Options, plan: Build) -> bool:
     """Whether it misses a limit by so much that no plan with less SRAM will keep it."""
     is_far_too_slow = options.max_cycles is not None and _is_far_slower(plan, options.max_cycles)
     return is_far_too_slow or (options.max_flash is not None and _fixed_bytes(plan) > WEIGHT_WANDER * options.max_flash)
 
 
-def _is_far_slower(plan: Compilation, cycles: int) -> bool:
+def _is_far_slower(plan: Build, cycles: int) -> bool:
     return plan.cycles > WANDER * cycles + WANDER_CYCLES
 
 
-def _fixed_bytes(plan: Compilation) -> int:
+def _fixed_bytes(plan: Build) -> int:
     return len(plan.model) - sum(len(call.payload) for call in plan.image.calls)
 
 
@@ -48,7 +48,7 @@ class _Tried(NamedTuple):
     miss: float = 1  # by what share that plan exceeds the limits
 
 
-def _miss(plan: Compilation) -> float:
+def _miss(plan: Build) -> float:
     figures = (plan.cycles, plan.options.max_cycles), (len(plan.model), plan.options.max_flash)
     return max([NEAR_MISS, *(figure / limit - 1 for figure, limit in figures if limit)])
 
@@ -63,8 +63,8 @@ def _promise(gap: tuple[_Tried, _Tried]) -> float:
 
 
 def plans_below(
-    top: Compilation, least_bytes: int, unit_bytes: int, plan_within: Callable[[int], Compilation | None]
-) -> Iterator[Compilation]:
+    top: Build, least_bytes: int, unit_bytes: int, plan_within: Callable[[int], Build | None]
+) -> Iterator[Build]:
     """Other plans with less SRAM than `top`, first from the wide ranges of untried budgets beside a near miss."""
     too_few_bytes = least_bytes - unit_bytes
     tried = [_Tried(too_few_bytes, too_few_bytes), _Tried(top.sram_bytes, top.sram_bytes, _miss(top))]

@@ -4,53 +4,76 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from ethos_cp.analysis.figures import target_of_file
-from ethos_cp.analysis.tables import ROW_TYPES, Sheet, Tables, tables_of_file
 from ethos_cp.errors import InputError
-from ethos_cp.formats import tflite
+from ethos_cp.formats.files import File, contents
 from ethos_cp.formats.provenance import provenance_of
-from ethos_cp.hw.target import Target
 from ethos_cp.ir.image import Image
+from ethos_cp.npu.backend import Backend
+from ethos_cp.npu.registry import backend_for
 from ethos_cp.options import Options
-from ethos_cp.pipeline.build import Compilation
-from ethos_cp.pipeline.json_codec import Mismatch, from_plain, readable, to_plain
+from ethos_cp.pipeline.build import Build
+from ethos_cp.pipeline.json_codec import Codec, Mismatch, readable
+from ethos_cp.plan.solution import Proof, Status
+from ethos_cp.schedule.decisions import Schedule
 
 FORMAT_VERSION = 1
+TABLE_NAMES = ("summary", "layers", "kernels", "buffers", "shram", "luts", "dmas", "cpu_ops", "solve")
 
-File = bytes | str | os.PathLike[str]
+# What format 1 calls some fields.
+_KEYS = {
+    "keeps_luts": "guarded",
+    "stripes": "passes",
+    "lut_slot": "table_slot",
+    "lut_start": "table_start",
+    "modes": "options",
+}
+_CODEC = Codec(_KEYS)
+
 
 _REMEDY = "compile again without it to get a new one"
 
 
-def plan_json(compilation: Compilation) -> str:
-    options = compilation.options
+class Sheet(NamedTuple):
+    columns: tuple[str, ...]
+    rows: tuple[tuple[str | int | float | None, ...], ...]
+
+    def records(self) -> list[dict[str, Any]]:
+        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
+
+
+def plan_json(build: Build, sheets: Mapping[str, Sheet]) -> str:
+    options, proof = build.options, _CODEC.to_plain(build.proof)
+    del proof["is_solved"]  # the status stands for it
     record = {
         "format_version": FORMAT_VERSION,
-        **provenance_of(compilation.target, Options()),
-        "source_sha256": compilation.source_sha256,
-        "streams_sha256": streams_sha256(compilation.image),
+        **provenance_of(build.target, Options()),
+        "source_sha256": build.source_sha256,
+        "streams_sha256": streams_sha256(build.image),
         "solver": {
-            "status": compilation.status,
-            "objective": compilation.objective,
-            "bound": compilation.bound,
+            "status": build.status,
+            "objective": build.objective,
+            "bound": build.bound,
             "unit": "bytes" if options.optimise == "Size" else "cycles",
         },
-        "options": to_plain(options),
-        "predicted_cycles": compilation.predicted_cycles,
-        "budget": to_plain(compilation.budget),
-        "notes": to_plain(compilation.notes),
-        "proof": to_plain(compilation.proof),
-        "schedule": to_plain(compilation.schedule),
+        "options": _CODEC.to_plain(options),
+        "predicted_cycles": build.predicted_cycles,
+        "budget": _CODEC.to_plain(build.budget),
+        "notes": _CODEC.to_plain(build.notes),
+        "proof": {"status": build.status, **proof},
+        "schedule": _schedule_codec(backend_for(build.target, options)).to_plain(build.schedule),
         "tables": {
-            name: {"columns": list(columns), "rows": list(map(list, rows))}
-            for name, (columns, rows) in compilation.tables.sheets.items()
+            name: {"columns": list(columns), "rows": list(map(list, rows))} for name, (columns, rows) in sheets.items()
         },
     }
     return readable(sealed(record)) + "\n"
+
+
+def _schedule_codec(backend: Backend) -> Codec:
+    return Codec(_KEYS, inlined={"config": backend.config_type})
 
 
 def sealed(record: dict[str, Any]) -> dict[str, Any]:
@@ -92,29 +115,28 @@ class StoredPlan:
         value: Any = self.record
         for key in path:
             value = value.get(key) if isinstance(value, dict) else None
-        try:
-            return from_plain(kind, value, ".".join(path))
-        except Mismatch as where:
-            raise InputError(f"the plan's {where} is not what this release expects: {_REMEDY}") from None
+        return _decoded(_CODEC, kind, value, ".".join(path))
 
-    def tables(self) -> Tables:
-        sheets = {name: self.part(Sheet, "tables", name) for name in ("summary", *ROW_TYPES)}
+    def schedule(self, backend: Backend) -> Schedule:
+        schedule: Schedule = _decoded(_schedule_codec(backend), Schedule, self.record.get("schedule"), "schedule")
+        return schedule
+
+    def proof(self) -> Proof:
+        is_solved = self.part(Status, "proof", "status") != "greedy"
+        others = {key: value for key, value in self.record["proof"].items() if key != "status"}
+        proof: Proof = _decoded(_CODEC, Proof, others | {"is_solved": is_solved}, "proof")
+        return proof
+
+    def sheets(self) -> dict[str, Sheet]:
+        sheets = {name: self.part(Sheet, "tables", name) for name in TABLE_NAMES}
         for name, (columns, rows) in sheets.items():
             if len(set(columns)) < len(columns) or any(len(row) != len(columns) for row in rows):
                 raise InputError(f"the rows of the plan's {name} table do not match its columns: {_REMEDY}")
-        return Tables(sheets)
+        return sheets
 
 
-def contents(file: File) -> bytes:
-    return file if isinstance(file, bytes) else tflite.read_file(file)
-
-
-def read_tables(file: File, target: Target | None = None) -> Tables:
-    """The tables of a plan file, or of any compiler's .tflite file, given as a path or as bytes.
-
-    `target` is the system to time a .tflite file on. It defaults to the one that the file records, or the likeliest.
-    """
-    data = contents(file)
-    if data[4:8] != b"TFL3" and data.lstrip().startswith(b"{"):
-        return StoredPlan.read(data).tables()
-    return tables_of_file(data, target or target_of_file(tflite.read_image(data), tflite.read_provenance(data)))
+def _decoded(codec: Codec, kind: Any, value: object, where: str) -> Any:
+    try:
+        return codec.from_plain(kind, value, where)
+    except Mismatch as part:
+        raise InputError(f"the plan's {part} is not what this release expects: {_REMEDY}") from None

@@ -7,18 +7,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields, replace
 
-from ethos_cp.analysis.figures import target_figures
 from ethos_cp.errors import InputError, UnmetRequestError
+from ethos_cp.formats.files import File, contents
 from ethos_cp.formats.provenance import recorded_target
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.program import Program
 from ethos_cp.options import Options
-from ethos_cp.pipeline.build import Budget, Compilation
-from ethos_cp.pipeline.compiler import Compiler, Model
+from ethos_cp.pipeline.build import Budget, BufferRow, Build
+from ethos_cp.pipeline.compiler import Compiler
 from ethos_cp.pipeline.goals import meet_goal
 from ethos_cp.pipeline.limits import misses
-from ethos_cp.pipeline.plan_file import File, StoredPlan, contents, streams_sha256
-from ethos_cp.plan.solution import Proof, Status
+from ethos_cp.pipeline.plan_file import Sheet, StoredPlan, streams_sha256
 from ethos_cp.schedule.decisions import Place, Schedule, WeightBuffer
 from ethos_cp.schedule.liveness import buffers_of
 from ethos_cp.version import VERSION
@@ -27,12 +26,7 @@ _EARLIER_RELEASES = ("0.1.0",)
 _ADDRESS_LIMIT = 1 << 31  # of a TFLite arena
 
 
-def rebuild(model: Model, plan: File, target: Target | None = None, options: Options | None = None) -> Compilation:
-    """The same file as the compile that wrote `plan`, or an `InputError` that says why the plan does not belong.
-
-    The target and the options are the plan's. Those that are given, and are not defaults, must agree with them.
-    An earlier release's plan gives a file that is safe by this release's rules, with a note on what changed.
-    """
+def from_plan(model: File, plan: File, target: Target | None, options: Options | None) -> Build:
     stored, source = StoredPlan.read(plan), contents(model)
     if stored.part(str, "source_sha256") != hashlib.sha256(source).hexdigest():
         raise InputError("the plan was made for another model: give the very file that it was made from")
@@ -48,34 +42,38 @@ def rebuild(model: Model, plan: File, target: Target | None = None, options: Opt
     return replace(rebuilt, budget=stored.part(Budget, "budget"))
 
 
-def _as_scheduled(compiler: Compiler, stored: StoredPlan) -> Compilation:
-    schedule: Schedule = stored.part(Schedule, "schedule")
-    result = stored.part(int, "predicted_cycles"), stored.part(Proof, "proof")
-    program = compiler.poser.programs.get(schedule.variant)
+def _as_scheduled(compiler: Compiler, stored: StoredPlan) -> Build:
+    schedule, predicted_cycles, proof = (
+        stored.schedule(compiler.backend),
+        stored.part(int, "predicted_cycles"),
+        stored.proof(),
+    )
+    program = compiler.problems.programs.get(schedule.variant)
     if fault := next(_misfits(program, schedule), None) if program else "it is for another form of the program":
         raise _other_lowering(stored, fault)
     try:
-        compilation = compiler.build(schedule, *result)
+        build = compiler.build(schedule, predicted_cycles, proof)
     except MemoryError:
         raise
     except Exception as error:  # the emitter trusts its schedule, and this one came from outside
         raise _other_lowering(stored, "its decisions give no valid command stream") from error
-    rebuilt = replace(compilation, notes=stored.part(tuple[str, ...], "notes"))
-    if rebuilt.tables.sheets["buffers"] != stored.tables().sheets["buffers"]:
+    rebuilt = replace(build, notes=stored.part(tuple[str, ...], "notes"))
+    if Sheet(BufferRow._fields, rebuilt.buffers) != stored.sheets()["buffers"]:
         raise _other_lowering(stored, "it no longer gives the same buffers")
     return rebuilt
 
 
-def _migrated(compiler: Compiler, stored: StoredPlan) -> Compilation:
+def _migrated(compiler: Compiler, stored: StoredPlan) -> Build:
     """Keeps the plan's decisions if they give a safe file within its limits. Otherwise solves again."""
     origin = f"the plan is from ethos-cp {stored.part(str, 'version')}"
-    options, planned_bytes = compiler.options, stored.tables().rows("summary")[0]["sram_bytes"]
+    options, planned_bytes = compiler.options, stored.sheets()["summary"].records()[0]["sram_bytes"]
     with suppress(InputError):
         kept = _as_scheduled(compiler, stored)
         if not any(misses(options, kept.cycles, len(kept.model))):
-            note = f"{origin}: its decisions are kept, in this release's commands, and its bound is that release's"
-            status: Status = "greedy" if kept.status == "greedy" else "feasible"
-            return replace(kept, notes=(*kept.notes, note), proof=replace(kept.proof, status=status))
+            note = f"{origin}: its decisions are kept, in this release's commands, but not its bound"
+            # That release chose among other plans, so what it proved says nothing of ours.
+            proof = replace(kept.proof, bound_cycles=0, bound_bytes=0)
+            return replace(kept, notes=(*kept.notes, note), proof=proof)
     solved = meet_goal(compiler)
     if solved.sram_bytes > planned_bytes:  # firmware may have been sized for it
         with suppress(UnmetRequestError):
@@ -88,7 +86,7 @@ def _migrated(compiler: Compiler, stored: StoredPlan) -> Compilation:
 
 
 def _require_same_target(planned: Target, given: Target) -> None:
-    names = [", ".join(target_figures(target).values()) for target in (planned, given)]
+    names = [f"{target.npu.name}, {target.system_config}, {target.memory_mode}" for target in (planned, given)]
     if names[0] != names[1]:
         raise InputError(f"the plan was made for {names[0]}, not for {names[1]}: give the same target")
     if planned != given:
@@ -123,16 +121,15 @@ def _misfits(program: Program, schedule: Schedule) -> Iterator[str]:
         yield "a buffer lives outside its turns"
     for turn in schedule.turns:
         for member, plan in enumerate(turn.kernels):
-            stripes = sorted({(each.first_row, each.end_row) for each in turn.passes if each.member == member})
+            stripes = sorted({(each.first_row, each.end_row) for each in turn.stripes if each.member == member})
             firsts, ends = [first for first, _ in stripes], [end for _, end in stripes]
             height = kernels[plan.kernel].ofm.height
-            if any(each.only_slice is not None and each.member == member for each in turn.passes):
-                covered = (
-                    0 <= min(firsts) < max(ends) <= height
-                )  # the first of a pair repeats some rows and skips others
+            if any(each.only_slice is not None and each.member == member for each in turn.stripes):
+                # The first of a pair repeats some rows and skips others.
+                covered = 0 <= min(firsts) < max(ends) <= height
             else:
                 covered = [*firsts, height] == [0, *ends]
-            if not covered or min(plan.slice_depth, *plan.block) < 1:
+            if not covered or min(plan.slice_depth, *plan.config.block) < 1:
                 yield f"it does not cover the output of {kernels[plan.kernel].origin.name!r}"
 
 

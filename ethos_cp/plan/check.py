@@ -4,76 +4,76 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from ethos_cp.plan import cost
-from ethos_cp.plan.problem import Limits, Option, Problem
+from ethos_cp.plan.problem import Limits, Mode, Problem
 from ethos_cp.plan.solution import BoxId, Plan
 
 
 def check(problem: Problem, limits: Limits, plan: Plan) -> list[str]:
     """Everything that is wrong with the plan."""
-    options = [problem.options[index] for index in plan.selection.options]
-    if [step for option in options for step in option.steps] != list(range(len(problem.steps))):
-        return ["the options do not cover each step once, in order"]
-    faults = [*_homes(problem, plan, options), *_tables(problem, plan, options)]
-    if limits.flash_bytes is not None and sum(option.flash_bytes for option in options) > limits.flash_bytes:
-        faults.append("the options exceed the flash limit")
-    faults += list(_boxes(problem, plan, options)) or list(_addresses(problem, limits, plan, options))
-    if not faults and plan.cycles != (cycles := _cycles(problem, limits, plan, options)):
+    modes = [problem.modes[index] for index in plan.selection.modes]
+    if [step for mode in modes for step in mode.steps] != list(range(len(problem.steps))):
+        return ["the modes do not cover each step once, in order"]
+    faults = [*_storages(problem, plan, modes), *_luts(problem, plan, modes)]
+    if limits.flash_bytes is not None and sum(mode.flash_bytes for mode in modes) > limits.flash_bytes:
+        faults.append("the modes exceed the flash limit")
+    faults += list(_boxes(problem, plan, modes)) or list(_addresses(problem, limits, plan, modes))
+    if not faults and plan.cycles != (cycles := _cycles(problem, limits, plan, modes)):
         faults.append(f"the plan claims {plan.cycles} cycles, but takes {cycles}")
     return faults
 
 
-def _cycles(problem: Problem, limits: Limits, plan: Plan, options: list[Option]) -> int:
+def _cycles(problem: Problem, limits: Limits, plan: Plan, modes: list[Mode]) -> int:
     """Each preload, earliest first, takes what idle time is left between its box's first turn and its own."""
-    idle, waited = [option.idle_cycles for option in options], 0
-    for turn, option in enumerate(options):
-        for part, cycles in enumerate(option.preload_shares):
+    idle, waited = [mode.idle_cycles for mode in modes], 0
+    for turn, mode in enumerate(modes):
+        for part, cycles in enumerate(mode.preload_shares):
             for host in range(plan.boxes[BoxId("preload", turn, part)].first, turn):
                 cycles, idle[host] = max(0, cycles - idle[host]), max(0, idle[host] - cycles)
             waited += cycles
     waited = max(waited, sum(cost.waits(problem, plan.selection, limits.memory_bytes)))
-    return sum(option.cycles for option in options) + waited + _load_cycles(problem, plan)
+    return sum(mode.cycles for mode in modes) + waited + _load_cycles(problem, plan)
 
 
 def _load_cycles(problem: Problem, plan: Plan) -> int:
-    tables = {step: table for step in plan.selection.tables if (table := problem.steps[step].table)}
-    slots = {step: set(range(use.slot, use.slot + tables[step].slots)) for step, use in plan.selection.tables.items()}
+    luts = {step: lut for step in plan.selection.luts if (lut := problem.steps[step].lut)}
+    slots = {step: set(range(use.slot, use.slot + luts[step].slots)) for step, use in plan.selection.luts.items()}
     return sum(
-        tables[step].load_cycles + problem.table_clash_cycles * bool(slots[step] & slots.get(step - 1, set()))
-        for step, use in plan.selection.tables.items()
+        luts[step].load_cycles + problem.lut_clash_cycles * bool(slots[step] & slots.get(step - 1, set()))
+        for step, use in plan.selection.luts.items()
         if use.loads
     )
 
 
-def _homes(problem: Problem, plan: Plan, options: list[Option]) -> Iterator[str]:
-    for option in options:
-        for value, home in option.homes:
-            if plan.selection.homes[value] != home:
-                yield f"step {option.first} expects {problem.values[value].name} in another home"
+def _storages(problem: Problem, plan: Plan, modes: list[Mode]) -> Iterator[str]:
+    for mode in modes:
+        for value, storage in mode.storages:
+            if plan.selection.storages[value] != storage:
+                yield f"step {mode.first} expects {problem.values[value].name} in another storage"
 
 
-def _boxes(problem: Problem, plan: Plan, options: list[Option]) -> Iterator[str]:
+def _boxes(problem: Problem, plan: Plan, modes: list[Mode]) -> Iterator[str]:
     """Each thing has a box that is large enough, in the right memory, for as long as it is needed."""
-    turn_of = {step: turn for turn, option in enumerate(options) for step in option.steps}
+    turn_of = {step: turn for turn, mode in enumerate(modes) for step in mode.steps}
     needs: dict[BoxId, tuple[int, bool, int, int]] = {}
     for index, value in enumerate(problem.values):
-        home = value.homes[plan.selection.homes[index]]
-        needs[BoxId("value", index)] = home.size_bytes, home.spilled, turn_of[value.first], turn_of[value.last]
-    for turn, option in enumerate(options):
-        needs |= {BoxId("value", index): (size, False, turn, turn) for index, size in option.rings}
-        needs |= {BoxId("preload", turn, part): (size, False, turn, turn) for part, size in enumerate(option.preloads)}
-        needs |= {BoxId("scratch", turn, part): (size, False, turn, turn) for part, size in enumerate(option.scratch)}
+        storage = value.storages[plan.selection.storages[index]]
+        needs[BoxId("value", index)] = storage.size_bytes, storage.spilled, turn_of[value.first], turn_of[value.last]
+    for turn, mode in enumerate(modes):
+        needs |= {BoxId("value", index): (size, False, turn, turn) for index, size in mode.rings}
+        needs |= {BoxId("preload", turn, part): (size, False, turn, turn) for part, size in enumerate(mode.preloads)}
+        needs |= {BoxId("scratch", turn, part): (size, False, turn, turn) for part, size in enumerate(mode.scratch)}
     for key, (size, spilled, first, last) in needs.items():
         box = plan.boxes.get(key)
         if not box or key not in plan.addresses:
             yield f"{key} has no place"
         elif box.size_bytes < size or box.spilled != spilled or box.first > first or box.last < last:
             yield f"{key} is too small, too short-lived or in the wrong memory"
-        elif key.kind == "preload" and any(problem.steps[o.first].is_barrier for o in options[box.first : last]):
+        elif key.kind == "preload" and any(problem.steps[m.first].is_barrier for m in modes[box.first : last]):
             yield f"{key} is held across a barrier"
 
 
-def _addresses(problem: Problem, limits: Limits, plan: Plan, options: list[Option]) -> Iterator[str]:
-    live: list[list[BoxId]] = [[] for _ in options]
+def _addresses(problem: Problem, limits: Limits, plan: Plan, modes: list[Mode]) -> Iterator[str]:
+    live: list[list[BoxId]] = [[] for _ in modes]
     for key, box in plan.boxes.items():
         address = plan.addresses[key]
         if address < 0 or address % problem.alignment_bytes:
@@ -82,9 +82,9 @@ def _addresses(problem: Problem, limits: Limits, plan: Plan, options: list[Optio
             yield f"{key} ends beyond the memory limit"
         for turn in range(box.first, box.last + 1):
             live[turn].append(key)
-    for turn, (option, keys) in enumerate(zip(options, live, strict=True)):
+    for turn, (mode, keys) in enumerate(zip(modes, live, strict=True)):
         excused = set()
-        if overlap := option.overlap:
+        if overlap := mode.overlap:
             source, target = BoxId("value", overlap.source), BoxId("value", overlap.target)
             shift = plan.addresses[target] - plan.addresses[source]
             if shift <= -overlap.below_bytes or shift >= overlap.above_bytes or (overlap.in_place and shift == 0):
@@ -96,20 +96,20 @@ def _addresses(problem: Problem, limits: Limits, plan: Plan, options: list[Optio
                 yield f"{one} and {other} share bytes in turn {turn}"
 
 
-def _tables(problem: Problem, plan: Plan, options: list[Option]) -> Iterator[str]:
+def _luts(problem: Problem, plan: Plan, modes: list[Mode]) -> Iterator[str]:
     """Replays what each slot holds."""
     slots: dict[int, tuple[int, int]] = {}
-    for option in options:
-        step = problem.steps[option.first]
-        if option.wipes_tables or step.is_barrier:
+    for mode in modes:
+        step = problem.steps[mode.first]
+        if mode.wipes_luts or step.is_barrier:
             slots.clear()
-        if not (option.uses_table and step.table):
+        if not (mode.uses_lut and step.lut):
             continue
-        use = plan.selection.tables.get(option.first)
-        if not use or use.slot % step.table.slots or not 0 <= use.slot <= problem.table_slots - step.table.slots:
+        use = plan.selection.luts.get(mode.first)
+        if not use or use.slot % step.lut.slots or not 0 <= use.slot <= problem.lut_slots - step.lut.slots:
             yield f"the table of {step.name} has no legal slot"
             continue
-        wanted = {use.slot + part: (step.table.identity, part) for part in range(step.table.slots)}
+        wanted = {use.slot + part: (step.lut.identity, part) for part in range(step.lut.slots)}
         if use.loads:
             slots |= wanted
         elif not wanted.items() <= slots.items():

@@ -7,10 +7,10 @@ from ethos_cp.options import Allocator
 from ethos_cp.plan import cost, packing
 from ethos_cp.plan.packing import UNBOUNDED_BYTES, Addresses, Packing, Stuck
 from ethos_cp.plan.prefetch import Prefetched, allocate, placed_waits, with_head_starts
-from ethos_cp.plan.problem import Option, Problem
+from ethos_cp.plan.problem import Mode, Problem
 from ethos_cp.plan.solution import Plan, Selection
 
-Placer = Callable[[Packing, int], Addresses | None]
+TryPacking = Callable[[Packing, int], Addresses | None]
 
 FILLS = (1.0, 0.9, 0.75, 0.5)  # shares of the free bytes that prefetch may take, tried until the boxes pack
 SPARES = (1.0, 1.125, 1.4, 2.0)  # multiples of the bytes that are live at once, tried until nothing is lost
@@ -29,12 +29,14 @@ def pack(boxes: Packing, peak_bytes: int, cap_bytes: int, allocator: Allocator) 
     return lowest if height_bytes <= cap_bytes else packing.from_both_ends(boxes, cap_bytes)
 
 
-def finish(problem: Problem, selection: Selection, addresses: Addresses, cap_bytes: int, placer: Placer) -> Plan:
+def finish(
+    problem: Problem, selection: Selection, addresses: Addresses, cap_bytes: int, try_packing: TryPacking
+) -> Plan:
     """Gives the preloads their head starts, and the spilled values their addresses."""
     far = packing.packing_of(problem, selection, spilled=True)
-    found = _Prefetcher(problem, selection, addresses, cap_bytes).best(placer)
-    options = [problem.options[index] for index in selection.options]
-    unplaced_cycles = sum(placed_waits(options, found.boxes)) - sum(cost.waits(problem, selection, cap_bytes))
+    found = _Prefetcher(problem, selection, addresses, cap_bytes).best(try_packing)
+    modes = [problem.modes[index] for index in selection.modes]
+    unplaced_cycles = sum(placed_waits(modes, found.boxes)) - sum(cost.waits(problem, selection, cap_bytes))
     return Plan(
         selection,
         found.boxes | dict(far.boxes),
@@ -45,16 +47,16 @@ def finish(problem: Problem, selection: Selection, addresses: Addresses, cap_byt
 
 def charged(problem: Problem, plan: Plan, cap_bytes: int) -> Problem:
     """Where a preload found no room for its head start, the problem in which none as large there gets one."""
-    options = [problem.options[index] for index in plan.selection.options]
-    waits = zip(options, placed_waits(options, plan.boxes), cost.waits(problem, plan.selection, cap_bytes), strict=True)
+    modes = [problem.modes[index] for index in plan.selection.modes]
+    waits = zip(modes, placed_waits(modes, plan.boxes), cost.waits(problem, plan.selection, cap_bytes), strict=True)
     lost = {(each.first, each.last): (max(each.preloads), real) for each, real, ideal in waits if real > ideal}
 
-    def charge(option: Option) -> Option:
-        size_bytes, cycles = lost.get((option.first, option.last), (0, 0))
-        cycles = min(cycles, option.preload_cycles) if max(option.preloads, default=0) >= size_bytes else 0
-        return option._replace(cycles=option.cycles + cycles, preload_cycles=option.preload_cycles - cycles)
+    def charge(mode: Mode) -> Mode:
+        size_bytes, cycles = lost.get((mode.first, mode.last), (0, 0))
+        cycles = min(cycles, mode.preload_cycles) if max(mode.preloads, default=0) >= size_bytes else 0
+        return mode._replace(cycles=mode.cycles + cycles, preload_cycles=mode.preload_cycles - cycles)
 
-    return replace(problem, options=tuple(map(charge, problem.options)))
+    return replace(problem, modes=tuple(map(charge, problem.modes)))
 
 
 class _Prefetcher:
@@ -62,37 +64,37 @@ class _Prefetcher:
 
     def __init__(self, problem: Problem, selection: Selection, addresses: Addresses, cap_bytes: int) -> None:
         self.problem, self.addresses, self.cap_bytes = problem, addresses, cap_bytes
-        self.options = [problem.options[index] for index in selection.options]
+        self.modes = [problem.modes[index] for index in selection.modes]
         self.boxes = packing.packing_of(problem, selection)
         self.waits = cost.waits(problem, selection, cap_bytes)
         self.used = cost.memory_bytes(problem, selection)
-        self.aim_cycles = sum(self.waits) + round(NEGLIGIBLE_SHARE * sum(option.cycles for option in self.options))
+        self.aim_cycles = sum(self.waits) + round(NEGLIGIBLE_SHARE * sum(mode.cycles for mode in self.modes))
 
-    def best(self, placer: Placer) -> Prefetched:
+    def best(self, try_packing: TryPacking) -> Prefetched:
         """Tries a little memory first, in steps that do not depend on the cap, so that a larger cap changes nothing."""
         unbounded = [UNBOUNDED_BYTES] * len(self.used)
         live = list(self.used)
-        for key, box in with_head_starts(self.problem, self.options, self.boxes, self.waits, unbounded).boxes.items():
+        for key, box in with_head_starts(self.problem, self.modes, self.boxes, self.waits, unbounded).boxes.items():
             for turn in range(box.first, box.last) if key.kind == "preload" else ():
                 live[turn] += box.size_bytes
         unit, least_bytes = self.problem.alignment_bytes, self.boxes.height_bytes(self.addresses)
-        rooms = {max(least_bytes, round(max(live) * spare) // unit * unit) for spare in SPARES}
+        tops = {max(least_bytes, round(max(live) * spare) // unit * unit) for spare in SPARES}
         found = []
-        for room_bytes in sorted({min(room, self.cap_bytes) for room in rooms}):
-            found.append(self._around(self.boxes, self.addresses, room_bytes))
+        for top_bytes in sorted({min(top, self.cap_bytes) for top in tops}):
+            found.append(self._around(self.boxes, self.addresses, top_bytes))
             if found[-1].wait_cycles <= self.aim_cycles:
                 return found[-1]
-        return min(*found, self._repacked(room_bytes, placer) or found[-1], key=lambda each: each.wait_cycles)
+        return min(*found, self._repacked(top_bytes, try_packing) or found[-1], key=lambda each: each.wait_cycles)
 
-    def _around(self, boxes: Packing, addresses: Addresses, room_bytes: int) -> Prefetched:
-        return allocate(self.problem, self.options, boxes, addresses, room_bytes, self.aim_cycles)
+    def _around(self, boxes: Packing, addresses: Addresses, top_bytes: int) -> Prefetched:
+        return allocate(self.problem, self.modes, boxes, addresses, top_bytes, self.aim_cycles)
 
-    def _repacked(self, room_bytes: int, placer: Placer) -> Prefetched | None:
+    def _repacked(self, top_bytes: int, try_packing: TryPacking) -> Prefetched | None:
         """Places the feature maps anew, together with preloads that have their head starts."""
         for fill in FILLS:
-            rooms = [round((room_bytes - used) * fill) for used in self.used]
-            boxes = with_head_starts(self.problem, self.options, self.boxes, self.waits, rooms)
-            addresses = placer(boxes, room_bytes)
+            free_bytes = [round((top_bytes - used) * fill) for used in self.used]
+            boxes = with_head_starts(self.problem, self.modes, self.boxes, self.waits, free_bytes)
+            addresses = try_packing(boxes, top_bytes)
             if addresses is not None:
-                return self._around(boxes, addresses, room_bytes)
+                return self._around(boxes, addresses, top_bytes)
         return None

@@ -1,4 +1,4 @@
-"""Selects options without a solver: one pass from the first step to the last that keeps a few partial plans."""
+"""Selects modes without a solver: one pass from the first step to the last that keeps a few partial plans."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ethos_cp.plan import cost
 from ethos_cp.plan.bounds import UNREACHED
-from ethos_cp.plan.luts import assign_tables
+from ethos_cp.plan.luts import assign_luts
 from ethos_cp.plan.problem import Limits, Problem
 from ethos_cp.plan.solution import Selection
 
@@ -17,9 +17,9 @@ FLASH_PRICES = (0, 1, 4, 16, 64, 1024, 1 << 20)  # cycles a byte, tried in turn 
 
 class _Partial(NamedTuple):
     cycles: int
-    stock: cost.Stock
-    homes: tuple[tuple[int, int], ...]  # of the live values that are not in their first home
-    option: int
+    prefetch: cost.PrefetchState
+    storages: tuple[tuple[int, int], ...]  # of the live values that are not in their first storage
+    mode: int
     before: _Partial | None
 
 
@@ -41,62 +41,69 @@ def estimate(problem: Problem, cap_bytes: int) -> int:
 def _search(problem: Problem, cap_bytes: int, step_caps: Sequence[int] | None, flash_price: int) -> Selection | None:
     values = problem.values
     arrived: list[list[_Partial]] = [[] for _ in range(len(problem.steps) + 1)]
-    arrived[0].append(_Partial(0, cost.Stock(), (), -1, None))
+    arrived[0].append(_Partial(0, cost.PrefetchState(), (), -1, None))
     for step, indices in enumerate(problem.starting_at):
-        by_homes: dict[tuple[tuple[int, int], ...], list[_Partial]] = {}
+        by_storages: dict[tuple[tuple[int, int], ...], list[_Partial]] = {}
         for partial in _survivors(arrived[step]):
-            by_homes.setdefault(partial.homes, []).append(partial)
+            by_storages.setdefault(partial.storages, []).append(partial)
         arrived[step] = []
-        table = problem.steps[step].table
+        lut = problem.steps[step].lut
         for index in indices:
-            option = problem.options[index]
-            limit = min(step_caps[step : option.last + 1]) if step_caps else cap_bytes
-            if option.memory_bytes > limit:
+            mode = problem.modes[index]
+            limit = min(step_caps[step : mode.last + 1]) if step_caps else cap_bytes
+            if mode.memory_bytes > limit:
                 continue
-            own = option.cycles + flash_price * option.flash_bytes
-            own += table.load_cycles if table and option.uses_table else 0
-            wanted = dict(option.homes)
-            inherited = {(v, home) for v, home in option.homes if home and values[v].first < step}
-            handed_on = [(v, home) for v, home in option.homes if home and values[v].last > option.last]
-            for homes, partials in by_homes.items():
-                if {pair for pair in homes if pair[0] in wanted} != inherited:
+            own = mode.cycles + flash_price * mode.flash_bytes
+            own += lut.load_cycles if lut and mode.uses_lut else 0
+            wanted = dict(mode.storages)
+            inherited = {(v, storage) for v, storage in mode.storages if storage and values[v].first < step}
+            handed_on = [(v, storage) for v, storage in mode.storages if storage and values[v].last > mode.last]
+            for storages, partials in by_storages.items():
+                if {pair for pair in storages if pair[0] in wanted} != inherited:
                     continue
-                untouched = [pair for pair in homes if pair[0] not in wanted]
-                used = option.memory_bytes + sum(values[v].extra_bytes(home) for v, home in untouched)
+                untouched = [pair for pair in storages if pair[0] not in wanted]
+                used = mode.memory_bytes + sum(values[v].extra_bytes(storage) for v, storage in untouched)
                 if used > limit:
                     continue
                 after = tuple(sorted(untouched + handed_on))
                 for partial in partials:
-                    wait, stock = cost.advance(problem, partial.stock, option, cap_bytes - used)
-                    arrived[option.last + 1].append(_Partial(partial.cycles + own + wait, stock, after, index, partial))
+                    wait, prefetch = cost.advance(problem, partial.prefetch, mode, cap_bytes - used)
+                    arrived[mode.last + 1].append(
+                        _Partial(partial.cycles + own + wait, prefetch, after, index, partial)
+                    )
     return _unwind(problem, min(arrived[-1], key=lambda partial: partial.cycles)) if arrived[-1] else None
 
 
 def _survivors(partials: list[_Partial]) -> list[_Partial]:
-    """The best few, and always one with every value in its first home: that one can be finished if any can."""
-    partials.sort(key=lambda partial: (partial.cycles - partial.stock.cycles // 2, -partial.stock.room_bytes))
+    """The best few, and always one with every value in its first storage: that one can be finished if any can."""
+    partials.sort(key=_promise)
     kept: list[_Partial] = []
     for partial in partials:
-        rivals = [other for other in kept if other.homes == partial.homes]
+        rivals = [other for other in kept if other.storages == partial.storages]
         if len(rivals) < BEAM_WIDTH // 2 and not any(_beats(other, partial) for other in rivals):
             kept.append(partial)
             if len(kept) == BEAM_WIDTH:
                 break
-    plain = [partial for partial in partials if not partial.homes]
+    plain = [partial for partial in partials if not partial.storages]
     return kept + ([min(plain, key=lambda partial: partial.cycles)] if plain else [])
 
 
+def _promise(partial: _Partial) -> tuple[int, int]:
+    """Least is best. Half of what is prefetched is taken to pay off."""
+    return partial.cycles - partial.prefetch.prefetched_cycles // 2, -partial.prefetch.free_bytes
+
+
 def _beats(one: _Partial, other: _Partial) -> bool:
-    return one.cycles + max(0, other.stock.cycles - one.stock.cycles) <= other.cycles
+    return one.cycles + max(0, other.prefetch.prefetched_cycles - one.prefetch.prefetched_cycles) <= other.cycles
 
 
 def _unwind(problem: Problem, partial: _Partial) -> Selection:
-    options = []
+    modes = []
     while partial.before:
-        options.append(partial.option)
+        modes.append(partial.mode)
         partial = partial.before
-    options.reverse()
-    homes = dict(pair for index in options for pair in problem.options[index].homes)
+    modes.reverse()
+    storages = dict(pair for index in modes for pair in problem.modes[index].storages)
     return Selection(
-        tuple(options), tuple(homes.get(v, 0) for v in range(len(problem.values))), assign_tables(problem, options)
+        tuple(modes), tuple(storages.get(v, 0) for v in range(len(problem.values))), assign_luts(problem, modes)
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ethos_cp.plan.problem import Problem
+from ethos_cp.plan.problem import Problem, StorageChoice
 from ethos_cp.plan.solution import Box, BoxId, Selection
 
 Addresses = dict[BoxId, int]
@@ -76,19 +76,22 @@ def free_ranges(barred: Iterable[tuple[int, int]], highest: int) -> list[tuple[i
 
 def packing_of(problem: Problem, selection: Selection, spilled: bool = False) -> Packing:
     """The boxes of one memory. Preloads live for their own turn alone, which is all that they must."""
-    options = [problem.options[index] for index in selection.options]
-    turn_of = [turn for turn, option in enumerate(options) for _ in option.steps]
-    rings = dict(ring for option in options for ring in option.rings)
+    modes = [problem.modes[index] for index in selection.modes]
+    turn_of = [turn for turn, mode in enumerate(modes) for _ in mode.steps]
+    rings = dict(ring for mode in modes for ring in mode.rings)
     boxes = {}
-    for index, (value, choice) in enumerate(zip(problem.values, selection.homes, strict=True)):
-        home = value.homes[choice]
-        size, is_spilled = (rings[index], False) if index in rings else home
-        boxes[BoxId("value", index)] = Box(size, turn_of[value.first], turn_of[value.last], is_spilled)
+    for index, (value, choice) in enumerate(zip(problem.values, selection.storages, strict=True)):
+        storage = value.storages[choice]
+        if index in rings:
+            storage = StorageChoice(rings[index])
+        boxes[BoxId("value", index)] = Box(
+            storage.size_bytes, turn_of[value.first], turn_of[value.last], storage.spilled
+        )
     overlaps = {}
-    for turn, option in enumerate(options):
-        boxes |= {BoxId("preload", turn, part): Box(size, turn, turn) for part, size in enumerate(option.preloads)}
-        boxes |= {BoxId("scratch", turn, part): Box(size, turn, turn) for part, size in enumerate(option.scratch)}
-        if overlap := option.overlap:
+    for turn, mode in enumerate(modes):
+        boxes |= {BoxId("preload", turn, part): Box(size, turn, turn) for part, size in enumerate(mode.preloads)}
+        boxes |= {BoxId("scratch", turn, part): Box(size, turn, turn) for part, size in enumerate(mode.scratch)}
+        if overlap := mode.overlap:
             pair = BoxId("value", overlap.target), BoxId("value", overlap.source)
             overlaps[pair] = Distance(overlap.below_bytes, overlap.above_bytes, overlap.in_place)
     return Packing({key: box for key, box in boxes.items() if box.spilled == spilled}, overlaps)

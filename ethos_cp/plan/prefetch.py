@@ -1,4 +1,4 @@
-"""Turns the objective's stock of prefetched bytes into addresses and starting turns for whole buffers."""
+"""Turns the objective's prefetched cycles into addresses and starting turns for whole buffers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.plan.packing import Addresses, Packing, free_ranges
-from ethos_cp.plan.problem import Option, Problem
+from ethos_cp.plan.problem import Mode, Problem
 from ethos_cp.plan.solution import Box, BoxId
 
 Gaps = list[tuple[int, int]]
@@ -39,31 +39,31 @@ class Prefetched(NamedTuple):
 
 
 def allocate(
-    problem: Problem, options: Sequence[Option], packing: Packing, addresses: Addresses, cap_bytes: int, aim_cycles: int
+    problem: Problem, modes: Sequence[Mode], packing: Packing, addresses: Addresses, cap_bytes: int, aim_cycles: int
 ) -> Prefetched:
     """The fewest waits that a few styles of allocation reach, or the first that reach `aim_cycles`."""
     low = _compacted(packing, addresses, cap_bytes)
     found = []
     for style in STYLES:
-        found.append(_allocate(problem, options, packing, low, cap_bytes, style))
+        found.append(_allocate(problem, modes, packing, low, cap_bytes, style))
         if found[-1].wait_cycles <= aim_cycles:
             break
     return min(found, key=lambda each: each.wait_cycles)
 
 
-def placed_waits(options: Sequence[Option], boxes: Mapping[BoxId, Box]) -> list[int]:
+def placed_waits(modes: Sequence[Mode], boxes: Mapping[BoxId, Box]) -> list[int]:
     """The cycles for which each turn waits, if idle time goes to the earliest preload whose buffer is free by then."""
-    opening: list[list[tuple[BoxId, int]]] = [[] for _ in options]
-    for turn, option in enumerate(options):
-        for part, cycles in enumerate(option.preload_shares):
+    opening: list[list[tuple[BoxId, int]]] = [[] for _ in modes]
+    for turn, mode in enumerate(modes):
+        for part, cycles in enumerate(mode.preload_shares):
             key = BoxId("preload", turn, part)
             opening[boxes[key].first].append((key, cycles))
     left: dict[BoxId, int] = {}
     waits = []
-    for turn, option in enumerate(options):
+    for turn, mode in enumerate(modes):
         left.update(opening[turn])
-        waits.append(sum(left.pop(BoxId("preload", turn, part), 0) for part in range(len(option.preloads))))
-        idle_cycles = option.idle_cycles
+        waits.append(sum(left.pop(BoxId("preload", turn, part), 0) for part in range(len(mode.preloads))))
+        idle_cycles = mode.idle_cycles
         for key in sorted(left):
             moved = min(idle_cycles, left[key])
             idle_cycles, left[key] = idle_cycles - moved, left[key] - moved
@@ -71,21 +71,21 @@ def placed_waits(options: Sequence[Option], boxes: Mapping[BoxId, Box]) -> list[
 
 
 def with_head_starts(
-    problem: Problem, options: Sequence[Option], packing: Packing, waits: Sequence[int], rooms: Sequence[int]
+    problem: Problem, modes: Sequence[Mode], packing: Packing, waits: Sequence[int], free_bytes: Sequence[int]
 ) -> Packing:
     """Each preload lives from the latest turn that avoids more than these waits, as far as the free bytes allow."""
-    idle = [float(option.idle_cycles) for option in options]
-    wanted, host = {}, len(options)
-    for turn, option in reversed(list(enumerate(options))):
+    idle = [float(mode.idle_cycles) for mode in modes]
+    wanted, host = {}, len(modes)
+    for turn, mode in reversed(list(enumerate(modes))):
         waiting, host = float(waits[turn]), min(host, turn - 1)
-        for part, size in reversed(list(enumerate(option.preloads))):
-            needed = option.preload_cycles * size / sum(option.preloads)
+        for part, size in reversed(list(enumerate(mode.preloads))):
+            needed = mode.preload_cycles * size / sum(mode.preloads)
             needed, waiting = max(0.0, needed - waiting), max(0.0, waiting - needed)
-            while needed > 0 and host >= 0 and not problem.steps[options[host].first].is_barrier:
+            while needed > 0 and host >= 0 and not problem.steps[modes[host].first].is_barrier:
                 moved = min(needed, idle[host])
                 needed, idle[host], wanted[BoxId("preload", turn, part)] = needed - moved, idle[host] - moved, host
                 host -= needed > 0
-    boxes, free = dict(packing.boxes), list(rooms)
+    boxes, free = dict(packing.boxes), list(free_bytes)
     for key, start in sorted(wanted.items()):
         first, size_bytes = key.owner, boxes[key].size_bytes
         while first > start and free[first - 1] >= size_bytes:
@@ -109,21 +109,22 @@ def _compacted(packing: Packing, addresses: Addresses, cap_bytes: int) -> Addres
 
 
 def _allocate(
-    problem: Problem, options: Sequence[Option], packing: Packing, addresses: Addresses, cap_bytes: int, style: Style
+    problem: Problem, modes: Sequence[Mode], packing: Packing, addresses: Addresses, cap_bytes: int, style: Style
 ) -> Prefetched:
     """Walks through time and spends idle cycles on the next preloads that find room.
 
     A preload keeps its given address until it finds a better one, so each has a place in its own turn.
     """
     keys = list(packing.boxes)
-    sizes, firsts, lasts = (np.array([packing.boxes[key][field] for key in keys], np.int64) for field in range(3))
+    sizes = np.array([box.size_bytes for box in packing.boxes.values()], np.int64)
+    firsts = np.array([box.first for box in packing.boxes.values()], np.int64)
+    lasts = np.array([box.last for box in packing.boxes.values()], np.int64)
     starts = np.array([addresses[key] for key in keys], np.int64)
     queue = deque(row for row, key in sorted(enumerate(keys), key=lambda pair: pair[1]) if key.kind == "preload")
     left = {
-        row: options[keys[row].owner].preload_cycles * sizes[row] / sum(options[keys[row].owner].preloads)
-        for row in queue
+        row: modes[keys[row].owner].preload_cycles * sizes[row] / sum(modes[keys[row].owner].preloads) for row in queue
     }
-    barriers = deque([*(t for t, option in enumerate(options) if problem.steps[option.first].is_barrier), len(options)])
+    barriers = deque([*(t for t, mode in enumerate(modes) if problem.steps[mode.first].is_barrier), len(modes)])
 
     is_preload = np.array([key.kind == "preload" for key in keys])
 
@@ -140,12 +141,12 @@ def _allocate(
         return False
 
     wait_cycles = 0.0
-    for turn, option in enumerate(options):
+    for turn, mode in enumerate(modes):
         while queue and lasts[queue[0]] == turn:
             wait_cycles += left[queue.popleft()]
         while barriers[0] < turn:
             barriers.popleft()
-        idle_cycles, overtaken = float(option.idle_cycles), 0
+        idle_cycles, overtaken = float(mode.idle_cycles), 0
         for row in queue:
             if idle_cycles <= 0 or overtaken > style.lookahead or lasts[row] > barriers[0]:
                 break

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+import networkx as nx
 
-class Home(NamedTuple):
+
+class StorageChoice(NamedTuple):
     """One way to store a value."""
 
     size_bytes: int
@@ -25,13 +29,15 @@ class Value(NamedTuple):
     name: str
     first: int
     last: int
-    homes: tuple[Home, ...]  # the first costs the budget least
+    storages: tuple[StorageChoice, ...]  # the first costs the budget least
 
-    def extra_bytes(self, home: int) -> int:
-        return self.homes[home].budget_bytes - self.homes[0].budget_bytes
+    def extra_bytes(self, storage: int) -> int:
+        return self.storages[storage].budget_bytes - self.storages[0].budget_bytes
 
 
-class Table(NamedTuple):
+class LutSpec(NamedTuple):
+    """A lookup table."""
+
     identity: int  # equal tables have equal numbers
     slots: int  # also its alignment
     load_cycles: int
@@ -39,7 +45,7 @@ class Table(NamedTuple):
 
 class Step(NamedTuple):
     name: str
-    table: Table | None = None  # needed only if the chosen option says so
+    lut: LutSpec | None = None  # needed only if the chosen mode says so
     is_barrier: bool = False  # no table or prefetched weight survives it
 
 
@@ -53,23 +59,23 @@ class Overlap(NamedTuple):
     in_place: bool = False  # or at exactly the same address
 
 
-class Option(NamedTuple):
+class Mode(NamedTuple):
     """One way to run the steps `first` to `last` inclusive. All that it touches is live throughout."""
 
     first: int
     last: int
     cycles: int  # if its preloads are already there
-    memory_bytes: int  # all that the budget counts meanwhile, with untouched values in their first homes
-    homes: tuple[tuple[int, int], ...] = ()  # (value, home) for each value that it touches and stores whole
+    memory_bytes: int  # all that the budget counts meanwhile, with untouched values in their first storages
+    storages: tuple[tuple[int, int], ...] = ()  # (value, storage) for each value that it touches and stores whole
     rings: tuple[tuple[int, int], ...] = ()  # (value, bytes) for each value that lives and dies inside it
     preloads: tuple[int, ...] = ()  # bytes of each weight buffer that is full before it starts
     scratch: tuple[int, ...] = ()  # bytes of each weight buffer that it fills itself
     overlap: Overlap | None = None
     preload_cycles: int = 0  # to transfer the preloads
-    idle_cycles: int = 0  # for which it leaves the weights' bus to later options
+    idle_cycles: int = 0  # for which it leaves the weights' bus to later modes
     flash_bytes: int = 0
-    uses_table: bool = False  # its one step's table must be in a slot
-    wipes_tables: bool = False
+    uses_lut: bool = False  # its one step's table must be in a slot
+    wipes_luts: bool = False
 
     @property
     def steps(self) -> range:
@@ -86,19 +92,35 @@ class Option(NamedTuple):
 class Problem:
     steps: tuple[Step, ...]
     values: tuple[Value, ...]
-    options: tuple[Option, ...]
+    modes: tuple[Mode, ...]
     transfer_rate: tuple[int, int] = (1, 1)  # prefetch moves so many bytes in so many cycles
-    table_slots: int = 8
-    table_clash_cycles: int = 0  # lost when a load must wait for the step before to finish with the slot
+    lut_slots: int = 8
+    lut_clash_cycles: int = 0  # lost when a load must wait for the step before to finish with the slot
     alignment_bytes: int = 16  # every size and distance is a multiple of it
 
     @cached_property
     def starting_at(self) -> tuple[tuple[int, ...], ...]:
-        """The indices of the options that begin at each step."""
+        """The indices of the modes that begin at each step."""
         found: list[list[int]] = [[] for _ in self.steps]
-        for index, option in enumerate(self.options):
-            found[option.first].append(index)
+        for index, mode in enumerate(self.modes):
+            found[mode.first].append(index)
         return tuple(map(tuple, found))
+
+    def graph(self, measure: Callable[[Mode], int], cap_bytes: float = math.inf) -> nx.DiGraph[int]:
+        """Node n comes before step n. An edge weighs the least measure among its modes that are within the cap."""
+        least: dict[tuple[int, int], int] = {}
+        for mode in self.modes:
+            if mode.memory_bytes <= cap_bytes:
+                edge, weight = (mode.first, mode.last + 1), measure(mode)
+                least[edge] = min(weight, least.get(edge, weight))
+        graph: nx.DiGraph[int] = nx.DiGraph()
+        graph.add_nodes_from(range(len(self.steps) + 1))
+        graph.add_weighted_edges_from((start, end, weight) for (start, end), weight in least.items())
+        return graph
+
+    @cached_property
+    def least_bytes_graph(self) -> nx.DiGraph[int]:
+        return self.graph(lambda mode: mode.memory_bytes)
 
     def transfer_cycles(self, size_bytes: int) -> int:
         """The most cycles of prefetch whose bytes fit in `size_bytes`."""

@@ -1,50 +1,50 @@
-"""Drops options that others beat."""
+"""Drops modes that others beat."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ethos_cp.plan.problem import Option
+from ethos_cp.plan.problem import Mode
 
 LEVELS = 32
 
 
-def _kinds(options: Sequence[Option]) -> Iterable[list[int]]:
-    """Groups of options that their neighbours cannot tell apart."""
+def _kinds(modes: Sequence[Mode]) -> Iterable[list[int]]:
+    """Groups of modes that their neighbours cannot tell apart."""
     kinds: dict[object, list[int]] = defaultdict(list)
-    for index, o in enumerate(options):
-        kinds[o.first, o.last, o.homes, o.overlap is None, o.uses_table, o.wipes_tables].append(index)
+    for index, m in enumerate(modes):
+        kinds[m.first, m.last, m.storages, m.overlap is None, m.uses_lut, m.wipes_luts].append(index)
     return kinds.values()
 
 
-def fastest_within(options: Sequence[Option], caps: Sequence[int]) -> list[int]:
-    """Of each kind of option, the fastest within each cap."""
+def fastest_within(modes: Sequence[Mode], caps: Sequence[int]) -> list[int]:
+    """Of each kind of mode, the fastest within each cap."""
     return sorted(
         {
-            min(fitting, key=lambda index: options[index].cycles + options[index].preload_cycles)
-            for indices in _kinds(options)
+            min(fitting, key=lambda index: modes[index].cycles + modes[index].preload_cycles)
+            for indices in _kinds(modes)
             for cap_bytes in caps
-            if (fitting := [index for index in indices if options[index].memory_bytes <= cap_bytes])
+            if (fitting := [index for index in indices if modes[index].memory_bytes <= cap_bytes])
         }
     )
 
 
-def unbeaten(options: Sequence[Option]) -> list[int]:
-    """The options than which no other of the same kind is as small and as fast, with prefetch and without."""
+def unbeaten(modes: Sequence[Mode]) -> list[int]:
+    """The modes than which no other of the same kind is as small and as fast, with prefetch and without."""
     kept: list[int] = []
-    for indices in _kinds(options):
-        front: list[Option] = []
-        for index in sorted(indices, key=lambda i: (options[i].memory_bytes, options[i].cycles)):
-            if not any(_beats(rival, options[index]) for rival in front):
-                front.append(options[index])
+    for indices in _kinds(modes):
+        front: list[Mode] = []
+        for index in sorted(indices, key=lambda i: (modes[i].memory_bytes, modes[i].cycles)):
+            if not any(_beats(rival, modes[index]) for rival in front):
+                front.append(modes[index])
                 kept.append(index)
     return sorted(kept)
 
 
-def _beats(one: Option, other: Option) -> bool:
+def _beats(one: Mode, other: Mode) -> bool:
     """Idle time that comes only from being slower is no gain, so the bus counts by its busy time."""
-    busy, other_busy = (o.cycles - o.idle_cycles + o.preload_cycles for o in (one, other))
+    busy, other_busy = (m.cycles - m.idle_cycles + m.preload_cycles for m in (one, other))
     return (
         one.cycles <= other.cycles
         and one.cycles + one.preload_cycles <= other.cycles + other.preload_cycles
@@ -52,20 +52,20 @@ def _beats(one: Option, other: Option) -> bool:
     )
 
 
-def needed_cascades(options: Sequence[Option], step_count: int, least_bytes: int) -> list[int]:
-    """Drops each option of several steps if shorter ones cover those steps as fast in as little memory.
+def needed_cascades(modes: Sequence[Mode], step_count: int, least_bytes: int) -> list[int]:
+    """Drops each mode of several steps if shorter ones cover those steps as fast in as little memory.
 
     Memory below `least_bytes` is free, since some other step needs that much anyway.
     """
-    top_bytes = max(least_bytes + 1, *(option.memory_bytes for option in options))
+    top_bytes = max(least_bytes + 1, *(mode.memory_bytes for mode in modes))
     levels = np.geomspace(max(least_bytes, 1), top_bytes, LEVELS).round()
-    sizes = [max(option.memory_bytes, levels[0]) for option in options]
+    sizes = [max(mode.memory_bytes, levels[0]) for mode in modes]
     fits_from, rivals_up_to = levels.searchsorted(sizes).tolist(), (levels.searchsorted(sizes, "right") - 1).tolist()
     by_span: list[dict[int, list[int]]] = [defaultdict(list) for _ in range(step_count)]
-    for index, option in enumerate(options):
-        by_span[option.last][option.first].append(index)
+    for index, mode in enumerate(modes):
+        by_span[mode.last][mode.first].append(index)
 
-    longest = max(option.last - option.first for option in options) + 1
+    longest = max(mode.last - mode.first for mode in modes) + 1
     # For paths that end at each recent step: [steps covered - 1, level, (with prefetch, without)].
     paths: dict[int, np.ndarray] = {}
     kept = []
@@ -75,12 +75,12 @@ def needed_cascades(options: Sequence[Option], step_count: int, least_bytes: int
             length, direct = last - first, np.full((LEVELS, 2), np.inf)
             rivals = best[length].tolist()
             for index in spans[first]:
-                option = options[index]
-                cycles = option.cycles, option.cycles + option.preload_cycles
+                mode = modes[index]
+                cycles = mode.cycles, mode.cycles + mode.preload_cycles
                 rival = rivals[rivals_up_to[index]]
                 if not length or cycles[0] < rival[0] or cycles[1] < rival[1]:
                     kept.append(index)
-                    if not any(home for _, home in option.homes):
+                    if not any(storage for _, storage in mode.storages):
                         direct[fits_from[index] :] = np.minimum(direct[fits_from[index] :], cycles)
             best[length] = np.minimum(best[length], direct)
             if first:

@@ -7,23 +7,23 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 Status = Literal["optimal", "feasible", "greedy"]
-Stop = Literal["time limit", "wall clock", "interrupt"]
+StopReason = Literal["time limit", "wall clock", "interrupt"]
 
 
-class TableUse(NamedTuple):
+class LutUse(NamedTuple):
     slot: int
     loads: bool  # False if the table is still there from an earlier step
 
 
 @dataclass(frozen=True)
 class Selection:
-    options: tuple[int, ...]  # in running order; the position of one is called its turn
-    homes: tuple[int, ...]  # of each value
-    tables: Mapping[int, TableUse]  # by step
+    modes: tuple[int, ...]  # in running order; the position of one is called its turn
+    storages: tuple[int, ...]  # of each value
+    luts: Mapping[int, LutUse]  # by step
 
 
 class BoxId(NamedTuple):
-    """Names a block of memory: a value by its index, or a weight buffer by its turn and its index in the option."""
+    """Names a block of memory: a value by its index, or a weight buffer by its turn and its index in the mode."""
 
     kind: Literal["value", "preload", "scratch"]
     owner: int
@@ -58,20 +58,25 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Proof:
-    """What is known about a plan, over the problem's order, options and cost model."""
+    """What is known about a plan, over the problem's order, modes and cost model."""
 
-    status: Status
+    is_solved: bool  # CP-SAT chose the plan, or showed that none is faster; otherwise it is the greedy solver's
     bound_cycles: int  # no plan within the limits is faster
     bound_bytes: int  # no plan is smaller
-    options: int = 0
+    modes: int = 0
     variables: int = 0
     constraints: int = 0
     cuts: int = 0
-    stopped_by: Stop | None = None
+    stopped_by: StopReason | None = None
     history: tuple[Progress, ...] = ()
 
     def bounded_by(self, bound_cycles: int) -> Proof:
         """What is left of it among more plans, for which this bound holds."""
-        if bound_cycles >= self.bound_cycles:
-            return self
-        return replace(self, status="greedy" if self.status == "greedy" else "feasible", bound_cycles=bound_cycles)
+        return replace(self, bound_cycles=min(self.bound_cycles, bound_cycles))
+
+
+def status_of(proof: Proof, objective: int, bound: int) -> Status:
+    """The one source of a plan's status. The objective and its bound are both bytes, or both cycles."""
+    if not proof.is_solved:
+        return "greedy"
+    return "optimal" if objective <= bound else "feasible"

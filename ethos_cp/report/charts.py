@@ -11,7 +11,7 @@ from ethos_cp.analysis.tables import Tables
 from ethos_cp.hw.npu import LUT_SLOT_BYTES, LUT_SLOTS
 from ethos_cp.report.facts import KIB
 from ethos_cp.report.footprint import MEMORY_LABELS
-from ethos_cp.report.svg import ALERT, BLUE, GREEN, GREY, INK, ORANGE, PINK, SKY, WIDTH, Axis, Chart, lanes
+from ethos_cp.report.svg import ALERT, BLUE, GREEN, GREY, INK, ORANGE, PINK, SKY, WIDTH, Chart, ChartAxis, lanes
 
 _BUFFER_KEYS = {"tensor": ("whole tensor", BLUE), "ring": ("a few rows", GREEN), "weights": ("weights", ORANGE)}
 _BOUND_COLOURS = {"MAC": BLUE, "output": SKY, "AXI0": GREEN, "AXI1": ORANGE, "weights": PINK, "latency": GREY}
@@ -26,7 +26,7 @@ def memory_map(tables: Tables, region: str) -> str:
     top_bytes = max((buffer["address"] + buffer["size_bytes"] for buffer in buffers), default=0)
     memory = "".join(f" in {MEMORY_LABELS[buffer['memory']]}" for buffer in buffers[:1])
     (x, edges), top = _turn_axis(tables), top_bytes / KIB
-    chart = Chart(f"The {region}{memory}", x, Axis("Address, KiB", top * _HEADROOM or 1), 420)
+    chart = Chart(f"The {region}{memory}", x, ChartAxis("Address, KiB", top * _HEADROOM or 1), 420)
     for buffer in sorted(buffers, key=lambda buffer: -buffer["size_bytes"]):
         start, size = buffer["address"], buffer["size_bytes"]
         corners = (edges[buffer["first_turn"]], start / KIB), (edges[buffer["last_turn"] + 1], (start + size) / KIB)
@@ -61,7 +61,7 @@ def shram_banks(tables: Tables) -> str:
     (x, unit), columns = _time_axis(tables), [f"{part}_banks" for part in (*_BANK_COLOURS, "free", "table")]
     kernels = _merged(tables, "shram", columns)
     banks = max((sum(kernel[column] for column in columns) for kernel in kernels), default=1)
-    chart = Chart("SHRAM in use", x, Axis("Banks of 1 KiB", banks, whole=True), 280)
+    chart = Chart("SHRAM in use", x, ChartAxis("Banks of 1 KiB", banks, whole=True), 280)
     for kernel in kernels:
         start, end, used = kernel["start_cycle"] / unit, kernel["end_cycle"] / unit, 0
         for part, colour in _BANK_COLOURS.items():
@@ -96,7 +96,7 @@ def convergence(tables: Tables) -> str:
     steps = tables.rows("solve")
     values = [step[name] for step in steps for name in ("best_cycles", "bound_cycles") if step[name] is not None]
     y, unit = _cycle_axis(values or [0])
-    x = Axis("Deterministic seconds of search", max((step["seconds"] for step in steps), default=0) * 1.1 or 1)
+    x = ChartAxis("Deterministic seconds of search", max((step["seconds"] for step in steps), default=0) * 1.1 or 1)
     chart = Chart("The search", x, y, 300)
     for name, label, colour in (("bound_cycles", "proved bound", ORANGE), ("best_cycles", "best plan", BLUE)):
         known = [step for step in steps if step[name] is not None]
@@ -113,9 +113,9 @@ def front_chart(title: str, front: Front, others: Mapping[str, Sequence[Row]]) -
     everything = [*ours, *(build for builds in others.values() for build in builds)]
     sizes = [build["sram_bytes"] / KIB for build in everything]
     y, unit = _cycle_axis([build["cycles"] for build in everything])
-    x = Axis("SRAM, KiB", max(*sizes, 1 / KIB) * 1.05)
+    x = ChartAxis("SRAM, KiB", max(*sizes, 1 / KIB) * 1.05)
     if 0 < min(sizes) * _LOG_SPAN < max(sizes):
-        x = Axis("SRAM, KiB (logarithmic)", max(sizes) * 1.15, min(sizes) / 1.15, log=True)
+        x = ChartAxis("SRAM, KiB (logarithmic)", max(sizes) * 1.15, min(sizes) / 1.15, log=True)
     chart = Chart(title, x, y, 440)
 
     def place(build: Row) -> tuple[float, float]:
@@ -146,14 +146,14 @@ def _cycle_unit(cycles: int) -> tuple[int, str]:
     return (10**3, "Thousands of cycles") if cycles >= 10**4 else (1, "Cycles")
 
 
-def _cycle_axis(cycles: Sequence[int]) -> tuple[Axis, int]:
+def _cycle_axis(cycles: Sequence[int]) -> tuple[ChartAxis, int]:
     """Spans just these values, with a margin."""
     low, high = min(cycles), max(cycles)
     margin, (unit, title) = max((high - low) * 0.12, high * 0.001, 1), _cycle_unit(high)
-    return Axis(title, (high + margin) / unit, max(0, low - margin) / unit), unit
+    return ChartAxis(title, (high + margin) / unit, max(0, low - margin) / unit), unit
 
 
-def _turn_axis(tables: Tables) -> tuple[Axis, list[float]]:
+def _turn_axis(tables: Tables) -> tuple[ChartAxis, list[float]]:
     """And where each turn starts. Even a CPU operator, which is not timed, gets some width."""
     cycles = [0] * (1 + max((buffer["last_turn"] for buffer in tables.rows("buffers")), default=0))
     for layer in tables.rows("layers"):
@@ -165,13 +165,13 @@ def _turn_axis(tables: Tables) -> tuple[Axis, list[float]]:
         if not marks or (start + end) / 2 - marks[-1][0] > edges[-1] / _MOST_TURN_MARKS:
             marks.append(((start + end) / 2, str(turn)))
     title = "Turn: a layer, a cascade of layers or a CPU operator. A longer turn is wider"
-    return Axis(title, edges[-1], marks=marks), edges
+    return ChartAxis(title, edges[-1], marks=marks), edges
 
 
-def _time_axis(tables: Tables) -> tuple[Axis, int]:
+def _time_axis(tables: Tables) -> tuple[ChartAxis, int]:
     cycles = tables.rows("summary")[0]["cycles"]
     unit, title = _cycle_unit(cycles)
-    return Axis(title, max(cycles, 1) / unit), unit
+    return ChartAxis(title, max(cycles, 1) / unit), unit
 
 
 def _merged(tables: Tables, name: str, columns: Sequence[str]) -> list[Row]:

@@ -11,8 +11,7 @@ from ethos_cp.report.layers import LAYER_COLUMNS, layer_rows, planned_layers
 from ethos_cp.report.outcome import Outcome
 from ethos_cp.report.text import dimensions, table
 from ethos_cp.report.traffic import compute_cycles, memory_traffic
-from ethos_cp.sim.u55.decode import decode
-from ethos_cp.sim.u55.disassemble import headline
+from ethos_cp.sim.registry import simulator_for
 
 
 def _config(outcome: Outcome) -> str:
@@ -78,7 +77,7 @@ def _schedule(outcome: Outcome) -> str:
 
 def _allocation(outcome: Outcome) -> str:
     rows = [
-        (REGION_NAMES[b.region], b.address, b.size_bytes, f"{b.first_turn}-{b.last_turn}", b.kind, b.layout, b.name)
+        (b.region, b.address, b.size_bytes, f"{b.first_turn}-{b.last_turn}", b.kind, b.layout or "", b.name)
         for b in sorted(outcome.compilation.buffers, key=lambda buffer: (buffer.first_turn, buffer.address))
     ]
     return table(("Region", "Address", "Bytes", "Turns", "Holds", "Layout", "Name"), rows)
@@ -90,8 +89,9 @@ def _weights(outcome: Outcome) -> str:
 
 
 def _commands(outcome: Outcome) -> str:
-    calls = enumerate(outcome.compilation.image.calls)
-    rows = [(number, each.position, headline(each)) for number, call in calls for each in decode(call.payload).commands]
+    image = outcome.compilation.image
+    segments = [simulator_for(image).headlines(call.payload) for call in image.calls]
+    rows = [(number, position, line) for number, lines in enumerate(segments) for position, line in lines]
     return table(("Segment", "Word", "Command"), rows)
 
 
@@ -107,7 +107,10 @@ def _traffic(outcome: Outcome) -> str:
     header = "Bytes moved", "Map reads", "Map writes", "Weight reads", "Weight writes", "Total"
     return "\n".join(
         [
-            table(header, [(label, *figures[:-1]) for label, figures in traffic.items() if figures.total_bytes]),
+            table(
+                header,
+                [(label, *figures.byte_counts.values()) for label, figures in traffic.items() if figures.total_bytes],
+            ),
             "",
             row("NPU cycles", str(compute_cycles(compilation.timing.commands)), "cycles/batch"),
             *(row(f"{label} Access cycles", str(each.busy_cycles), "cycles/batch") for label, each in traffic.items()),

@@ -9,8 +9,8 @@ from ethos_cp.ir.graph import Tensor
 from ethos_cp.ir.image import Image, NpuCall
 from ethos_cp.report.footprint import MEMORY_LABELS, Footprint
 from ethos_cp.report.text import dimensions, printable, table
-from ethos_cp.sim.u55.disassemble import disassemble
-from ethos_cp.sim.u55.timing import Timing
+from ethos_cp.sim.registry import simulator_for
+from ethos_cp.sim.timing import Timing
 
 KIB = 1024
 
@@ -43,7 +43,11 @@ class Facts:
             "outputs": [_tensor_json(tensor, image) for tensor in image.outputs],
             "cpu_operators": [{"kind": op.custom_code or op.kind, "name": op.name} for op in image.cpu_ops],
             "segments": [
-                {"cycles": cycles, "payload_bytes": len(call.payload), "disassembly": disassemble(call.payload)}
+                {
+                    "cycles": cycles,
+                    "payload_bytes": len(call.payload),
+                    "disassembly": simulator_for(image).disassemble(call.payload),
+                }
                 for call, cycles in zip(image.calls, self.timing.call_cycles, strict=True)
             ],
         }
@@ -130,7 +134,8 @@ def edges_table(image: Image, parts: Mapping[str, Image | NpuCall]) -> str:
 
 def disassembly(image: Image) -> str:
     return "\n\n".join(
-        "\n".join([f"NPU segment {number}", *disassemble(call.payload)]) for number, call in enumerate(image.calls)
+        "\n".join([f"NPU segment {number}", *simulator_for(image).disassemble(call.payload)])
+        for number, call in enumerate(image.calls)
     )
 
 

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from ethos_cp.formats.tflite import Source
+from ethos_cp.formats.format import CompiledFile
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.hw.target import Target
 from ethos_cp.integers import round_up
 from ethos_cp.ir.graph import Op, Tensor
-from ethos_cp.ir.image import Image
 
 MEMORY_LABELS = {"Sram": "SRAM", "Dram": "DRAM", "OnChipFlash": "On-chip Flash", "OffChipFlash": "Off-chip Flash"}
 MEMORY_STEMS = {"Sram": "sram", "Dram": "dram", "OnChipFlash": "on_chip_flash", "OffChipFlash": "off_chip_flash"}
@@ -34,9 +33,9 @@ class Footprint:
     allowance_bytes: int  # an estimate of what the runtime adds to the arena
 
     @staticmethod
-    def of(file_bytes: int, compiled: Source, image: Image, target: Target) -> "Footprint":
-        """`image` must be read from the same bytes as `compiled`."""
-        return Footprint(target, file_bytes, image.arena_bytes, image.cache_bytes, _allowance_bytes(compiled, image))
+    def of(compiled: CompiledFile, target: Target) -> "Footprint":
+        image = compiled.image
+        return Footprint(target, compiled.size_bytes, image.arena_bytes, image.cache_bytes, _allowance_bytes(compiled))
 
     @property
     def by_memory(self) -> dict[str, int]:
@@ -66,8 +65,9 @@ def _bytes_of(tensor: Tensor) -> int:
     return _aligned(tensor.size_bytes or 0)
 
 
-def _allowance_bytes(compiled: Source, image: Image) -> int:
-    ops = [*(step for step in image.steps if isinstance(step, Op)), *compiled.all_ops[len(compiled.graph.ops) :]]
+def _allowance_bytes(compiled: CompiledFile) -> int:
+    image = compiled.image
+    ops = [*(step for step in image.steps if isinstance(step, Op)), *compiled.all_ops[len(image.steps) :]]
     tensors = {tensor for op in ops for tensor in (*op.operands, *op.outputs, *op.intermediates)} | {*image.inputs}
     unplanned = [tensor for tensor in tensors if tensor.data is None and tensor not in image.offsets]
     references = sum(len(op.inputs) + len(op.outputs) for op in compiled.all_ops)

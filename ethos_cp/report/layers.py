@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from ethos_cp.analysis.compilation import Compilation
+from ethos_cp.analysis.figures import Row
 from ethos_cp.analysis.plan_rows import LayerRow, cpu_ops
-from ethos_cp.pipeline.build import Compilation, Layer
+from ethos_cp.pipeline.build import Layer
 from ethos_cp.report.traffic import by_memory, compute_cycles
-
-Row = dict[str, object]
 
 _ACCESS_COLUMNS = {"Sram": "SRAM AC", "Dram": "DRAM AC", "OnChipFlash": "OnFlash AC", "OffChipFlash": "OffFlash AC"}
 LAYER_COLUMNS = (

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from ethos_cp.formats.tflite import Source, read, read_image
-from ethos_cp.pipeline import Compilation
+from ethos_cp.analysis.compilation import Compilation
+from ethos_cp.formats.format import CompiledFile
+from ethos_cp.formats.registry import read_compiled
 from ethos_cp.report.footprint import Footprint
 from ethos_cp.report.self_test import SelfTest
 
@@ -12,16 +13,14 @@ from ethos_cp.report.self_test import SelfTest
 class Outcome:
     network: str
     compilation: Compilation
-    compiled: Source  # the output file, read back
+    compiled: CompiledFile  # the output file, read back
     footprint: Footprint
     self_test: SelfTest | None = None
 
     @staticmethod
     def of(network: str, compilation: Compilation) -> "Outcome":
-        data = compilation.model
-        compiled = read(data)
-        footprint = Footprint.of(len(data), compiled, read_image(data), compilation.target)
-        return Outcome(network, compilation, compiled, footprint)
+        compiled = read_compiled(compilation.model)
+        return Outcome(network, compilation, compiled, Footprint.of(compiled, compilation.target))
 
     @property
     def cpu_operators(self) -> int:

@@ -12,7 +12,6 @@ from ethos_cp.report.traffic import compute_cycles, memory_traffic
 from ethos_cp.version import VERSION
 
 _GIB = 1 << 30
-_ADDRESS_BITS = (32, 40)  # by the NPU's product number; the whole range stands for no budget
 
 Cells = Iterator[tuple[str, object]]
 
@@ -33,7 +32,8 @@ def _per_memory(pattern: str, values: Mapping[str, float], unit: float = 1) -> C
 
 def _setting(outcome: Outcome) -> Cells:
     target, options = outcome.compilation.target, outcome.compilation.options
-    budgets = options.arena_cache_size, target.arena_cache_size, 1 << _ADDRESS_BITS[target.npu.product]
+    # The whole range of addresses stands for no budget.
+    budgets = options.arena_cache_size, target.arena_cache_size, 1 << target.npu.address_bits
     yield "experiment", "default"
     yield "network", outcome.network
     yield "accelerator_configuration", accelerator_label(target)
@@ -61,7 +61,7 @@ def _results(outcome: Outcome) -> Cells:
     yield "total_original_weights", outcome.original_weight_bytes
     yield "total_npu_encoded_weights", outcome.encoded_constant_bytes
     for kind, stem in MEMORY_STEMS.items():
-        yield from ((f"{stem}_{name}", n) for name, n in traffic[kind]._asdict().items() if name.endswith("_bytes"))
+        yield from ((f"{stem}_{name}", count) for name, count in traffic[kind].byte_counts.items())
     yield "nn_macs", timing.macs
     yield "nn_tops", 2 * timing.macs / seconds / 1e12
     yield "cycles_npu", compute_cycles(timing.commands)
@@ -71,7 +71,7 @@ def _results(outcome: Outcome) -> Cells:
 
 def _additions(outcome: Outcome) -> Cells:
     yield "compiler", f"ethos-cp {VERSION}"
-    yield "solver_status", outcome.compilation.proof.status
+    yield "solver_status", outcome.compilation.status
     yield from outcome.footprint.sizes.items()
     yield "npu_operators", outcome.npu_operators
     yield "cpu_operators", outcome.cpu_operators

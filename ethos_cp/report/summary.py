@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.analysis.figures import gap_of
-from ethos_cp.pipeline.build import Compilation
 from ethos_cp.report.facts import cycle_lines, memory_lines, row, target_lines
 from ethos_cp.report.outcome import Outcome
 from ethos_cp.report.text import printable

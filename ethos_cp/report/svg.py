@@ -22,7 +22,7 @@ def escaped(value: object) -> str:
     return html.escape(printable(str(value)))
 
 
-class Axis(NamedTuple):
+class ChartAxis(NamedTuple):
     title: str
     high: float
     low: float = 0
@@ -49,14 +49,14 @@ class Axis(NamedTuple):
         return [(value, f"{value:,.10g}") for value in values if self.low <= value <= self.high]
 
 
-def lanes(title: str, names: Sequence[str]) -> Axis:
-    return Axis(title, len(names), marks=[(lane + 0.5, name) for lane, name in enumerate(names)])
+def lanes(title: str, names: Sequence[str]) -> ChartAxis:
+    return ChartAxis(title, len(names), marks=[(lane + 0.5, name) for lane, name in enumerate(names)])
 
 
 class Chart:
     """Marks are given in the axes' units."""
 
-    def __init__(self, title: str, x: Axis, y: Axis, height: int = 380) -> None:
+    def __init__(self, title: str, x: ChartAxis, y: ChartAxis, height: int = 380) -> None:
         self._title, self._x, self._y, self._height = title, x, y, height
         self._marks: list[str] = []
         self._legend: dict[str, str] = {}

@@ -55,7 +55,9 @@ def front_text(front: Front, others: Mapping[str, Sequence[Row]]) -> str:
     ]
     theirs = [(name, b["sram_bytes"], b["cycles"], b["file_bytes"]) for name, builds in others.items() for b in builds]
     blocks = [table(header, rows), "Compile with --arena-cache-size BUDGET to get a point."]
-    return "\n\n".join(blocks + [table(("Other builds", *header[1:3], header[4]), theirs)] * bool(theirs))
+    if theirs:
+        blocks.append(table(("Other builds", "SRAM, bytes", "Cycles", "File, bytes"), theirs))
+    return "\n\n".join(blocks)
 
 
 def comparison_text(comparison: Comparison) -> str:

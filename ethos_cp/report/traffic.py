@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ethos_cp.hw.target import Target
-from ethos_cp.integers import ceil_div
 from ethos_cp.ir.image import Image
 from ethos_cp.report.footprint import MEMORY_LABELS
-from ethos_cp.sim.u55.decode import decode
-from ethos_cp.sim.u55.decoded import DmaCommand, KernelCommand
-from ethos_cp.sim.u55.timing import CommandTiming, Timing
+from ethos_cp.sim.registry import simulator_for
+from ethos_cp.sim.simulator import KernelFacts
+from ethos_cp.sim.timing import CommandTiming, Timing
 
 
 class MemoryTraffic(NamedTuple):
@@ -19,6 +18,10 @@ class MemoryTraffic(NamedTuple):
     weight_write_bytes: int
     total_bytes: int  # with the command stream
     busy_cycles: int
+
+    @property
+    def byte_counts(self) -> dict[str, int]:
+        return {name: count for name, count in self._asdict().items() if name.endswith("_bytes")}
 
 
 def by_memory(target: Target, by_region: Iterable[Sequence[float]]) -> dict[str, int]:
@@ -37,12 +40,10 @@ def compute_cycles(commands: Iterable[CommandTiming]) -> int:
 def memory_traffic(image: Image, timing: Timing, target: Target) -> dict[str, MemoryTraffic]:
     weight_reads: list[Sequence[float]] = []
     weight_writes: list[Sequence[float]] = []
-    streams = [decode(call.payload) for call in image.calls]
-    for timed in timing.commands:
-        command = streams[timed.call].commands[timed.command]
-        if isinstance(command, KernelCommand):
-            weight_reads.append(_weight_reads(command))
-        elif isinstance(command, DmaCommand) and command.source.region == 0:
+    for timed, command in zip(timing.commands, simulator_for(image).describe(image), strict=True):
+        if isinstance(command, KernelFacts):
+            weight_reads.append(command.weight_read_bytes)
+        elif command.moves_constants:
             weight_reads.append(timed.traffic.read_bytes)
             weight_writes.append(timed.traffic.written_bytes)
     reads = by_memory(target, (timed.traffic.read_bytes for timed in timing.commands))
@@ -61,13 +62,3 @@ def memory_traffic(image: Image, timing: Timing, target: Target) -> dict[str, Me
         )
         for kind in MEMORY_LABELS
     }
-
-
-def _weight_reads(command: KernelCommand) -> list[float]:
-    """Each block of pixels reads all the weights again."""
-    shape, block = command.ofm.shape, command.block
-    passes = ceil_div(shape.height, block.height) * ceil_div(shape.width, block.width)
-    by_region = [0.0] * 3
-    for part in (*command.weights, *command.scales):
-        by_region[part.region] += passes * part.size_bytes
-    return by_region

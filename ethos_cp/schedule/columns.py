@@ -4,21 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from ethos_cp.hw.u55 import rates
-from ethos_cp.hw.u55.npus import U55Npu
-from ethos_cp.hw.u55.rates import CHANNEL_GROUP, OutputClass, Traversal
-from ethos_cp.integers import ceil_div, round_up
+from ethos_cp.integers import ceil_div
 from ethos_cp.ir.program import Buffer, Kernel, Operation, Upscale, View, Weights, Window
+from ethos_cp.schedule.costs import CostModel
 
 WORTHWHILE_SHARE = 0.9  # of the cycles before
 EXTRA_KERNEL_CYCLES = 800  # for its commands, weights and drain
 
 
-def folded(kernel: Kernel, npu: U55Npu) -> tuple[Kernel, ...]:
+def folded(kernel: Kernel, model: CostModel) -> tuple[Kernel, ...]:
     """Reads each stride's worth of columns as one pixel. That is only a view, so it costs no memory."""
     ifm, window, factor = kernel.ifm, kernel.window, kernel.window.stride_x
     dense = ifm.stride_x == ifm.depth * ifm.element_bytes
-    if not (kernel.weights and _is_shallow(kernel) and dense and factor > 1 and ifm.width % factor == 0):
+    if not (kernel.weights and _is_shallow(kernel, model) and dense and factor > 1 and ifm.width % factor == 0):
         return (kernel,)
     lead = -window.pad_left % factor
     width = ceil_div(lead + window.width, factor)
@@ -29,14 +27,14 @@ def folded(kernel: Kernel, npu: U55Npu) -> tuple[Kernel, ...]:
         window=replace(window, width=width, stride_x=1, pad_left=ceil_div(window.pad_left, factor)),
         weights=replace(kernel.weights, values=values.reshape(len(values), window.height, width, -1)),
     )
-    return (rewritten,) if busy_cycles(rewritten, npu) <= WORTHWHILE_SHARE * busy_cycles(kernel, npu) else (kernel,)
+    return (rewritten,) if model.busy_cycles(rewritten) <= WORTHWHILE_SHARE * model.busy_cycles(kernel) else (kernel,)
 
 
-def gathered(kernel: Kernel, npu: U55Npu) -> tuple[Kernel, ...]:
+def gathered(kernel: Kernel, model: CostModel) -> tuple[Kernel, ...]:
     """First copies each window's columns into the channels of one pixel, by a convolution that picks them."""
     ifm, window = kernel.ifm, kernel.window
-    if not (kernel.weights and _is_shallow(kernel) and window.width > 1):
-        return folded(kernel, npu)
+    if not (kernel.weights and _is_shallow(kernel, model) and window.width > 1):
+        return folded(kernel, model)
     depth = window.width * ifm.depth
     buffer = Buffer(f"{kernel.origin.name}/columns", ifm.height * kernel.ofm.width * depth * ifm.element_bytes)
     columns = View.dense(buffer, ifm.dtype, (ifm.height, kernel.ofm.width, depth), ifm.zero_point)
@@ -58,25 +56,12 @@ def gathered(kernel: Kernel, npu: U55Npu) -> tuple[Kernel, ...]:
         window=replace(window, width=1, stride_x=1, pad_left=0),
         weights=replace(kernel.weights, values=values.reshape(len(values), window.height, 1, depth)),
     )
-    (other,) = folded(kernel, npu)
-    cycles = busy_cycles(gather, npu) + busy_cycles(rest, npu) + EXTRA_KERNEL_CYCLES
-    return (gather, rest) if cycles <= WORTHWHILE_SHARE * busy_cycles(other, npu) else (other,)
+    (other,) = folded(kernel, model)
+    cycles = model.busy_cycles(gather) + model.busy_cycles(rest) + EXTRA_KERNEL_CYCLES
+    return (gather, rest) if cycles <= WORTHWHILE_SHARE * model.busy_cycles(other) else (other,)
 
 
-def _is_shallow(kernel: Kernel) -> bool:
+def _is_shallow(kernel: Kernel, model: CostModel) -> bool:
     window = kernel.window
     plain = window.dilation_x == 1 and window.upscale is Upscale.NONE
-    return kernel.operation is Operation.CONV and plain and kernel.ifm.depth <= CHANNEL_GROUP // 2
-
-
-def busy_cycles(kernel: Kernel, npu: U55Npu) -> float:
-    """Of the MAC array or the output unit, whichever is busier. It is rough for anything but a shallow convolution."""
-    window, micro, size = kernel.window, npu.micro_block, kernel.ifm.element_bytes
-    taps, dilation = (window.height, window.width), (window.dilation_y, window.dilation_x)
-    depth = kernel.ifm.depth if kernel.operation.mixes_channels else 1
-    steps = rates.mac_steps(Traversal.PART_KERNEL_FIRST, taps, dilation, depth, size)
-    mac = steps * rates.STEP_CYCLES / (micro.height * micro.width * micro.depth * npu.cores)
-    kind = OutputClass.MUL if kernel.wide_accumulators else OutputClass.OTHER
-    output = rates.output_cycles_per_element(npu, kind, kernel.activation is not None)
-    pixels = round_up(kernel.ofm.height, micro.height) * round_up(kernel.ofm.width, micro.width)
-    return max(mac, output) * pixels * rates.padded_depth(npu, kernel.ofm.depth)
+    return kernel.operation is Operation.CONV and plain and kernel.ifm.depth <= model.shallow_depth

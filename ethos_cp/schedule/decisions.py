@@ -1,10 +1,9 @@
-"""Every decision of a plan, in this NPU's terms. With the program, it is all that the emitter needs."""
+"""Every decision of a plan, in the NPU's terms. With the program, it is all that the emitter needs."""
 
 from typing import NamedTuple
 
-from ethos_cp.hw.npu import Hwc
-from ethos_cp.hw.u55.rates import Traversal
-from ethos_cp.npu.u55.blocks import Shram
+from ethos_cp.schedule.costs import KernelConfig
+from ethos_cp.schedule.stripes import Stripe
 from ethos_cp.schedule.weight_plans import WeightMode
 
 
@@ -31,31 +30,19 @@ class WeightBuffer(NamedTuple):
 
 class KernelPlan(NamedTuple):
     kernel: int  # index among the program's kernels
-    block: Hwc
-    traversal: Traversal
-    shram: Shram
-    guarded: bool  # runs with an identity table, so that other tables survive it
+    config: KernelConfig
+    keeps_luts: bool  # runs with an identity table, so that other tables survive it
     weight_mode: WeightMode
     slice_depth: int
     weight_buffers: tuple[WeightBuffer, ...]  # slices take them in turn
     idle_cycles: int  # for which it is expected to leave the constants' port to prefetching
 
 
-class Pass(NamedTuple):
-    """Rows `first_row` to `end_row - 1` of one kernel's output."""
-
-    member: int  # index into the turn's kernels
-    first_row: int
-    end_row: int
-    table_slot: int | None
-    only_slice: int | None = None  # None for all its depth slices
-
-
 class Turn(NamedTuple):
     """Kernels that run interleaved, or a CPU operator if there are none."""
 
     kernels: tuple[KernelPlan, ...] = ()
-    passes: tuple[Pass, ...] = ()
+    stripes: tuple[Stripe, ...] = ()
     predicted_cycles: int = 0
 
 

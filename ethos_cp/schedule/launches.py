@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from ethos_cp.integers import ceil_div
 from ethos_cp.ir.program import Kernel, View
-from ethos_cp.schedule.decisions import KernelPlan, Pass
-from ethos_cp.schedule.placed_views import Map, Span
+from ethos_cp.schedule.decisions import KernelPlan
+from ethos_cp.schedule.placed_views import ByteRange, PlacedView
+from ethos_cp.schedule.stripes import Stripe
 
 
 class Padding(NamedTuple):
@@ -16,43 +17,43 @@ class Padding(NamedTuple):
     bottom: int = 0
 
 
-class Work(NamedTuple):
+class KernelLaunch(NamedTuple):
     """One kernel command: a stripe or a depth slice of a kernel."""
 
     kernel: Kernel
     plan: KernelPlan
-    inputs: tuple[Map, ...]
-    ofm: Map
+    inputs: tuple[PlacedView, ...]
+    ofm: PlacedView
     padding: Padding
-    table_slot: int | None
-    weights: tuple[Span, ...] = ()  # one for each core
-    scales: tuple[Span, ...] = ()
+    lut_slot: int | None
+    weights: tuple[ByteRange, ...] = ()  # one for each core
+    scales: tuple[ByteRange, ...] = ()
     sources: tuple[int, ...] = ()  # where each of those is among the constants
 
 
-class Copy(NamedTuple):
+class DmaLaunch(NamedTuple):
     """One DMA command."""
 
-    source: Span
-    destination: Span
+    source: ByteRange
+    destination: ByteRange
     is_held: bool = False  # until the latest kernel is the only one running
 
 
-Locate = Callable[[View, range, int, range], Map]
+Locate = Callable[[View, range, int, range], PlacedView]
 
 
-def work_of(kernel: Kernel, plan: KernelPlan, stripe: Pass, channels: range, locate: Locate) -> Work:
+def kernel_launch(kernel: Kernel, plan: KernelPlan, stripe: Stripe, channels: range, locate: Locate) -> KernelLaunch:
     window, width = kernel.window, kernel.ofm.width
     rows = range(stripe.first_row, stripe.end_row)
     ofm = locate(kernel.ofm, rows, width, channels)
     if kernel.operation.is_elementwise:
         inputs = [locate(v, rows if v.height > 1 else range(1), v.width, range(v.depth)) for v in kernel.inputs]
-        return Work(kernel, plan, tuple(inputs), ofm, Padding(), stripe.table_slot)
+        return KernelLaunch(kernel, plan, tuple(inputs), ofm, Padding(), stripe.lut_slot)
     ifm, zoom = kernel.ifm, window.zoom
     top, read, bottom = _reach(rows, window.stride_y, window.span_y, window.pad_top, ifm.height, zoom)
     left, columns, right = _reach(range(width), window.stride_x, window.span_x, window.pad_left, ifm.width, zoom)
     located = locate(ifm, read, len(columns), range(ifm.depth) if kernel.operation.mixes_channels else channels)
-    return Work(kernel, plan, (located,), ofm, Padding(top, left, right, bottom), stripe.table_slot)
+    return KernelLaunch(kernel, plan, (located,), ofm, Padding(top, left, right, bottom), stripe.lut_slot)
 
 
 def rows_read(kernel: Kernel, rows: range) -> range:

@@ -1,4 +1,4 @@
-"""A program in one order: when each buffer is live, and what a run of steps touches."""
+"""A program in one order: when each buffer is live, and what a span of steps touches."""
 
 from __future__ import annotations
 
@@ -9,27 +9,27 @@ from typing import NamedTuple
 
 from ethos_cp.hw.npu import BRICK_CHANNELS
 from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Operation, Program, View
-from ethos_cp.plan.problem import Home, Value
+from ethos_cp.plan.problem import StorageChoice, Value
 from ethos_cp.schedule.orders import Order
-from ethos_cp.schedule.storage import Storages, in_place_inputs
-from ethos_cp.schedule.stripes import may_stripe
+from ethos_cp.schedule.storage import StorageSpace, in_place_inputs
+from ethos_cp.schedule.stripes import Rows, may_stripe, rows_of
 
 
-class Run(NamedTuple):
-    """Steps `first` to `last`. Values are indices into the lineup's."""
+class StepSpan(NamedTuple):
+    """Steps `first` to `last`. Values are indices into `Liveness.values`."""
 
     first: int
     last: int
     stored: tuple[int, ...]  # touched, and needed before or after
-    inner: tuple[int, ...]  # can be rings; in the order in which they became so as the run grew backwards
+    inner: tuple[int, ...]  # can be rings; in the order in which they became so as the span grew backwards
     other_bytes: int  # of the values that are live meanwhile but not touched
     dying: tuple[int, ...]  # stored values that it may overwrite, largest first
     born: tuple[int, ...]  # stored values that nothing has written before, largest first
 
 
-class Lineup:
-    def __init__(self, program: Program, order: Order, storages: Storages, preserve_inputs: bool) -> None:
-        self.steps, self.storages = order, storages
+class Liveness:
+    def __init__(self, program: Program, order: Order, space: StorageSpace, preserve_inputs: bool) -> None:
+        self.steps, self.space = order, space
         self.buffers = buffers_of(program)
         self.index = {buffer: index for index, buffer in enumerate(self.buffers)}
         self._ports = {self.index[buffer] for buffer in program.ports.values()}
@@ -55,15 +55,18 @@ class Lineup:
                 buffer.name,
                 min(steps, default=0),
                 len(order) - 1 if index in self._kept else max(steps, default=0),
-                self._homes(buffer),
+                self._storages(buffer),
             )
             for index, (buffer, steps) in enumerate(zip(self.buffers, uses, strict=True))
         )
-        self.near = [storages.near_home(buffer) for buffer in self.buffers]
-        self.near_bytes = [value.homes[home].budget_bytes for value, home in zip(self.values, self.near, strict=True)]
-        self._least = _Totals(self.values, [value.homes[0].budget_bytes for value in self.values], len(order))
-        self._nearby = _Totals(self.values, self.near_bytes, len(order))
+        self.unspilled = [space.unspilled_choice(buffer) for buffer in self.buffers]
+        self.unspilled_bytes = [
+            value.storages[choice].budget_bytes for value, choice in zip(self.values, self.unspilled, strict=True)
+        ]
+        self._least = _Totals(self.values, [value.storages[0].budget_bytes for value in self.values], len(order))
+        self._unspilled = _Totals(self.values, self.unspilled_bytes, len(order))
         self.whole_peak_bytes = max(map(self.whole_bytes, range(len(order))))
+        self._rows: dict[tuple[int, bool], Rows] = {}
         self.stripeable = [isinstance(step, Kernel) and may_stripe(step) for step in order]
         self.pairs = {step for step in range(len(order) - 1) if self._starts_pair(step, uses)}
 
@@ -72,16 +75,21 @@ class Lineup:
         assert isinstance(kernel, Kernel)
         return kernel
 
+    def rows(self, step: int, bottom_up: bool) -> Rows:
+        if (step, bottom_up) not in self._rows:
+            self._rows[step, bottom_up] = rows_of(self.kernel(step), self.space.geometries, bottom_up)
+        return self._rows[step, bottom_up]
+
     def whole_bytes(self, step: int) -> int:
         """What the step needs if nothing is striped, overwritten or spilled."""
-        return self._nearby.live(step, step)
+        return self._unspilled.live(step, step)
 
     def cut_bytes(self, step: int) -> int:
         """What is handed from `step` to the next. Step -1 hands over the model's inputs."""
-        return self._nearby.live(step + 1, step) if step >= 0 else sum(self.near_bytes[i] for i in self._given)
+        return self._unspilled.live(step + 1, step) if step >= 0 else sum(self.unspilled_bytes[i] for i in self._given)
 
-    def runs_ending_at(self, last: int) -> Iterator[Run]:
-        """The step alone, and then ever longer runs for as long as their kernels can be striped."""
+    def spans_ending_at(self, last: int) -> Iterator[StepSpan]:
+        """The step alone, and then ever longer spans for as long as their kernels can be striped."""
         stored: dict[int, None] = {}
         inner: list[int] = []
         touched_bytes = 0
@@ -91,34 +99,33 @@ class Lineup:
             for index in self.touches[first]:
                 if index not in stored:
                     stored[index] = None
-                    touched_bytes += self.values[index].homes[0].budget_bytes
+                    touched_bytes += self.values[index].storages[0].budget_bytes
             for index in self.writes[first] if first < last else ():
-                value, has_rows = self.values[index], self.storages.frames[self.buffers[index]].has_rows
+                value, has_rows = self.values[index], self.space.geometries[self.buffers[index]].has_rows
                 if value.first == first and value.last <= last and has_rows and index not in self._ports:
                     inner.append(index)
                     del stored[index]
-            near = sorted((index for index in stored if self.near_bytes[index]), key=lambda i: -self.near_bytes[i])
-            yield Run(
-                first,
-                last,
-                tuple(stored),
-                tuple(inner),
-                self._least.live(first, last) - touched_bytes,
-                tuple(
-                    i
-                    for i in near
-                    if self.values[i].last <= last and self._last_write[i] < first and i not in self._kept
-                ),
-                tuple(i for i in near if self.values[i].first >= first and i not in self._given),
+            unspilled = sorted(
+                (index for index in stored if self.unspilled_bytes[index]), key=lambda i: -self.unspilled_bytes[i]
+            )
+            finished = (i for i in unspilled if self.values[i].last <= last and self._last_write[i] < first)
+            yield StepSpan(
+                first=first,
+                last=last,
+                stored=tuple(stored),
+                inner=tuple(inner),
+                other_bytes=self._least.live(first, last) - touched_bytes,
+                dying=tuple(i for i in finished if i not in self._kept),
+                born=tuple(i for i in unspilled if self.values[i].first >= first and i not in self._given),
             )
 
-    def in_place_source(self, run: Run) -> int | None:
-        """The value that a run of one kernel may overwrite element for element."""
-        step = self.steps[run.first]
-        if isinstance(step, CpuOp) or self.index[step.ofm.buffer] not in run.born:
+    def in_place_source(self, span: StepSpan) -> int | None:
+        """The value that a span of one kernel may overwrite element for element."""
+        step = self.steps[span.first]
+        if isinstance(step, CpuOp) or self.index[step.ofm.buffer] not in span.born:
             return None
         sources = (self.index[view.buffer] for view in in_place_inputs(step))
-        return next((source for source in sources if source in run.dying), None)
+        return next((source for source in sources if source in span.dying), None)
 
     def _starts_pair(self, step: int, uses: list[list[int]]) -> bool:
         """Whether this kernel and the next, which keeps channels apart, can take turns on 16 channels at a time."""
@@ -139,10 +146,10 @@ class Lineup:
             and index not in self._ports
         )
 
-    def _homes(self, buffer: Buffer) -> tuple[Home, ...]:
+    def _storages(self, buffer: Buffer) -> tuple[StorageChoice, ...]:
         return tuple(
-            Home(self.storages.size_bytes(buffer, home), storage.region != self.storages.budget_region)
-            for home, storage in enumerate(self.storages.choices[buffer])
+            StorageChoice(self.space.size_bytes(buffer, choice), storage.region != self.space.budget_region)
+            for choice, storage in enumerate(self.space.storages[buffer])
         )
 
     def _touched(self, program: Program, step: Kernel | CpuOp) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -1,221 +1,223 @@
-"""Turns runs of kernels and their ways into the planner's options."""
+"""Turns spans of kernels and their weight plans into the planner's modes."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
 from ethos_cp.hw.npu import BRICK_CHANNELS, LUT_SLOTS
-from ethos_cp.hw.target import CONSTANTS, Target
+from ethos_cp.hw.target import CONSTANTS
 from ethos_cp.integers import ceil_div
 from ethos_cp.ir.program import CpuOp, Kernel
-from ethos_cp.npu.u55.costs import KernelCosts
 from ethos_cp.options import Options
-from ethos_cp.plan.problem import Option, Overlap, Step
+from ethos_cp.plan.problem import Mode, Overlap, Step
 from ethos_cp.schedule import luts, weight_plans
 from ethos_cp.schedule.cascades import Cascade, Cuts
-from ethos_cp.schedule.liveness import Lineup, Run
-from ethos_cp.schedule.storage import Storage
-from ethos_cp.schedule.weight_plans import Way
+from ethos_cp.schedule.costs import CostModel, KernelCosts, Storage, transfer_cycles
+from ethos_cp.schedule.liveness import Liveness, StepSpan
+from ethos_cp.schedule.weight_plans import WeightPlan
 
 RESIDENT_SHARES = (0.6, 0.9, 1.0)  # of the cycles that resident weights could save in a cascade
-FIRST_COMMAND_BYTES = 96  # beyond a usual command: the first sets every register
 LEAST_PIECE_BYTES = 8192
 PIECES_PER_PEAK = 5  # weight buffers are at most this share of the unstriped peak, or they would not pack
 IDLE_SHARE = 0.95  # of the time that a bus is free, what transfers can really use
 
 
-class Recipe(NamedTuple):
-    """What an option means on this NPU."""
+class ModeDetail(NamedTuple):
+    """What a mode means on the NPU."""
 
-    ways: tuple[Way, ...] = ()
-    guarded: bool = False
+    weight_plans: tuple[WeightPlan, ...] = ()
+    keeps_luts: bool = False
     cascade: Cascade | None = None
 
 
-Candidate = tuple[Option, Recipe]
-Homes = Mapping[int, int]
+class Candidate(NamedTuple):
+    mode: Mode
+    detail: ModeDetail
+
+
+Choices = Mapping[int, int]  # for some values, the index of a storage
+CostsOf = Callable[[Kernel, bool], KernelCosts]  # of a kernel as it is, or when it keeps tables
 
 
 class Candidates:
-    def __init__(
-        self, lineup: Lineup, target: Target, options: Options, costs_of: Callable[[Kernel, bool], KernelCosts]
-    ) -> None:
-        self.lineup, self.target, self.options, self._costs_of = lineup, target, options, costs_of
-        region = lineup.storages.budget_region
+    def __init__(self, liveness: Liveness, model: CostModel, options: Options, costs_of: CostsOf) -> None:
+        self.liveness, self.model, self.options, self._costs_of = liveness, model, options, costs_of
+        self.target = target = model.target
+        region = liveness.space.budget_region
         buffers = options.allows("buffering") and target.regions[region].port != target.constants.port
         self._buffer_region = region if buffers else None
-        self._guards = target.npu.shares_lut_memory and not options.conservative
-        self._guardable = luts.steps_worth_guarding(lineup.steps) if self._guards else set()
+        self._may_keep = target.npu.shares_lut_memory and not options.conservative
+        self._keepers = luts.steps_worth_keeping_luts(liveness.steps) if self._may_keep else set()
         kernels = [
-            None if isinstance(step, CpuOp) else luts.guarded(step) if index in self._guardable else step
-            for index, step in enumerate(lineup.steps)
+            None if isinstance(step, CpuOp) else luts.with_identity(step) if index in self._keepers else step
+            for index, step in enumerate(liveness.steps)
         ]
         self.steps = tuple(
-            Step(step.op.name, is_barrier=True) if isinstance(step, CpuOp) else Step(step.origin.name, table)
-            for step, table in zip(lineup.steps, luts.tables_of(kernels, target), strict=True)
+            Step(step.op.name, is_barrier=True) if isinstance(step, CpuOp) else Step(step.origin.name, lut)
+            for step, lut in zip(liveness.steps, luts.specs_of(kernels, model), strict=True)
         )
-        users = [kernel.weights for kernel in kernels if kernel and kernel.weights]
-        self._shared = {weights for weights, later in zip(users, _later(users), strict=True) if later}
-        self._piece_bytes = max(LEAST_PIECE_BYTES, lineup.whole_peak_bytes // PIECES_PER_PEAK)
-        self._striped: dict[tuple[object, ...], tuple[Way, Way | None]] = {}
+        users = Counter(kernel.weights for kernel in kernels if kernel and kernel.weights)
+        self._shared = {weights for weights, count in users.items() if count > 1}
+        self._piece_bytes = max(LEAST_PIECE_BYTES, liveness.whole_peak_bytes // PIECES_PER_PEAK)
+        self._striped: dict[tuple[object, ...], tuple[WeightPlan, WeightPlan | None]] = {}
 
     def whole(self, step: int) -> Iterator[Candidate]:
-        """The step in one piece, for every choice of homes."""
-        lineup = self.lineup
-        run = next(lineup.runs_ending_at(step))
-        source = lineup.in_place_source(run) if self.options.allows("in-place") else None
-        for choice in product(*(range(len(lineup.values[index].homes)) for index in run.stored)):
-            homes = dict(zip(run.stored, choice, strict=True))
-            memory_bytes = run.other_bytes + self._stored_bytes(homes)
-            if isinstance(lineup.steps[step], CpuOp):
-                yield Option(step, step, 0, memory_bytes, tuple(homes.items())), Recipe()
+        """The step in one piece, for every choice of storages."""
+        liveness = self.liveness
+        span = next(liveness.spans_ending_at(step))
+        source = liveness.in_place_source(span) if self.options.allows("in-place") else None
+        for chosen in product(*(range(len(liveness.values[index].storages)) for index in span.stored)):
+            choices = dict(zip(span.stored, chosen, strict=True))
+            memory_bytes = span.other_bytes + self._stored_bytes(choices)
+            if isinstance(liveness.steps[step], CpuOp):
+                yield Candidate(Mode(step, step, 0, memory_bytes, tuple(choices.items())), ModeDetail())
                 continue
-            overlap = None if source is None else self._in_place(homes, source, lineup.writes[step][0])
+            overlap = None if source is None else self._in_place(choices, source, liveness.writes[step][0])
             memory_bytes -= overlap.below_bytes if overlap else 0
-            for guard in (False, True) if step in self._guardable else (False,):
-                for way in self._whole_ways(step, homes, guard):
-                    recipe = Recipe((way,), guard)
-                    yield self._option(run, homes, memory_bytes, recipe, overlap), recipe
+            for keeps_luts in (False, True) if step in self._keepers else (False,):
+                for plan in self._whole_plans(step, choices, keeps_luts):
+                    yield self._candidate(span, choices, memory_bytes, ModeDetail((plan,), keeps_luts), overlap)
 
     def striped(self, cascade: Cascade) -> Iterator[Candidate]:
-        run, lineup = cascade.run, self.lineup
-        kernels = [lineup.kernel(step) for step in range(run.first, run.last + 1)]
+        span, liveness = cascade.span, self.liveness
+        kernels = [liveness.kernel(step) for step in range(span.first, span.last + 1)]
         bare = [kernel for kernel in kernels if not kernel.lut]
-        may_guard = self._guards and 0 < len(bare) < len(kernels) and all(map(luts.may_guard, bare))
+        may_keep_luts = self._may_keep and 0 < len(bare) < len(kernels) and all(map(luts.may_keep_luts, bare))
         paired = {*cascade.pairs, *(step + 1 for step in cascade.pairs)}
-        near_bytes = sum(lineup.near_bytes[index] for index in run.stored)
-        region = lineup.storages.budget_region
-        rings = {index: Storage(region, ring.bricked) for index, ring in zip(run.inner, cascade.rings, strict=True)}
-        for homes, guard in product(self._boundary_homes(cascade), (False, True) if may_guard else (False,)):
-            memory_bytes = cascade.memory_bytes - near_bytes + self._stored_bytes(homes)
-            stored = self._stored(homes) | rings
+        unspilled_bytes = sum(liveness.unspilled_bytes[index] for index in span.stored)
+        region = liveness.space.budget_region
+        rings = {index: Storage(region, ring.bricked) for index, ring in zip(span.inner, cascade.rings, strict=True)}
+        for choices, keeps_luts in product(
+            self._boundary_choices(cascade), (False, True) if may_keep_luts else (False,)
+        ):
+            memory_bytes = cascade.memory_bytes - unspilled_bytes + self._stored_bytes(choices)
+            stored = self._stored(choices) | rings
             pairs = [
-                self._striped_ways(step, cuts, stored, guard and not kernel.lut, len(kernels) > 1, step in paired)
-                for step, (kernel, cuts) in enumerate(zip(kernels, cascade.cuts, strict=True), run.first)
+                self._striped_plans(step, cuts, stored, keeps_luts and not kernel.lut, len(kernels) > 1, step in paired)
+                for step, (kernel, cuts) in enumerate(zip(kernels, cascade.cuts, strict=True), span.first)
             ]
             for chosen in _residency_ladder(pairs):
-                recipe = Recipe(chosen, guard, cascade)
-                yield self._option(run, homes, memory_bytes, recipe, cascade.overlap), recipe
+                detail = ModeDetail(chosen, keeps_luts, cascade)
+                yield self._candidate(span, choices, memory_bytes, detail, cascade.overlap)
 
-    def _boundary_homes(self, cascade: Cascade) -> list[dict[int, int]]:
-        """Near homes; and with a cache, also with what it reads or what it writes spilled."""
-        near, run = self.lineup.near, cascade.run
-        found = [{index: near[index] for index in run.stored}]
+    def _boundary_choices(self, cascade: Cascade) -> list[dict[int, int]]:
+        """All unspilled; and with a cache, also with what it reads or what it writes spilled."""
+        unspilled, span = self.liveness.unspilled, cascade.span
+        found = [{index: unspilled[index] for index in span.stored}]
         if not cascade.overlap:
-            for spilled in (run.born, set(run.stored) - set(run.born), run.stored):
-                homes = {index: 0 if index in spilled else near[index] for index in run.stored}
-                found += [homes] * (homes not in found)
+            for spilled in (span.born, set(span.stored) - set(span.born), span.stored):
+                choices = {index: 0 if index in spilled else unspilled[index] for index in span.stored}
+                found += [choices] * (choices not in found)
         return found
 
-    def _stored_bytes(self, homes: Homes) -> int:
-        return sum(self.lineup.values[index].homes[home].budget_bytes for index, home in homes.items())
+    def _stored_bytes(self, choices: Choices) -> int:
+        return sum(self.liveness.values[index].storages[choice].budget_bytes for index, choice in choices.items())
 
-    def _stored(self, homes: Homes) -> dict[int, Storage]:
-        lineup = self.lineup
-        return {index: lineup.storages.choices[lineup.buffers[index]][home] for index, home in homes.items()}
+    def _stored(self, choices: Choices) -> dict[int, Storage]:
+        liveness = self.liveness
+        return {index: liveness.space.storages[liveness.buffers[index]][choice] for index, choice in choices.items()}
 
     def _storages(self, step: int, stored: Mapping[int, Storage]) -> tuple[Storage, ...]:
-        buffers = (view.buffer for view in self.lineup.kernel(step).views)
-        return tuple(stored[self.lineup.index[b]] if b.data is None else Storage(CONSTANTS) for b in buffers)
+        buffers = (view.buffer for view in self.liveness.kernel(step).views)
+        return tuple(stored[self.liveness.index[b]] if b.data is None else Storage(CONSTANTS) for b in buffers)
 
-    def _in_place(self, homes: Homes, source: int, target: int) -> Overlap | None:
-        lineup, storages = self.lineup, self.lineup.storages
-        one, other = (storages.choices[lineup.buffers[index]][homes[index]] for index in (source, target))
-        frames = {storages.frames[lineup.buffers[index]] for index in (source, target)}
-        if one != other or one.region != storages.budget_region or (one.bricked and len(frames) > 1):
+    def _in_place(self, choices: Choices, source: int, target: int) -> Overlap | None:
+        liveness, space = self.liveness, self.liveness.space
+        one, other = (space.storages[liveness.buffers[index]][choices[index]] for index in (source, target))
+        geometries = {space.geometries[liveness.buffers[index]] for index in (source, target)}
+        if one != other or one.region != space.budget_region or (one.bricked and len(geometries) > 1):
             return None
-        size_bytes = lineup.values[source].homes[homes[source]].size_bytes
+        size_bytes = liveness.values[source].storages[choices[source]].size_bytes
         return Overlap(source, target, size_bytes, size_bytes, in_place=True)
 
-    def _whole_ways(self, step: int, homes: Homes, guard: bool) -> Iterator[Way]:
-        kernel, storages = self.lineup.kernel(step), self._storages(step, self._stored(homes))
-        costs, cuts = self._costs_of(kernel, guard), Cuts(1, kernel.ofm.height, 1)
-        yield from weight_plans.unsliced(costs, cuts, storages, CONSTANTS, interleaved=False)
+    def _whole_plans(self, step: int, choices: Choices, keeps_luts: bool) -> Iterator[WeightPlan]:
+        kernel, storages = self.liveness.kernel(step), self._storages(step, self._stored(choices))
+        costs, cuts = self._costs_of(kernel, keeps_luts), Cuts(1, kernel.ofm.height, 1)
+        yield from weight_plans.unsliced(self.model, costs, cuts, storages, CONSTANTS, interleaved=False)
         if kernel.weights and self._buffer_region:
             shared = kernel.weights in self._shared  # flash would hold them once for each slicing
             pieces = (
-                [] if shared else list(weight_plans.sliced(costs, storages, self._buffer_region, self._piece_bytes))
+                []
+                if shared
+                else list(weight_plans.sliced(self.model, costs, storages, self._buffer_region, self._piece_bytes))
             )
-            whole = weight_plans.unsliced(costs, cuts, storages, self._buffer_region, interleaved=False)
-            yield from (way for way in whole if not pieces or way.preloads[0] <= self._piece_bytes)
+            whole = weight_plans.unsliced(self.model, costs, cuts, storages, self._buffer_region, interleaved=False)
+            yield from (plan for plan in whole if not pieces or plan.preloads[0] <= self._piece_bytes)
             yield from pieces
 
-    def _striped_ways(
-        self, step: int, cuts: Cuts, stored: Mapping[int, Storage], guard: bool, mixed: bool, paired: bool
-    ) -> tuple[Way, Way | None]:
+    def _striped_plans(
+        self, step: int, cuts: Cuts, stored: Mapping[int, Storage], keeps_luts: bool, mixed: bool, paired: bool
+    ) -> tuple[WeightPlan, WeightPlan | None]:
         """With weights from flash, and with them resident."""
-        lineup = self.lineup
-        key = step, cuts, guard, mixed, paired, *(stored[index] for index in lineup.touches[step])
+        liveness = self.liveness
+        key = step, cuts, keeps_luts, mixed, paired, *(stored[index] for index in liveness.touches[step])
         if key not in self._striped:
-            costs, storages = self._costs_of(lineup.kernel(step), guard), self._storages(step, stored)
+            costs, storages = self._costs_of(liveness.kernel(step), keeps_luts), self._storages(step, stored)
             region = self._buffer_region if costs.kernel.weights else None
             if paired:
-                self._striped[key] = weight_plans.paired(costs, cuts, storages), None
+                self._striped[key] = weight_plans.paired(self.model, costs, cuts, storages), None
             else:
                 self._striped[key] = (
-                    next(weight_plans.unsliced(costs, cuts, storages, CONSTANTS, mixed)),
-                    next(weight_plans.unsliced(costs, cuts, storages, region, mixed)) if region else None,
+                    next(weight_plans.unsliced(self.model, costs, cuts, storages, CONSTANTS, mixed)),
+                    next(weight_plans.unsliced(self.model, costs, cuts, storages, region, mixed)) if region else None,
                 )
         return self._striped[key]
 
-    def _option(self, run: Run, homes: Homes, memory_bytes: int, recipe: Recipe, overlap: Overlap | None) -> Option:
-        aligned, cascade = self.lineup.storages.aligned, recipe.cascade
-        preloads = tuple(aligned(size) for way in recipe.ways for size in way.preloads)
-        scratch = tuple(aligned(size) for way in recipe.ways for size in way.scratch)
-        cycles = sum(way.cycles for way in recipe.ways)
-        idle_cycles = IDLE_SHARE * sum(way.idle_cycles for way in recipe.ways)
-        with_table = sum(self.lineup.kernel(step).lut is not None for step in range(run.first, run.last + 1))
-        wipes = self.target.npu.shares_lut_memory and not recipe.guarded and with_table < len(recipe.ways)
-        alone = run.first == run.last
-        if run.first == 0 or self.steps[run.first - 1].is_barrier:  # nothing runs while the first commands are fetched
-            cycles += (
-                weight_plans.transfer_cycles(self.target, FIRST_COMMAND_BYTES) + self.target.constants.read_latency
-            )
-        if cascade and with_table and not alone:
-            cycles += self._table_cycles(cascade, wipes, recipe.guarded)
-        return Option(
-            run.first,
-            run.last,
-            round(cycles),
-            memory_bytes + sum(preloads) + sum(scratch),
-            tuple(homes.items()),
-            tuple(zip(run.inner, cascade.ring_bytes, strict=True)) if cascade else (),
-            preloads,
-            scratch,
-            overlap,
-            round(sum(way.preload_cycles for way in recipe.ways)),
-            round(idle_cycles) if self._buffer_region and self.options.allows("prefetch") else 0,
-            sum(way.flash_bytes for way in recipe.ways),
-            uses_table=alone and (recipe.guarded or bool(with_table)),
-            wipes_tables=wipes or (bool(with_table) and not alone),
+    def _candidate(
+        self, span: StepSpan, choices: Choices, memory_bytes: int, detail: ModeDetail, overlap: Overlap | None
+    ) -> Candidate:
+        aligned, cascade, plans = self.liveness.space.aligned, detail.cascade, detail.weight_plans
+        preloads = tuple(aligned(size) for plan in plans for size in plan.preloads)
+        scratch = tuple(aligned(size) for plan in plans for size in plan.scratch)
+        cycles = sum(plan.cycles for plan in plans)
+        idle_cycles = IDLE_SHARE * sum(plan.idle_cycles for plan in plans)
+        with_lut = sum(self.liveness.kernel(step).lut is not None for step in range(span.first, span.last + 1))
+        wipes = self.target.npu.shares_lut_memory and not detail.keeps_luts and with_lut < len(plans)
+        alone = span.first == span.last
+        if span.first == 0 or self.steps[span.first - 1].is_barrier:
+            # Nothing runs while the first commands are fetched.
+            cycles += transfer_cycles(self.model, self.model.command_bytes.first) + self.target.constants.read_latency
+        if cascade and with_lut and not alone:
+            cycles += self._lut_cycles(cascade, wipes, detail.keeps_luts)
+        mode = Mode(
+            first=span.first,
+            last=span.last,
+            cycles=round(cycles),
+            memory_bytes=memory_bytes + sum(preloads) + sum(scratch),
+            storages=tuple(choices.items()),
+            rings=tuple(zip(span.inner, cascade.ring_bytes, strict=True)) if cascade else (),
+            preloads=preloads,
+            scratch=scratch,
+            overlap=overlap,
+            preload_cycles=round(sum(plan.preload_cycles for plan in plans)),
+            idle_cycles=round(idle_cycles) if self._buffer_region and self.options.allows("prefetch") else 0,
+            flash_bytes=sum(plan.flash_bytes for plan in plans),
+            uses_lut=alone and (detail.keeps_luts or bool(with_lut)),
+            wipes_luts=wipes or (bool(with_lut) and not alone),
         )
+        return Candidate(mode, detail)
 
-    def _table_cycles(self, cascade: Cascade, wipes: bool, guard: bool) -> int:
+    def _lut_cycles(self, cascade: Cascade, wipes: bool, keeps_luts: bool) -> int:
         """A cascade loads its own tables: once if they all stay, and otherwise for every stripe."""
 
         def slices(step: int) -> int:
-            return ceil_div(self.lineup.kernel(step).ofm.depth, BRICK_CHANNELS)
+            return ceil_div(self.liveness.kernel(step).ofm.depth, BRICK_CHANNELS)
 
         uses = [
-            (table, cuts.stripes * (slices(step) if step in cascade.pairs or step - 1 in cascade.pairs else 1))
-            for step, cuts in enumerate(cascade.cuts, cascade.run.first)
-            if self.lineup.kernel(step).lut and (table := self.steps[step].table)
+            (lut, cuts.stripes * (slices(step) if step in cascade.pairs or step - 1 in cascade.pairs else 1))
+            for step, cuts in enumerate(cascade.cuts, cascade.span.first)
+            if self.liveness.kernel(step).lut and (lut := self.steps[step].lut)
         ]
-        distinct = {table for table, _ in uses}
-        if wipes or sum(table.slots for table in distinct) + guard > LUT_SLOTS:
-            return sum(table.load_cycles * count for table, count in uses)
-        return sum(table.load_cycles for table in distinct) + guard * min(table.load_cycles for table in distinct)
+        distinct = {lut for lut, _ in uses}
+        if wipes or sum(lut.slots for lut in distinct) + keeps_luts > LUT_SLOTS:
+            return sum(lut.load_cycles * count for lut, count in uses)
+        return sum(lut.load_cycles for lut in distinct) + keeps_luts * min(lut.load_cycles for lut in distinct)
 
 
-def _later(items: Sequence[object]) -> list[bool]:
-    """Whether each item comes again."""
-    last = {item: index for index, item in enumerate(items)}
-    return [last[item] > index for index, item in enumerate(items)]
-
-
-def _residency_ladder(pairs: Sequence[tuple[Way, Way | None]]) -> Iterator[tuple[Way, ...]]:
+def _residency_ladder(pairs: Sequence[tuple[WeightPlan, WeightPlan | None]]) -> Iterator[tuple[WeightPlan, ...]]:
     """All weights streamed, and then ever more of them resident, those that save most for each byte first."""
     chosen = [streamed for streamed, _ in pairs]
     yield tuple(chosen)
@@ -232,6 +234,6 @@ def _residency_ladder(pairs: Sequence[tuple[Way, Way | None]]) -> Iterator[tuple
             yield tuple(chosen)
 
 
-def _burden(way: Way) -> float:
+def _burden(plan: WeightPlan) -> float:
     """Its own cycles, and a part of the time that it takes from other layers' prefetching."""
-    return way.cycles + (way.weight_bus_cycles + way.preload_cycles) / 8
+    return plan.cycles + (plan.weight_bus_cycles + plan.preload_cycles) / 8

@@ -1,13 +1,16 @@
 """Orders in which a program's kernels can run. Kernels never leave their segment."""
 
+from __future__ import annotations
+
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+
+import networkx as nx
 
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Program, Segment
 
 Order = tuple[Kernel | CpuOp, ...]
-Needs = list[set[int]]
 
 _ARRIVAL = CpuOp(Op("the model's inputs", (), ()), "")
 
@@ -19,65 +22,60 @@ def has_arrival(program: Program) -> bool:
 
 
 def file_order(program: Program) -> Order:
-    return _applied(program, lambda kernels, _: range(len(kernels)))
+    return _applied(program, lambda kernels: range(len(kernels)))
 
 
 def candidate_orders(program: Program) -> list[Order]:
     """The file's order first, then any others that differ from it."""
-    ways = (_least_live, _depth_first)
-    return list(dict.fromkeys([file_order(program), *(_applied(program, way) for way in ways)]))
+    methods = (_least_live, _depth_first)
+    return list(dict.fromkeys([file_order(program), *(_applied(program, method) for method in methods)]))
 
 
-def needs_of(kernels: Sequence[Kernel]) -> Needs:
-    """For each kernel, those that must run before it."""
+def dependences(kernels: Sequence[Kernel]) -> nx.DiGraph[int]:
+    """By the kernels' indices. An edge runs from each to those that must come after it."""
+    graph: nx.DiGraph[int] = nx.DiGraph()
+    graph.add_nodes_from(range(len(kernels)))
     writers: dict[Buffer, list[int]] = defaultdict(list)
-    state_user: dict[Buffer, int] = {}
-    needs: Needs = []
+    state_users: dict[Buffer, list[int]] = defaultdict(list)
     for index, kernel in enumerate(kernels):
-        needs.append({writer for view in kernel.inputs for writer in writers[view.buffer]})
+        graph.add_edges_from((writer, index) for view in kernel.inputs for writer in writers[view.buffer])
         for buffer in {view.buffer for view in kernel.views if view.buffer.is_state}:
-            needs[-1] |= {state_user[buffer]} if buffer in state_user else set()
-            state_user[buffer] = index
+            state_users[buffer].append(index)
         if not kernel.ofm.buffer.is_state:
             writers[kernel.ofm.buffer].append(index)
-    return needs
+    for users in state_users.values():
+        nx.add_path(graph, users)
+    return graph
 
 
-def _applied(program: Program, way: Callable[[Sequence[Kernel], Needs], Sequence[int]]) -> Order:
+def _applied(program: Program, method: Callable[[Sequence[Kernel]], Sequence[int]]) -> Order:
     order: list[Kernel | CpuOp] = [_ARRIVAL] if has_arrival(program) else []
     for step in program.steps:
         if isinstance(step, Segment):
-            order += [step.kernels[index] for index in way(step.kernels, needs_of(step.kernels))]
+            order += [step.kernels[index] for index in method(step.kernels)]
         else:
             order.append(step)
     return tuple(order)
 
 
-def _depth_first(kernels: Sequence[Kernel], needs: Needs) -> list[int]:
+def _depth_first(kernels: Sequence[Kernel]) -> list[int]:
     """Finishes one output before the next is begun, the one nearest the inputs first."""
-    depth: list[int] = []
-    for before in needs:
-        depth.append(1 + max((depth[index] for index in before), default=0))
-    needed = set[int]().union(*needs)
-    done: dict[int, None] = {}
-    stack = sorted(set(range(len(kernels))) - needed, key=lambda index: (depth[index], index), reverse=True)
-    while stack:
-        if waiting := [index for index in needs[stack[-1]] if index not in done]:
-            stack += sorted(waiting, key=lambda index: (depth[index], index), reverse=True)
-        else:
-            done[stack.pop()] = None
-    return list(done)
+    graph, end = dependences(kernels), len(kernels)
+    graph.add_edges_from([(index, end) for index in graph if not graph.out_degree(index)])
+    depth = {index: level for level, indices in enumerate(nx.topological_generations(graph)) for index in indices}
+
+    def nearest_first(indices: Iterable[int]) -> list[int]:
+        return sorted(indices, key=lambda index: (depth[index], index))
+
+    found = nx.dfs_postorder_nodes(graph.reverse(copy=False), end, sort_neighbors=nearest_first) if kernels else ()
+    return [index for index in found if index != end]
 
 
-def _least_live(kernels: Sequence[Kernel], needs: Needs) -> list[int]:
-    """Always takes the kernel that adds least to the live bytes."""
+def _least_live(kernels: Sequence[Kernel]) -> list[int]:
+    """Always takes the kernel that adds least to the live bytes. The sorts of networkx cannot rerank as they go."""
+    graph = dependences(kernels)
     reads = [{view.buffer for view in kernel.inputs if view.buffer.data is None} for kernel in kernels]
     readers_left = Counter(buffer for buffers in reads for buffer in buffers)
-    unlocks: list[list[int]] = [[] for _ in kernels]
-    for index, before in enumerate(needs):
-        for other in before:
-            unlocks[other].append(index)
-    waiting = [len(before) for before in needs]
     born: set[Buffer] = set()
 
     def growth(index: int) -> tuple[int, int]:
@@ -85,15 +83,13 @@ def _least_live(kernels: Sequence[Kernel], needs: Needs) -> list[int]:
         freed = sum(buffer.size_bytes for buffer in reads[index] if readers_left[buffer] == 1)
         return output.size_bytes * (output not in born) - freed, index
 
-    ready, order = {index for index, count in enumerate(waiting) if not count}, []
+    ready, order = {index for index in graph if not graph.in_degree(index)}, []
     while ready:
         index = min(ready, key=growth)
-        ready.remove(index)
         order.append(index)
         born.add(kernels[index].ofm.buffer)
         readers_left.subtract(reads[index])
-        for other in unlocks[index]:
-            waiting[other] -= 1
-            if not waiting[other]:
-                ready.add(other)
+        ready.remove(index)
+        ready.update(later for later in graph.successors(index) if graph.in_degree(later) == 1)
+        graph.remove_node(index)
     return order

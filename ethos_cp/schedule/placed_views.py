@@ -8,21 +8,21 @@ from ethos_cp.hw.npu import BRICK_CHANNELS
 from ethos_cp.integers import ceil_div
 from ethos_cp.ir.program import View
 from ethos_cp.schedule.decisions import Place
-from ethos_cp.schedule.geometry import Frame
+from ethos_cp.schedule.geometry import RowGeometry
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     """Bytes `start` to `end - 1` of a region."""
 
     region: int
     start: int
     end: int
 
-    def meets(self, other: Span) -> bool:
+    def meets(self, other: ByteRange) -> bool:
         return self.region == other.region and self.start < other.end and other.start < self.end
 
 
-class Map(NamedTuple):
+class PlacedView(NamedTuple):
     """Part of a view, as the registers describe it. Rows from `top_rows` on have wrapped round a ring."""
 
     view: View
@@ -39,16 +39,16 @@ class Map(NamedTuple):
     stride_c: int
     offset: int  # of its first element, were the view's buffer stored whole and dense
 
-    def spans(self) -> list[Span]:
-        return self.spans_of(range(self.height), range(self.width), range(self.depth))
+    def ranges(self) -> list[ByteRange]:
+        return self.ranges_of(range(self.height), range(self.width), range(self.depth))
 
-    def spans_of(self, rows: range, columns: range, channels: range) -> list[Span]:
-        """One span for each tile that a box of it touches, from the box's lowest byte there to its highest."""
+    def ranges_of(self, rows: range, columns: range, channels: range) -> list[ByteRange]:
+        """One range for each tile that a box of it touches, from the box's lowest byte there to its highest."""
         low, high = self.row_extent(columns, channels)
         found = []
         for base, first, last in self._tiles(rows):
             ends = base + first * self.stride_y, base + last * self.stride_y
-            found.append(Span(self.region, min(ends) + low, max(ends) + high))
+            found.append(ByteRange(self.region, min(ends) + low, max(ends) + high))
         return found
 
     def row_starts(self, rows: range) -> list[int]:
@@ -72,7 +72,9 @@ class Map(NamedTuple):
         return found
 
 
-def map_of(view: View, frame: Frame, place: Place, rows: range, width: int, channels: range) -> Map:
+def placed_view(
+    view: View, geometry: RowGeometry, place: Place, rows: range, width: int, channels: range
+) -> PlacedView:
     size = view.element_bytes
     start = offset = view.offset + rows[0] * view.stride_y + channels[0] * size
     height, stride_y, stride_x, stride_c = len(rows), view.stride_y, view.stride_x, 0
@@ -81,20 +83,20 @@ def map_of(view: View, frame: Frame, place: Place, rows: range, width: int, chan
         stride_x = BRICK_CHANNELS * size
         start, stride_y = 0, view.width * stride_x
     elif place.bricked or place.ring_rows:
-        pitch = frame.stored_line_bytes(place.bricked)
-        line, inside = divmod(start, frame.line_bytes)
-        step = max(1, view.stride_y // frame.line_bytes) if view.height > 1 else 1
+        pitch = geometry.stored_line_bytes(place.bricked)
+        line, inside = divmod(start, geometry.line_bytes)
+        step = max(1, view.stride_y // geometry.line_bytes) if view.height > 1 else 1
         if place.bricked:
-            column, channel_bytes = divmod(inside, frame.pixel_bytes)
+            column, channel_bytes = divmod(inside, geometry.pixel_bytes)
             stride_x = BRICK_CHANNELS * size
-            stride_c = frame.width * stride_x
+            stride_c = geometry.width * stride_x
             inside = channel_bytes // stride_x * stride_c + column * stride_x
         if place.ring_rows:
             line = (line + place.ring_phase) % place.ring_rows
             top_rows = min(height, ceil_div(place.ring_rows - line, step))
             wrapped = (line + top_rows * step) % place.ring_rows * pitch + inside
         start, stride_y = line * pitch + inside, step * pitch
-    return Map(
+    return PlacedView(
         view,
         place.region,
         place.bricked,

@@ -5,21 +5,20 @@ from itertools import count, groupby
 from typing import NamedTuple
 
 from ethos_cp.hw.npu import BRICK_CHANNELS, LUT_SLOTS
-from ethos_cp.hw.target import Target
 from ethos_cp.integers import ceil_div
 from ethos_cp.ir.program import Kernel
-from ethos_cp.npu.u55 import blocks
 from ethos_cp.plan.luts import assign_slots
-from ethos_cp.plan.problem import Option
+from ethos_cp.plan.problem import Mode
 from ethos_cp.plan.solution import BoxId, Plan
 from ethos_cp.schedule import luts
 from ethos_cp.schedule.cascades import Cascade, rows_at
-from ethos_cp.schedule.decisions import KernelPlan, Pass, Place, Schedule, Turn, WeightBuffer
+from ethos_cp.schedule.costs import CostModel
+from ethos_cp.schedule.decisions import KernelPlan, Place, Schedule, Turn, WeightBuffer
 from ethos_cp.schedule.launches import rows_read
 from ethos_cp.schedule.orders import has_arrival
-from ethos_cp.schedule.problems import Posed
+from ethos_cp.schedule.problems import BuiltProblem
 from ethos_cp.schedule.rings import stop_at_wraps
-from ethos_cp.schedule.stripes import Timeline
+from ethos_cp.schedule.stripes import Stripe, Timeline
 
 
 class _Flow(NamedTuple):
@@ -31,12 +30,12 @@ class _Flow(NamedTuple):
     phases: dict[int, int]  # of its rings, by value
 
 
-def resolve(target: Target, posed: Posed, plan: Plan) -> Schedule:
-    numbers = {kernel: number for number, kernel in enumerate(posed.program.kernels)}
-    flows = [_flow(posed, plan, index) for index in plan.selection.options]
-    turns = tuple(_turn(target, posed, plan, turn, flow, numbers) for turn, flow in enumerate(flows))
-    schedule = Schedule(_places(posed, plan, [flow for flow in flows if flow]), turns, posed.variant)
-    return _without_first_turn(schedule) if has_arrival(posed.program) else schedule
+def resolve(model: CostModel, built: BuiltProblem, plan: Plan) -> Schedule:
+    numbers = {kernel: number for number, kernel in enumerate(built.program.kernels)}
+    flows = [_flow(built, plan, index) for index in plan.selection.modes]
+    turns = tuple(_turn(model, built, plan, turn, flow, numbers) for turn, flow in enumerate(flows))
+    schedule = Schedule(_places(built, plan, [flow for flow in flows if flow]), turns, built.variant)
+    return _without_first_turn(schedule) if has_arrival(built.program) else schedule
 
 
 def _without_first_turn(schedule: Schedule) -> Schedule:
@@ -50,24 +49,24 @@ def _without_first_turn(schedule: Schedule) -> Schedule:
     return schedule._replace(places=tuple(places), turns=tuple(turns))
 
 
-def _flow(posed: Posed, plan: Plan, index: int) -> _Flow | None:
-    lineup, option, cascade = posed.lineup, posed.problem.options[index], posed.recipes[index].cascade
+def _flow(built: BuiltProblem, plan: Plan, index: int) -> _Flow | None:
+    liveness, mode, cascade = built.liveness, built.problem.modes[index], built.details[index].cascade
     if not cascade:
         return None
-    timeline = Timeline(cascade.stripe_rows, _runs_bottom_up(plan, option))
-    steps = [step for step in option.steps if step - 1 not in cascade.pairs]
+    timeline = Timeline(cascade.stripe_rows, _runs_bottom_up(plan, mode))
+    steps = [step for step in mode.steps if step - 1 not in cascade.pairs]
     for step in reversed(steps):
-        timeline.prepend(rows_at(lineup, step, step in cascade.pairs, timeline.bottom_up))
+        timeline.prepend(rows_at(liveness, step, step in cascade.pairs, timeline.bottom_up))
     phases = {}
-    for value, ring in zip(cascade.run.inner, cascade.rings, strict=True):
-        buffer = lineup.buffers[value]
-        phases[value] = stop_at_wraps(timeline, buffer, lineup.storages.frames[buffer].lines, ring)
+    for value, ring in zip(cascade.span.inner, cascade.rings, strict=True):
+        buffer = liveness.buffers[value]
+        phases[value] = stop_at_wraps(timeline, buffer, liveness.space.geometries[buffer].lines, ring)
     return _Flow(cascade, timeline, steps, phases)
 
 
-def _runs_bottom_up(plan: Plan, option: Option) -> bool:
+def _runs_bottom_up(plan: Plan, mode: Mode) -> bool:
     """The addresses decide the direction."""
-    if not (overlap := option.overlap):
+    if not (overlap := mode.overlap):
         return False
     source, target = BoxId("value", overlap.source), BoxId("value", overlap.target)
     shift = plan.addresses[target] - plan.addresses[source]
@@ -75,80 +74,84 @@ def _runs_bottom_up(plan: Plan, option: Option) -> bool:
     return not apart and shift > -overlap.below_bytes
 
 
-def _places(posed: Posed, plan: Plan, flows: Sequence[_Flow]) -> tuple[Place, ...]:
-    lineup, places = posed.lineup, []
-    for index, buffer in enumerate(lineup.buffers):
-        storage = lineup.storages.choices[buffer][plan.selection.homes[index]]
+def _places(built: BuiltProblem, plan: Plan, flows: Sequence[_Flow]) -> tuple[Place, ...]:
+    liveness, places = built.liveness, []
+    for index, buffer in enumerate(liveness.buffers):
+        storage = liveness.space.storages[buffer][plan.selection.storages[index]]
         box, address = plan.boxes[BoxId("value", index)], plan.addresses[BoxId("value", index)]
         places.append(Place(storage.region, address, box.size_bytes, storage.bricked, None, box.first, box.last))
-    for cascade, _, _, phases in flows:
-        slices = {lineup.writes[step][0] for step in cascade.pairs}
-        for index, ring in zip(cascade.run.inner, cascade.rings, strict=True):
+    for flow in flows:
+        cascade = flow.cascade
+        slices = {liveness.writes[step][0] for step in cascade.pairs}
+        for index, ring in zip(cascade.span.inner, cascade.rings, strict=True):
             places[index] = places[index]._replace(
-                region=lineup.storages.budget_region,
+                region=liveness.space.budget_region,
                 bricked=ring.bricked and index not in slices,
                 ring_rows=ring.lines,
                 is_slice=index in slices,
-                ring_phase=phases[index],
+                ring_phase=flow.phases[index],
             )
     return tuple(places)
 
 
 def _turn(
-    target: Target, posed: Posed, plan: Plan, turn: int, flow: _Flow | None, numbers: Mapping[Kernel, int]
+    model: CostModel, built: BuiltProblem, plan: Plan, turn: int, flow: _Flow | None, numbers: Mapping[Kernel, int]
 ) -> Turn:
-    index, lineup = plan.selection.options[turn], posed.lineup
-    option, recipe = posed.problem.options[index], posed.recipes[index]
-    if not recipe.ways:
+    index, liveness = plan.selection.modes[turn], built.liveness
+    mode, detail = built.problem.modes[index], built.details[index]
+    if not detail.weight_plans:
         return Turn()
-    preloads, scratch = (BoxId("preload", turn, part) for part in count()), (BoxId("scratch", turn, p) for p in count())
+    preloads = (BoxId("preload", turn, part) for part in count())
+    scratch = (BoxId("scratch", turn, part) for part in count())
+
+    def buffer_of(key: BoxId) -> WeightBuffer:
+        box = plan.boxes[key]
+        return WeightBuffer(liveness.space.budget_region, plan.addresses[key], box.size_bytes, box.first)
+
     kernels, plans = [], []
-    for step, way in zip(option.steps, recipe.ways, strict=True):
-        kernel = lineup.kernel(step)
-        guard = recipe.guarded and not kernel.lut
-        kernels.append(luts.guarded(kernel) if guard else kernel)
-        keys = [*(next(preloads) for _ in way.preloads), *(next(scratch) for _ in way.scratch)]
-        region = lineup.storages.budget_region
+    for step, weight_plan in zip(mode.steps, detail.weight_plans, strict=True):
+        kernel = liveness.kernel(step)
+        keeps_luts = detail.keeps_luts and not kernel.lut
+        kernels.append(luts.with_identity(kernel) if keeps_luts else kernel)
+        keys = [*(next(preloads) for _ in weight_plan.preloads), *(next(scratch) for _ in weight_plan.scratch)]
         plans.append(
             KernelPlan(
-                numbers[kernel],
-                way.block,
-                way.traversal,
-                blocks.shram_layout(target.npu, blocks.shape_of(kernels[-1]), way.traversal, way.block),
-                guard,
-                way.weight_mode,
-                way.slice_depth,
-                tuple(WeightBuffer(region, plan.addresses[k], *plan.boxes[k][:2]) for k in keys),
-                round(way.idle_cycles) if option.idle_cycles else 0,
+                kernel=numbers[kernel],
+                config=weight_plan.config,
+                keeps_luts=keeps_luts,
+                weight_mode=weight_plan.weight_mode,
+                slice_depth=weight_plan.slice_depth,
+                weight_buffers=tuple(map(buffer_of, keys)),
+                idle_cycles=round(weight_plan.idle_cycles) if mode.idle_cycles else 0,
             )
         )
-    stripes = list(_passes(posed, option, flow)) if flow else [Pass(0, 0, kernels[0].ofm.height, None)]
-    if option.uses_table:
-        slots: Sequence[int | None] = [plan.selection.tables[option.first].slot] * len(stripes)
+    stripes = list(_stripes(built, mode, flow)) if flow else [Stripe(0, 0, kernels[0].ofm.height)]
+    if mode.uses_lut:
+        slots: Sequence[int | None] = [plan.selection.luts[mode.first].slot] * len(stripes)
     else:
-        slots = _cascade_slots(target, [kernels[stripe.member] for stripe in stripes])
-    passes = tuple(stripe._replace(table_slot=slot) for stripe, slot in zip(stripes, slots, strict=True))
-    return Turn(tuple(plans), passes, option.cycles)
+        slots = _cascade_slots(model, [kernels[stripe.member] for stripe in stripes])
+    with_slots = tuple(stripe._replace(lut_slot=slot) for stripe, slot in zip(stripes, slots, strict=True))
+    return Turn(tuple(plans), with_slots, mode.cycles)
 
 
-def _passes(posed: Posed, option: Option, flow: _Flow) -> Iterator[Pass]:
-    for number, first_row, end_row in flow.timeline.stripes():
-        step = flow.steps[number]
+def _stripes(built: BuiltProblem, mode: Mode, flow: _Flow) -> Iterator[Stripe]:
+    for stripe in flow.timeline.stripes():
+        step, first_row, end_row = flow.steps[stripe.member], stripe.first_row, stripe.end_row
         if step not in flow.cascade.pairs:
-            yield Pass(step - option.first, first_row, end_row, None)
+            yield Stripe(step - mode.first, first_row, end_row)
             continue
-        second = posed.lineup.kernel(step + 1)
+        second = built.liveness.kernel(step + 1)
         between = rows_read(second, range(first_row, end_row))
         for part in range(ceil_div(second.ofm.depth, BRICK_CHANNELS)):
-            yield Pass(step - option.first, between.start, between.stop, None, part)
-            yield Pass(step - option.first + 1, first_row, end_row, None, part)
+            yield Stripe(step - mode.first, between.start, between.stop, only_slice=part)
+            yield Stripe(step - mode.first + 1, first_row, end_row, only_slice=part)
 
 
-def _cascade_slots(target: Target, kernels: Sequence[Kernel]) -> list[int | None]:
-    wanted = luts.tables_of(kernels, target)
+def _cascade_slots(model: CostModel, kernels: Sequence[Kernel]) -> list[int | None]:
+    wanted = luts.specs_of(kernels, model)
     slots: list[int | None] = []
-    for _, group in groupby(wanted, key=lambda table: table is None and target.npu.shares_lut_memory):
-        run = list(group)
-        uses = iter(assign_slots([table for table in run if table], LUT_SLOTS))
-        slots += [next(uses).slot if table else None for table in run]
+    for _, group in groupby(wanted, key=lambda lut: lut is None and model.target.npu.shares_lut_memory):
+        stretch = list(group)
+        uses = iter(assign_slots([lut for lut in stretch if lut], LUT_SLOTS))
+        slots += [next(uses).slot if lut else None for lut in stretch]
     return slots

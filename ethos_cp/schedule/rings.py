@@ -10,7 +10,7 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Buffer
-from ethos_cp.schedule.storage import Storages
+from ethos_cp.schedule.storage import StorageSpace
 from ethos_cp.schedule.stripes import Timeline
 
 
@@ -20,17 +20,17 @@ class Ring(NamedTuple):
     size_bytes: int
 
 
-def smallest_ring(storages: Storages, buffer: Buffer, lines: int, timeline: Timeline, may_brick: bool) -> Ring:
+def smallest_ring(space: StorageSpace, buffer: Buffer, lines: int, timeline: Timeline, may_brick: bool) -> Ring:
     """One that holds at least `lines`. A tie goes to bricks, which cut no command."""
-    frame = storages.frames[buffer]
+    geometry = space.geometries[buffer]
 
     def ring(height: int, bricked: bool) -> Ring:
-        return Ring(height, bricked, storages.aligned(height * frame.stored_line_bytes(bricked)))
+        return Ring(height, bricked, space.aligned(height * geometry.stored_line_bytes(bricked)))
 
-    in_bricks = ring(lines, bricked=True) if may_brick and frame.may_brick else None
-    if in_bricks and storages.choices[buffer][storages.near_home(buffer)].bricked:
+    in_bricks = ring(lines, bricked=True) if may_brick and buffer in space.brickable else None
+    if in_bricks and space.storages[buffer][space.unspilled_choice(buffer)].bricked:
         return in_bricks
-    blocked = timeline.crossings(buffer, frame.lines, finest=True) > 0
+    blocked = timeline.crossings(buffer, geometry.lines, finest=True) > 0
     lines = max(lines, int(np.diff(np.flatnonzero(~blocked)).max()))
     while not in_bricks or ring(lines, bricked=False).size_bytes < in_bricks.size_bytes:
         if not _by_wrap(blocked, lines).all():

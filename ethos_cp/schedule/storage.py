@@ -1,64 +1,55 @@
 """The memories and layouts in which each buffer may be stored."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from ethos_cp.hw.npu import BRICK_CHANNELS
-from ethos_cp.hw.target import ARENA, CACHE, CONSTANTS, Target
+from ethos_cp.hw.target import ARENA, CACHE, CONSTANTS
 from ethos_cp.integers import round_up
 from ethos_cp.ir.program import Buffer, Kernel, Operation, Program, View, Window
 from ethos_cp.options import Options
-from ethos_cp.schedule.geometry import Frame, frames_of
-from ethos_cp.schedule.stripes import Rows, rows_of
-
-
-class Storage(NamedTuple):
-    region: int
-    bricked: bool = False
+from ethos_cp.schedule.costs import CostModel, Storage
+from ethos_cp.schedule.geometry import RowGeometry, geometries_of, views_by_buffer
 
 
 @dataclass(frozen=True)
-class Storages:
+class StorageSpace:
     """Which region the budget counts, and each buffer's storages, the one that costs the budget least first."""
 
     budget_region: int
     alignment_bytes: int
-    frames: Mapping[Buffer, Frame]
-    choices: Mapping[Buffer, tuple[Storage, ...]]
-    _rows: dict[tuple[Kernel, bool], Rows] = field(default_factory=dict)
+    geometries: Mapping[Buffer, RowGeometry]
+    brickable: frozenset[Buffer]  # those that may be in NHCWB16
+    storages: Mapping[Buffer, tuple[Storage, ...]]
 
     def aligned(self, size_bytes: int) -> int:
         return round_up(size_bytes, self.alignment_bytes)
 
-    def line_bytes(self, buffer: Buffer, home: int) -> int:
-        return self.frames[buffer].stored_line_bytes(self.choices[buffer][home].bricked)
+    def line_bytes(self, buffer: Buffer, choice: int) -> int:
+        return self.geometries[buffer].stored_line_bytes(self.storages[buffer][choice].bricked)
 
-    def size_bytes(self, buffer: Buffer, home: int) -> int:
-        return self.aligned(max(1, self.frames[buffer].lines * self.line_bytes(buffer, home)))
+    def size_bytes(self, buffer: Buffer, choice: int) -> int:
+        return self.aligned(max(1, self.geometries[buffer].lines * self.line_bytes(buffer, choice)))
 
-    def near_home(self, buffer: Buffer) -> int:
-        """The smallest home in the budget's region, which cascades use; the only home if it has none."""
-        return int(len(self.choices[buffer]) > 1 and self.choices[buffer][0].region != self.budget_region)
-
-    def rows(self, kernel: Kernel, bottom_up: bool) -> Rows:
-        if (kernel, bottom_up) not in self._rows:
-            self._rows[kernel, bottom_up] = rows_of(kernel, self.frames, bottom_up)
-        return self._rows[kernel, bottom_up]
+    def unspilled_choice(self, buffer: Buffer) -> int:
+        """The smallest storage in the budget's region, which cascades use; the only storage if it has none."""
+        return int(len(self.storages[buffer]) > 1 and self.storages[buffer][0].region != self.budget_region)
 
 
-def storages_of(program: Program, target: Target, options: Options, use_cache: bool) -> Storages:
-    frames = frames_of(program, target.npu)
+def storage_space(program: Program, model: CostModel, options: Options, use_cache: bool) -> StorageSpace:
+    geometries = geometries_of(program)
+    brickable = _brickable(program, geometries, model)
     ports = set(program.ports.values())
-    region = CACHE if use_cache else ARENA
-    layouts = {buffer: _layouts(frame, options) for buffer, frame in frames.items()}
+    layouts = {buffer: _layouts(geometry, buffer in brickable, options) for buffer, geometry in geometries.items()}
     # Working in place needs one layout on both sides, so NHWC stays open to the neighbours of a buffer that needs it.
-    pairs = [(view.buffer, kernel.ofm.buffer) for kernel in program.kernels for view in in_place_inputs(kernel)]
-    for one, other in (*pairs, *(pair[::-1] for pair in reversed(pairs))) if options.allows("nhwc") else ():
+    forwards = [(view.buffer, kernel.ofm.buffer) for kernel in program.kernels for view in in_place_inputs(kernel)]
+    backwards = [(target, source) for source, target in reversed(forwards)]
+    for one, other in forwards + backwards if options.allows("nhwc") else ():
         if layouts[one] == (False,) and layouts[other] == (True,):
             layouts[other] = (False,)
 
-    def choices(buffer: Buffer) -> tuple[Storage, ...]:
+    def storages(buffer: Buffer) -> tuple[Storage, ...]:
         if buffer.data is not None:
             return (Storage(CONSTANTS),)
         if buffer in ports or buffer.is_state:
@@ -67,19 +58,50 @@ def storages_of(program: Program, target: Target, options: Options, use_cache: b
             return Storage(ARENA, layouts[buffer][-1]), Storage(CACHE, layouts[buffer][0])
         return tuple(Storage(ARENA, bricked) for bricked in layouts[buffer])
 
-    alignment = max(options.allocation_alignment, options.cpu_tensor_alignment)
-    return Storages(region, alignment, frames, {buffer: choices(buffer) for buffer in frames})
+    return StorageSpace(
+        budget_region=CACHE if use_cache else ARENA,
+        alignment_bytes=max(options.allocation_alignment, options.cpu_tensor_alignment),
+        geometries=geometries,
+        brickable=brickable,
+        storages={buffer: storages(buffer) for buffer in geometries},
+    )
 
 
-def _layouts(frame: Frame, options: Options) -> tuple[bool, ...]:
+def _brickable(program: Program, geometries: Mapping[Buffer, RowGeometry], model: CostModel) -> frozenset[Buffer]:
+    nhwc = {*program.ports.values(), *(k.ifm.buffer for k in program.kernels if model.reads_only_nhwc(k))}
+    outputs: dict[Buffer, list[View]] = defaultdict(list)
+    for kernel in program.kernels:
+        outputs[kernel.ofm.buffer].append(kernel.ofm)
+    return frozenset(
+        buffer
+        for buffer, views in views_by_buffer(program).items()
+        if buffer.data is None and buffer not in nhwc and _fits_bricks(geometries[buffer], views, outputs[buffer])
+    )
+
+
+def _fits_bricks(geometry: RowGeometry, views: Iterable[View], outputs: Iterable[View]) -> bool:
+    """Every view starts a brick, and no output ends inside one that another fills: the write may clobber the rest."""
+    if not geometry.pixel_bytes:
+        return False
+
+    def channel(view: View) -> int:
+        return view.offset % geometry.pixel_bytes // geometry.element_bytes
+
+    ends = (channel(view) + view.depth for view in outputs)
+    return not any(channel(view) % BRICK_CHANNELS for view in views) and all(
+        end % BRICK_CHANNELS == 0 or end == geometry.depth for end in ends
+    )
+
+
+def _layouts(geometry: RowGeometry, may_brick: bool, options: Options) -> tuple[bool, ...]:
     """Whether bricked, smallest first. Up to 16 channels NHWC is dense, and so no slower."""
-    if not (frame.may_brick and options.allows("nhcwb16")):
+    if not (may_brick and options.allows("nhcwb16")):
         return (False,)
     if not options.allows("nhwc"):
         return (True,)
-    if frame.depth <= BRICK_CHANNELS or frame.width == 1:
+    if geometry.depth <= BRICK_CHANNELS or geometry.width == 1:
         return (False,)
-    return (False, True) if frame.depth % BRICK_CHANNELS else (True,)
+    return (False, True) if geometry.depth % BRICK_CHANNELS else (True,)
 
 
 def in_place_inputs(kernel: Kernel) -> list[View]:

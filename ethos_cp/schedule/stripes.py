@@ -1,6 +1,6 @@
-"""Interleaves the stripes of a run of kernels, so that each row is made just before it is needed.
+"""Interleaves the stripes of a cascade's kernels, so that each row is made just before it is needed.
 
-Everything here counts rows and lines in the order in which they are worked on: from the bottom, for a bottom-up run.
+Everything here counts rows and lines in the order in which they are worked on, which may be from the bottom.
 """
 
 from collections import defaultdict
@@ -12,7 +12,7 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Buffer, Kernel, View
-from ethos_cp.schedule.geometry import Frame, first_byte, row_bytes
+from ethos_cp.schedule.geometry import RowGeometry, first_byte, row_bytes
 
 
 class Reach(NamedTuple):
@@ -38,9 +38,13 @@ class Rows(NamedTuple):
 
 
 class Stripe(NamedTuple):
-    member: int  # the kernel's place in its run
-    first_row: int  # from the top, whichever way the run goes
+    """Rows `first_row` to `end_row - 1` of one kernel's output, counted from the top whichever way they run."""
+
+    member: int  # index into the kernels of its turn
+    first_row: int
     end_row: int
+    lut_slot: int | None = None
+    only_slice: int | None = None  # None for all its depth slices
 
 
 def may_stripe(kernel: Kernel) -> bool:
@@ -54,16 +58,16 @@ def may_stripe(kernel: Kernel) -> bool:
     )
 
 
-def rows_of(kernel: Kernel, frames: Mapping[Buffer, Frame], bottom_up: bool) -> Rows:
+def rows_of(kernel: Kernel, geometries: Mapping[Buffer, RowGeometry], bottom_up: bool) -> Rows:
     count, window = kernel.ofm.height, kernel.window
     rows = np.arange(count)
 
     def reach(view: View, first_rows: Array, last_rows: Array) -> Reach:
-        frame = frames[view.buffer]
+        geometry = geometries[view.buffer]
         starts = first_byte(view) + np.clip((first_rows, last_rows), 0, view.height - 1) * view.stride_y
-        low, high = starts[0] // frame.line_bytes, (starts[1] + row_bytes(view) - 1) // frame.line_bytes + 1
+        low, high = starts[0] // geometry.line_bytes, (starts[1] + row_bytes(view) - 1) // geometry.line_bytes + 1
         if bottom_up:
-            low, high = frame.lines - high[::-1], frame.lines - low[::-1]
+            low, high = geometry.lines - high[::-1], geometry.lines - low[::-1]
         return Reach(view.buffer, low, high)
 
     tops = rows * window.stride_y - window.pad_top
@@ -93,7 +97,7 @@ class _Touches(NamedTuple):
 
 
 class Timeline:
-    """Grows from a run's last kernel to its first. Adding a kernel never reorders the stripes of later ones."""
+    """Grows from a cascade's last kernel to its first. Adding a kernel never reorders the stripes of later ones."""
 
     def __init__(self, stripe_rows: int, bottom_up: bool) -> None:
         self.stripe_rows, self.bottom_up = stripe_rows, bottom_up
@@ -160,7 +164,7 @@ class Timeline:
             for start, end in pairwise([0, *ends.tolist()]):
                 parts = pairwise([start, *sorted(extra.intersection(range(start + 1, end))), end])
                 rows = ((count - high, count - low) if self.bottom_up else (low, high) for low, high in parts)
-                found.append([Stripe(member, *part) for part in rows])
+                found.append([Stripe(member, first_row, end_row) for first_row, end_row in rows])
         return tuple(stripe for index in self._ranks.argsort() for stripe in found[index])
 
     def _demand(self, rows: Rows) -> tuple[Array, Array]:
@@ -168,7 +172,7 @@ class Timeline:
         if reads := self._reads.get(rows.write.buffer):
             ranks, _, high = self._in_order(reads)
             return rows.write.low.searchsorted(np.maximum.accumulate(high)), ranks
-        if self.ends:  # nothing in the run reads it, so it keeps pace with the last kernel
+        if self.ends:  # nothing in the cascade reads it, so it keeps pace with the last kernel
             pace = self.ends[0]
             return -(-pace * rows.height // pace[-1]), self._ranks[: len(pace)]
         needed = np.arange(self.stripe_rows, rows.height, self.stripe_rows)

@@ -4,72 +4,74 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
-from ethos_cp.hw.target import Target
 from ethos_cp.integers import round_up
-from ethos_cp.npu.u55.costs import DMA_BYTES
-from ethos_cp.schedule.launches import Copy, Work
-from ethos_cp.schedule.weight_plans import transfer_latency
+from ethos_cp.schedule.costs import CostModel, transfer_latency
+from ethos_cp.schedule.launches import DmaLaunch, KernelLaunch
 
 LEAST_PIECE_BYTES = 1024  # a smaller piece is not worth its commands
 
 
-class Job(NamedTuple):
-    work: Work
+class QueuedKernel(NamedTuple):
+    launch: KernelLaunch
     idle_cycles: float  # of the constants' port while it runs
-    table_load: Copy | None
+    lut_load: DmaLaunch | None
 
     @property
     def is_crowded(self) -> bool:
-        return self.work.plan.weight_mode == "streamed"
+        return self.launch.plan.weight_mode == "streamed"
 
 
-class Transfer(NamedTuple):
-    copy: Copy
+class WeightTransfer(NamedTuple):
+    dma: DmaLaunch
     kernel: int
-    free_at: int  # the first job during which its destination may be written
-    due: int  # the job that reads it
+    free_at: int  # the first kernel command during which its destination may be written
+    due: int  # the kernel command that reads it
     is_slice: bool  # its time is part of its own kernel's cost
 
 
-def interleave(target: Target, jobs: Sequence[Job], transfers: Sequence[Transfer]) -> list[tuple[Work | Copy, int]]:
-    """Each job is followed by as much as fits in its idle time, what is due soonest first."""
-    queue = _Queue(target, transfers)
-    opening: list[list[int]] = [[] for _ in jobs]
+def interleave(
+    model: CostModel, queued: Sequence[QueuedKernel], transfers: Sequence[WeightTransfer]
+) -> list[tuple[KernelLaunch | DmaLaunch, int]]:
+    """Each kernel command is followed by as much as fits in its idle time, what is due soonest first."""
+    queue = _Queue(model, transfers)
+    opening: list[list[int]] = [[] for _ in queued]
     for number, transfer in enumerate(transfers):
         opening[transfer.free_at].append(number)
-    for index, job in enumerate(jobs):
+    for index, entry in enumerate(queued):
         queue.open(opening[index])
         queue.send_overdue(index)
-        queue.commands += [(command, job.work.plan.kernel) for command in (job.table_load, job.work) if command]
+        queue.commands += [(command, entry.launch.plan.kernel) for command in (entry.lut_load, entry.launch) if command]
         # A DMA would start while the kernel before this one runs, and take half of the bus from its weights.
-        queue.fill(index, job.idle_cycles, is_held=index > 0 and jobs[index - 1].is_crowded)
+        queue.fill(index, entry.idle_cycles, is_held=index > 0 and queued[index - 1].is_crowded)
     return queue.commands
 
 
 class _Queue:
-    def __init__(self, target: Target, transfers: Sequence[Transfer]) -> None:
-        self.commands: list[tuple[Work | Copy, int]] = []
+    def __init__(self, model: CostModel, transfers: Sequence[WeightTransfer]) -> None:
+        self.commands: list[tuple[KernelLaunch | DmaLaunch, int]] = []
         self._transfers = transfers
+        target = model.target
         self._rate = target.bytes_per_cycle(target.constants)
-        self._overhead_bytes = DMA_BYTES + transfer_latency(target) * self._rate / target.npu.dmas_in_flight
-        self._left = [transfer.copy.source.end - transfer.copy.source.start for transfer in transfers]
+        latency_bytes = transfer_latency(target) * self._rate / target.npu.dmas_in_flight
+        self._overhead_bytes = model.command_bytes.dma + latency_bytes
+        self._left = [transfer.dma.source.end - transfer.dma.source.start for transfer in transfers]
         self._pending: list[int] = []
         self._credit_bytes = 0.0  # that can move without holding a kernel up
 
     def open(self, numbers: Sequence[int]) -> None:
         self._pending = sorted(number for number in (*self._pending, *numbers) if self._left[number])
 
-    def send_overdue(self, job: int) -> None:
+    def send_overdue(self, position: int) -> None:
         for number in self._pending:
-            if self._transfers[number].due == job:
+            if self._transfers[number].due == position:
                 self._send(number, self._left[number], is_held=False)
                 self._credit_bytes = 0.0
 
-    def fill(self, job: int, idle_cycles: float, is_held: bool) -> None:
+    def fill(self, position: int, idle_cycles: float, is_held: bool) -> None:
         self._credit_bytes = min(self._credit_bytes, LEAST_PIECE_BYTES) + idle_cycles * self._rate
         for number in self._pending:
             transfer, left_bytes = self._transfers[number], self._left[number]
-            is_next = transfer.due == job + 1
+            is_next = transfer.due == position + 1
             if not left_bytes:
                 continue
             if transfer.is_slice:
@@ -86,10 +88,10 @@ class _Queue:
                 return
 
     def _send(self, number: int, size_bytes: int, is_held: bool) -> None:
-        copy, left_bytes = self._transfers[number].copy, self._left[number]
+        dma, left_bytes = self._transfers[number].dma, self._left[number]
         source, destination = (
-            span._replace(start=span.end - left_bytes, end=span.end - left_bytes + size_bytes)
-            for span in (copy.source, copy.destination)
+            end._replace(start=end.end - left_bytes, end=end.end - left_bytes + size_bytes)
+            for end in (dma.source, dma.destination)
         )
-        self.commands.append((Copy(source, destination, is_held), self._transfers[number].kernel))
+        self.commands.append((DmaLaunch(source, destination, is_held), self._transfers[number].kernel))
         self._left[number] -= size_bytes

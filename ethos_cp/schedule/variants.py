@@ -3,25 +3,25 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
-from ethos_cp.hw.u55.npus import U55Npu
 from ethos_cp.ir.program import Kernel, Program, Segment, View, Weights, Window
 from ethos_cp.options import Options
-from ethos_cp.schedule.columns import busy_cycles, folded, gathered
+from ethos_cp.schedule.columns import folded, gathered
+from ethos_cp.schedule.costs import CostModel
 
 NOTABLE_SHARE = 1 / 8
 MAX_WINDOW_ROWS = 64
 LEAST_UPRIGHT_COLUMNS = 4
 
 
-def variants_of(program: Program, npu: U55Npu, options: Options) -> dict[str, Program]:
+def variants_of(program: Program, model: CostModel, options: Options) -> dict[str, Program]:
     """By name, the fastest first. `plain` is always there."""
     folds = options.allows("column-folding")
-    fold = cache(lambda kernel: folded(kernel, npu) if folds else (kernel,))
+    fold = cache(lambda kernel: folded(kernel, model) if folds else (kernel,))
 
     def gather(kernel: Kernel) -> tuple[Kernel, ...]:
-        return pair if folds and len(pair := gathered(kernel, npu)) > 1 else fold(kernel)
+        return pair if folds and len(pair := gathered(kernel, model)) > 1 else fold(kernel)
 
     plain = _rewritten(program, fold)
     turned: dict[Weights, Weights] = {}
@@ -32,7 +32,7 @@ def variants_of(program: Program, npu: U55Npu, options: Options) -> dict[str, Pr
     }
     # Each variant is planned by itself, so it must change a kernel that matters.
     kernels = list(plain.kernels)
-    measures: dict[str, Callable[[Kernel], float]] = {"gathered": partial(busy_cycles, npu=npu), "upright": _size_bytes}
+    measures: dict[str, Callable[[Kernel], float]] = {"gathered": model.busy_cycles, "upright": _size_bytes}
     for name, measure in measures.items():
         changed = set(kernels).difference(found[name].kernels)
         if not changed or max(map(measure, changed)) < NOTABLE_SHARE * max(map(measure, kernels)):

@@ -11,20 +11,20 @@ _EPSILON_CYCLES = 1e-6
 
 
 @dataclass(slots=True)
-class Span:
+class Stretch:
     """A stretch of one lane's clock."""
 
     until: float
     loads: tuple[float, float]  # the fraction of each port that it asks for
-    start: float = 0.0  # in real time, known once the span has run
+    start: float = 0.0  # in real time, known once the stretch has run
     end: float = 0.0
 
 
 @dataclass(slots=True)
 class Lane:
     clock: float = 0.0
-    horizon: float = 0.0  # where its last span ends
-    pending: deque[Span] = field(default_factory=deque)
+    horizon: float = 0.0  # where its last stretch ends
+    pending: deque[Stretch] = field(default_factory=deque)
     speed: float = 1.0
 
 
@@ -33,16 +33,16 @@ class Bus:
         self.lanes = lanes
         self.now = now
 
-    def add(self, lane: Lane, until: float, port_cycles: tuple[float, float]) -> Span:
+    def add(self, lane: Lane, until: float, port_cycles: tuple[float, float]) -> Stretch:
         """Extends a lane to `until`, with the ports' work spread evenly over the new stretch."""
         length = until - lane.horizon
-        span = Span(until, (port_cycles[0] / length, port_cycles[1] / length), self.now)
+        stretch = Stretch(until, (port_cycles[0] / length, port_cycles[1] / length), self.now)
         lane.horizon = until
-        lane.pending.append(span)
-        return span
+        lane.pending.append(stretch)
+        return stretch
 
     def drain(self, lane: Lane, outstanding: int) -> None:
-        """Lets time pass until a lane has no more than `outstanding` spans left."""
+        """Lets time pass until a lane has no more than `outstanding` stretches left."""
         while len(lane.pending) > outstanding:
             self._step(lane, lane.pending[0].until)
 
@@ -51,7 +51,7 @@ class Bus:
             self._step(lane, clock)
 
     def _step(self, goal: Lane, clock: float) -> None:
-        """Runs until `goal` reaches `clock` or any span ends."""
+        """Runs until `goal` reaches `clock` or any stretch ends."""
         active = [lane for lane in self.lanes if lane.pending]
         _share(active)
         cycles = (clock - goal.clock) / goal.speed
@@ -61,8 +61,8 @@ class Bus:
         for lane in active:
             lane.clock += cycles * lane.speed
             if lane.clock >= lane.pending[0].until - _EPSILON_CYCLES:
-                span = lane.pending.popleft()
-                lane.clock, span.end = span.until, self.now
+                stretch = lane.pending.popleft()
+                lane.clock, stretch.end = stretch.until, self.now
                 if lane.pending:
                     lane.pending[0].start = self.now
 

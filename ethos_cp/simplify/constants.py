@@ -3,25 +3,15 @@
 import numpy as np
 
 from ethos_cp.ir.graph import Op
-from ethos_cp.simplify.driver import Replacement, Rule, Sweep
+from ethos_cp.ir.semantics import fused_activation, zero_point_of
+from ethos_cp.simplify.driver import Replacement, Rewrite, Rewriter
 from ethos_cp.simplify.evaluate import EVALUATORS, evaluate
-from ethos_cp.simplify.parts import (
-    POOLS,
-    RESHAPES,
-    RESIZES,
-    activation,
-    has_values,
-    holding,
-    kinds,
-    same_meaning,
-    values,
-    zero_point,
-)
+from ethos_cp.simplify.parts import POOLS, RESHAPES, RESIZES, has_values, holding, kinds, same_meaning, values
 
 _FREE_GROWTH = 1 << 14  # elements by which a folded result may outgrow its operands, since it goes to flash
 
 
-def _fold(op: Op, _: Sweep) -> Replacement | None:
+def _fold(op: Op, _: Rewriter) -> Replacement | None:
     if not all(map(has_values, op.operands)) or any(tensor.size_bytes is None for tensor in op.outputs):
         return None
     if sum(tensor.size for tensor in op.outputs) > sum(tensor.size for tensor in op.operands) + _FREE_GROWTH:
@@ -30,23 +20,23 @@ def _fold(op: Op, _: Sweep) -> Replacement | None:
     return list(map(holding, op.outputs, results)) if results else None
 
 
-def _fold_shape(op: Op, _: Sweep) -> Replacement | None:
+def _fold_shape(op: Op, _: Rewriter) -> Replacement | None:
     source, output = op.operands[0], op.outputs[0]
     fact = np.array(source.shape if op.kind == "SHAPE" else len(source.shape))
     return [holding(output, fact)] if output.dtype in ("int32", "int64") and fact.shape == output.shape else None
 
 
-def _fold_zeros(op: Op, _: Sweep) -> Replacement | None:
+def _fold_zeros(op: Op, _: Rewriter) -> Replacement | None:
     output = op.outputs[0]
-    if output.size_bytes is None or output.size > _FREE_GROWTH or zero_point(output):
+    if output.size_bytes is None or output.size > _FREE_GROWTH or zero_point_of(output):
         return None
     return [holding(output, np.zeros(output.shape))]
 
 
-def _drop_identity(op: Op, _: Sweep) -> Replacement | None:
+def _drop_identity(op: Op, _: Rewriter) -> Replacement | None:
     """These kinds change nothing unless they change the shape, the type or the quantisation."""
     source, output = op.operands[0], op.outputs[0]
-    if source.shape != output.shape or not same_meaning(source, output) or activation(op) != "NONE":
+    if source.shape != output.shape or not same_meaning(source, output) or fused_activation(op) != "NONE":
         return None
     if op.kind in POOLS and (op.options.get("filter_height"), op.options.get("filter_width")) != (1, 1):
         return None
@@ -57,8 +47,8 @@ def _drop_identity(op: Op, _: Sweep) -> Replacement | None:
 _IDENTITIES = RESHAPES | POOLS | RESIZES | kinds("BROADCAST_TO CAST CONCATENATION PAD PADV2 QUANTIZE SLICE TILE")
 
 RULES = (
-    Rule(("SHAPE", "RANK"), _fold_shape, npu_only=False),
-    Rule(("ZEROS_LIKE",), _fold_zeros, npu_only=False),
-    Rule(EVALUATORS, _fold, npu_only=False),
-    Rule(_IDENTITIES, _drop_identity, npu_only=False),
+    Rewrite(("SHAPE", "RANK"), _fold_shape, npu_only=False),
+    Rewrite(("ZEROS_LIKE",), _fold_zeros, npu_only=False),
+    Rewrite(EVALUATORS, _fold, npu_only=False),
+    Rewrite(_IDENTITIES, _drop_identity, npu_only=False),
 )

@@ -26,13 +26,13 @@ Replacement = Sequence[Tensor] | Sequence[Op]
 
 
 @dataclass(frozen=True)
-class Rule:
+class Rewrite:
     kinds: Collection[str]
-    apply: Callable[[Op, Sweep], Replacement | None]
+    apply: Callable[[Op, Rewriter], Replacement | None]
     npu_only: bool = True  # otherwise it also takes operators that would stay on the CPU
 
 
-class Sweep:
+class Rewriter:
     """One pass over a graph, and what a rule may ask about it."""
 
     def __init__(self, graph: Graph, on_npu: Callable[[Op], bool], ignored: Collection[str]) -> None:
@@ -58,7 +58,7 @@ class Sweep:
                 found.update(op.operands)
         return found
 
-    def run(self, rules: Mapping[str, Sequence[Rule]]) -> tuple[Op, ...]:
+    def run(self, rules: Mapping[str, Sequence[Rewrite]]) -> tuple[Op, ...]:
         done, pending = [], list(reversed(self.graph.ops))
         while pending:
             op = self._substituted(pending.pop())
@@ -77,7 +77,7 @@ class Sweep:
         inputs = tuple(tensor and self._substitutes.get(tensor, tensor) for tensor in op.inputs)
         return op if inputs == op.inputs else replace(op, inputs=inputs)
 
-    def _replacement(self, op: Op, rules: Sequence[Rule]) -> Sequence[Op] | None:
+    def _replacement(self, op: Op, rules: Sequence[Rewrite]) -> Sequence[Op] | None:
         if not rules or not self._is_open(op) or self._unsettled.intersection(op.operands):
             return None
         for rule in rules:
@@ -107,14 +107,14 @@ class Sweep:
             self._unsettled.update(op.outputs)
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule], on_npu: Callable[[Op], bool], ignored: Collection[str]) -> Graph:
-    by_kind: dict[str, list[Rule]] = {}
+def rewrite(graph: Graph, rules: Sequence[Rewrite], on_npu: Callable[[Op], bool], ignored: Collection[str]) -> Graph:
+    by_kind: dict[str, list[Rewrite]] = {}
     for rule in rules:
         for kind in rule.kinds:
             by_kind.setdefault(kind, []).append(rule)
     graph = without_dead_ops(graph)
     for _ in range(_MAX_SWEEPS):
-        ops = Sweep(graph, on_npu, ignored).run(by_kind)
+        ops = Rewriter(graph, on_npu, ignored).run(by_kind)
         if ops == graph.ops:
             break
         graph = without_dead_ops(replace(graph, ops=ops))
@@ -122,9 +122,4 @@ def rewrite(graph: Graph, rules: Sequence[Rule], on_npu: Callable[[Op], bool], i
 
 
 def without_dead_ops(graph: Graph) -> Graph:
-    needed, kept = set(graph.outputs), []
-    for op in reversed(graph.ops):
-        if op.touches_state or needed.intersection(op.outputs):
-            needed.update(op.operands)
-            kept.append(op)
-    return graph if len(kept) == len(graph.ops) else replace(graph, ops=tuple(reversed(kept)))
+    return graph.needed(lambda op: op.touches_state)

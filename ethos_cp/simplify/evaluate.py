@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op
-from ethos_cp.simplify.parts import RESHAPES, activation, same_meaning, zero_point
+from ethos_cp.ir.semantics import fused_activation, zero_point_of
+from ethos_cp.simplify.parts import RESHAPES, same_meaning
 
 Evaluator = Callable[..., Any]  # takes the operator and its operands' values; gives an array, or a list of them
 
@@ -51,7 +52,9 @@ def _quantise(op: Op, real: Array) -> Array:
     if not np.all(np.abs(steps) < 2**30):
         raise ValueError("the runtime's conversion overflows")
     limits = np.iinfo(output.dtype)
-    return np.asarray(np.clip(np.trunc(steps + np.copysign(0.5, steps)) + zero_point(output), limits.min, limits.max))
+    return np.asarray(
+        np.clip(np.trunc(steps + np.copysign(0.5, steps)) + zero_point_of(output), limits.min, limits.max)
+    )
 
 
 def _cast(op: Op, source: Array) -> Array:
@@ -63,7 +66,7 @@ def _cast(op: Op, source: Array) -> Array:
 
 def _counted(function: Evaluator, op: Op, *operands: Array) -> Array:
     plain = all(t.dtype in ("int32", "int64") and not t.quantisation for t in op.operands)
-    if not plain or activation(op) != "NONE":
+    if not plain or fused_activation(op) != "NONE":
         raise ValueError("not plain integers")
     return np.asarray(function(*operands))
 
@@ -91,7 +94,7 @@ _JOINS: dict[str, Evaluator] = {
 _REPEATS: dict[str, Evaluator] = {
     "BROADCAST_TO": lambda op, source, _: np.broadcast_to(source, op.outputs[0].shape),
     "FILL": lambda op, _, value: np.broadcast_to(value, op.outputs[0].shape),
-    "PAD": lambda op, source, amounts: np.pad(source, amounts, constant_values=zero_point(op.outputs[0])),
+    "PAD": lambda op, source, amounts: np.pad(source, amounts, constant_values=zero_point_of(op.outputs[0])),
     "TILE": lambda _, source, counts: np.tile(source, counts.tolist()),
 }
 _COUNTING: dict[str, Evaluator] = {
@@ -142,7 +145,7 @@ def source_position(op: Op) -> int:
 def keeps_meaning(op: Op) -> bool:
     """Whether an operator that moves values leaves them as they are stored."""
     sources = op.operands if op.kind in _JOINS else op.operands[source_position(op) :][:1]
-    return same_meaning(*op.outputs, *sources) and activation(op) == "NONE"
+    return same_meaning(*op.outputs, *sources) and fused_activation(op) == "NONE"
 
 
 def evaluate(op: Op, operands: Sequence[Array]) -> list[Array] | None:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
-from ethos_cp.simplify.driver import Replacement, Rule, Sweep
+from ethos_cp.ir.semantics import zero_point_of
+from ethos_cp.simplify.driver import Replacement, Rewrite, Rewriter
 from ethos_cp.simplify.parts import (
     holding,
     join_channels,
@@ -13,23 +14,22 @@ from ethos_cp.simplify.parts import (
     taken,
     values,
     with_depth,
-    zero_point,
 )
 
 
-def _channel_pad(tensor: Tensor, sweep: Sweep) -> tuple[Op, Array] | None:
+def _channel_pad(tensor: Tensor, rewriter: Rewriter) -> tuple[Op, Array] | None:
     """The PAD that makes this tensor, and its amounts, if it adds channels."""
-    pad = sweep.producer(tensor, ("PAD",))
-    if not pad or not sweep.on_npu(pad) or not same_meaning(tensor, pad.operands[0]):
+    pad = rewriter.producer(tensor, ("PAD",))
+    if not pad or not rewriter.on_npu(pad) or not same_meaning(tensor, pad.operands[0]):
         return None
     amounts = values(pad.operands[1]).reshape(-1, 2)
     return (pad, amounts) if amounts[-1:].any() else None
 
 
-def _drop_weights(op: Op, sweep: Sweep) -> Replacement | None:
+def _drop_weights(op: Op, rewriter: Rewriter) -> Replacement | None:
     """Padding is a real zero, so the weights that read it add nothing."""
     padded, weights = op.operands[:2]
-    found = _channel_pad(padded, sweep)
+    found = _channel_pad(padded, rewriter)
     if not found or weights.shape[-1] != padded.shape[-1] or weights.data is None:
         return None
     pad, amounts = found
@@ -42,17 +42,17 @@ def _drop_weights(op: Op, sweep: Sweep) -> Replacement | None:
     return [border, rewired(op, {0: border.outputs[0], 1: weights})]
 
 
-def _add_in_parts(op: Op, sweep: Sweep) -> Replacement | None:
+def _add_in_parts(op: Op, rewriter: Rewriter) -> Replacement | None:
     """The channels that meet padding meet a scalar instead, and the parts join again as views."""
     output = op.outputs[0]
     for side, padded in enumerate(op.operands):
-        found, other = _channel_pad(padded, sweep), op.operands[1 - side]
+        found, other = _channel_pad(padded, rewriter), op.operands[1 - side]
         if not found or found[1][:-1].any() or not padded.shape == other.shape == output.shape:
             continue
-        if other is padded or len(sweep.graph.consumers(padded)) != 1 or padded in sweep.graph.outputs:
+        if other is padded or len(rewriter.graph.consumers(padded)) != 1 or padded in rewriter.graph.outputs:
             continue
         source, (before, after) = found[0].operands[0], found[1][-1].tolist()
-        zero = holding(padded, np.full((1,) * len(padded.shape), zero_point(padded)))
+        zero = holding(padded, np.full((1,) * len(padded.shape), zero_point_of(padded)))
         ops, parts, first = [], [], 0
         for operand, depth in ((zero, before), (source, source.shape[-1]), (zero, after)):
             if depth:
@@ -64,4 +64,4 @@ def _add_in_parts(op: Op, sweep: Sweep) -> Replacement | None:
     return None
 
 
-RULES = (Rule(("CONV_2D", "FULLY_CONNECTED"), _drop_weights), Rule(("ADD", "SUB"), _add_in_parts))
+RULES = (Rewrite(("CONV_2D", "FULLY_CONNECTED"), _drop_weights), Rewrite(("ADD", "SUB"), _add_in_parts))

@@ -38,14 +38,6 @@ def values(tensor: Tensor) -> Array:
     return tensor.data
 
 
-def zero_point(tensor: Tensor) -> int:
-    return tensor.quantisation.zero_point if tensor.quantisation else 0
-
-
-def activation(op: Op) -> str:
-    return str(op.options.get("fused_activation_function", "NONE"))
-
-
 def broadcasts_to_output(op: Op) -> bool:
     """Whether an elementwise operator's shapes agree, which a file need not ensure."""
     extents = zip_longest(*(tensor.shape[::-1] for tensor in op.operands), fillvalue=1)

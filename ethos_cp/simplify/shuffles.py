@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
-from ethos_cp.simplify.driver import Replacement, Rule, Sweep
+from ethos_cp.simplify.driver import Replacement, Rewrite, Rewriter
 from ethos_cp.simplify.evaluate import SELECTIONS, evaluate, source_position
 from ethos_cp.simplify.parts import RESHAPES, gather_channels, has_values, reshape, rewired, taken, values
 
@@ -32,16 +32,18 @@ def _source(op: Op) -> Tensor | None:
     return source if source and 0 < source.size <= _MOST_ELEMENTS and all(map(has_values, operands)) else None
 
 
-def _origins(last: Op, output: Tensor, sweep: Sweep) -> Iterator[_Origin]:
+def _origins(last: Op, output: Tensor, rewriter: Rewriter) -> Iterator[_Origin]:
     """The tensors that `output` is selected from, the nearest first; but none if the whole chain keeps the order."""
     links, op = list[tuple[Op, Tensor, Tensor]](), last
     while len(links) < _LONGEST_CHAIN and (source := _source(op)):
         links.append((op, source, output))
-        if not (earlier := sweep.producer(source, SELECTIONS)):
+        if not (earlier := rewriter.producer(source, SELECTIONS)):
             break
         op, output = earlier, source
     if not any(op.kind in _REORDERING for op, _, _ in links):
-        links = [link for link in links[:1] if link[1].size == link[2].size and link[0].kind not in RESHAPES]
+        links = [
+            (op, whole, part) for op, whole, part in links[:1] if whole.size == part.size and op.kind not in RESHAPES
+        ]
     places, chain = None, tuple[Op, ...]()
     for op, source, output in links:
         numbered = np.arange(source.size, dtype=np.int32).reshape(source.shape)
@@ -62,8 +64,8 @@ def _columns(origin: _Origin, depth: int, source_depth: int) -> Array | None:
     return rows[0] if rows[0].max() < source_depth and np.array_equal(rows, rows[0] + starts) else None
 
 
-def _shortcut(op: Op, output: Tensor, sweep: Sweep) -> Op | None:
-    for origin in reversed(list(_origins(op, output, sweep))):
+def _shortcut(op: Op, output: Tensor, rewriter: Rewriter) -> Op | None:
+    for origin in reversed(list(_origins(op, output, rewriter))):
         source, is_direct = origin.tensor, len(origin.chain) == 1
         if source.size == output.size and np.array_equal(origin.places, np.arange(source.size)):
             return None if is_direct and op.kind in RESHAPES else reshape(op, source, output)
@@ -74,28 +76,28 @@ def _shortcut(op: Op, output: Tensor, sweep: Sweep) -> Op | None:
     return None
 
 
-def _shorten(op: Op, sweep: Sweep) -> Replacement | None:
+def _shorten(op: Op, rewriter: Rewriter) -> Replacement | None:
     """A chain that leaves the order alone is a reshape, and one that only picks channels is one GATHER."""
-    shortcuts = [found for output in op.outputs if output.size and (found := _shortcut(op, output, sweep))]
+    shortcuts = [found for output in op.outputs if output.size and (found := _shortcut(op, output, rewriter))]
     if len(shortcuts) < len(op.outputs):
         return None
     unchanged = all(
         found.kind == "RESHAPE" and found.operands[0].shape == found.outputs[0].shape for found in shortcuts
     )
-    if unchanged and not any(output in sweep.graph.outputs for output in op.outputs):
+    if unchanged and not any(output in rewriter.graph.outputs for output in op.outputs):
         return [found.operands[0] for found in shortcuts]
     return shortcuts
 
 
-def _reorder_weights(op: Op, sweep: Sweep) -> Replacement | None:
+def _reorder_weights(op: Op, rewriter: Rewriter) -> Replacement | None:
     """A fully connected layer takes its rows in any shape, and in any order if its weights follow."""
     source, weights = op.operands[:2]
-    before = sweep.producer(source, SELECTIONS)
+    before = rewriter.producer(source, SELECTIONS)
     if not before or not has_values(weights):
         return None
     depth = weights.shape[-1]
     keeps_shape = op.options.get("keep_num_dims")
-    for origin in reversed(list(_origins(before, source, sweep))):
+    for origin in reversed(list(_origins(before, source, rewriter))):
         suits = origin.reorders and (not keeps_shape or origin.tensor.shape == source.shape)
         columns = _columns(origin, depth, depth) if suits else None
         if columns is not None and len(np.unique(columns)) == depth:
@@ -107,4 +109,4 @@ def _reorder_weights(op: Op, sweep: Sweep) -> Replacement | None:
     return None
 
 
-RULES = (Rule(SELECTIONS, _shorten, npu_only=False), Rule(("FULLY_CONNECTED",), _reorder_weights))
+RULES = (Rewrite(SELECTIONS, _shorten, npu_only=False), Rewrite(("FULLY_CONNECTED",), _reorder_weights))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ethos_cp.ir.graph import Op, Tensor
-from ethos_cp.simplify.driver import ORDER_BLIND, Replacement, Rule, Sweep
+from ethos_cp.simplify.driver import ORDER_BLIND, Replacement, Rewrite, Rewriter
 from ethos_cp.simplify.parts import (
     ELEMENTWISE,
     REDUCTIONS,
@@ -21,10 +21,10 @@ from ethos_cp.simplify.parts import (
     values,
 )
 
-Order = tuple[int, ...]
+Permutation = tuple[int, ...]
 
 
-def _order(op: Op) -> Order | None:
+def _order(op: Op) -> Permutation | None:
     """Of a well-formed transpose that changes nothing else."""
     if len(op.operands) != 2 or not has_values(op.operands[1]) or not same_meaning(op.operands[0], *op.outputs):
         return None
@@ -34,32 +34,32 @@ def _order(op: Op) -> Order | None:
     return order if is_sound else None
 
 
-def _transposed(tensor: Tensor, sweep: Sweep) -> tuple[Tensor, Order] | None:
-    op = sweep.producer(tensor, ("TRANSPOSE",))
+def _transposed(tensor: Tensor, rewriter: Rewriter) -> tuple[Tensor, Permutation] | None:
+    op = rewriter.producer(tensor, ("TRANSPOSE",))
     return (op.operands[0], order) if op and (order := _order(op)) else None
 
 
-def _before(tensor: Tensor, order: Order) -> Tensor:
+def _before(tensor: Tensor, order: Permutation) -> Tensor:
     """A new tensor that becomes this one when transposed."""
     return shaped(tensor, [tensor.shape[axis] for axis in np.argsort(order)])
 
 
-def _merge(op: Op, sweep: Sweep) -> Replacement | None:
-    second, found = _order(op), _transposed(op.operands[0], sweep)
+def _merge(op: Op, rewriter: Rewriter) -> Replacement | None:
+    second, found = _order(op), _transposed(op.operands[0], rewriter)
     if not second or not found:
         return None
     source, first = found
     return [transpose(op, source, [first[axis] for axis in second], op.outputs[0])]
 
 
-def _sink(op: Op, sweep: Sweep) -> Replacement | None:
+def _sink(op: Op, rewriter: Rewriter) -> Replacement | None:
     """An operator whose computed inputs are all transposed alike can run before the transpose."""
     output = op.outputs[0]
     maps = op.operands[:1] if op.kind == "PAD" else op.operands
-    found = {tensor: _transposed(tensor, sweep) for tensor in maps if tensor.data is None}
+    found = {tensor: _transposed(tensor, rewriter) for tensor in maps if tensor.data is None}
     sources = {tensor: pair[0] for tensor, pair in found.items() if pair}
     orders = {pair[1] for pair in found.values() if pair}
-    if len(orders) != 1 or len(sources) < len(found) or output not in sweep.before_transposes:
+    if len(orders) != 1 or len(sources) < len(found) or output not in rewriter.before_transposes:
         return None
     (order,) = orders
     if len(order) != len(output.shape) or (op.kind in ELEMENTWISE and not broadcasts_to_output(op)):
@@ -77,9 +77,9 @@ def _sink(op: Op, sweep: Sweep) -> Replacement | None:
     return [early, transpose(op, early.outputs[0], order, output)]
 
 
-def _reduce_first(op: Op, sweep: Sweep) -> Replacement | None:
+def _reduce_first(op: Op, rewriter: Rewriter) -> Replacement | None:
     """Reducing before a transpose leaves less to transpose, and often nothing."""
-    found, output = _transposed(op.operands[0], sweep), op.outputs[0]
+    found, output = _transposed(op.operands[0], rewriter), op.outputs[0]
     if not found or output.dtype == "uint8":  # whose reference rounds a mean differently for some axes
         return None
     source, order = found
@@ -95,4 +95,8 @@ def _reduce_first(op: Op, sweep: Sweep) -> Replacement | None:
     return [rewired(reduced, {}, early), transpose(op, early, order, output)]
 
 
-RULES = (Rule(("TRANSPOSE",), _merge, npu_only=False), Rule(ORDER_BLIND, _sink), Rule(REDUCTIONS, _reduce_first))
+RULES = (
+    Rewrite(("TRANSPOSE",), _merge, npu_only=False),
+    Rewrite(ORDER_BLIND, _sink),
+    Rewrite(REDUCTIONS, _reduce_first),
+)

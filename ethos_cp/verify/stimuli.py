@@ -6,19 +6,19 @@ import numpy as np
 from numpy.random import Generator
 
 from ethos_cp.errors import InputError
+from ethos_cp.formats.format import Arrays
 from ethos_cp.ir.graph import Array, Graph, Tensor
 
-Run = tuple[Array, ...]  # one array for each input, or for each output
-Shape = tuple[int, ...]
+_Dimensions = tuple[int, ...]
 
 _ARITHMETIC = {"ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "QUANTIZE", "ABS", "NEG", "CAST"}
 
 
-def _noise(random: Generator, shape: Shape, zero: float) -> Array:
+def _noise(random: Generator, shape: _Dimensions, zero: float) -> Array:
     return random.random(shape)
 
 
-def _smooth(random: Generator, shape: Shape, zero: float) -> Array:
+def _smooth(random: Generator, shape: _Dimensions, zero: float) -> Array:
     """Slow waves with a little noise. Pooling averages white noise away, but not this."""
     values = random.normal(0, 0.05, shape)
     for axis in np.ogrid[tuple(map(slice, shape))]:
@@ -26,20 +26,20 @@ def _smooth(random: Generator, shape: Shape, zero: float) -> Array:
     return np.asarray(values + 0.5)
 
 
-def _quiet(random: Generator, shape: Shape, zero: float) -> Array:
+def _quiet(random: Generator, shape: _Dimensions, zero: float) -> Array:
     return random.normal(zero, 0.08, shape)
 
 
-def _extremes(random: Generator, shape: Shape, zero: float) -> Array:
+def _extremes(random: Generator, shape: _Dimensions, zero: float) -> Array:
     return random.integers(0, 2, shape).astype(float)
 
 
-def _spikes(random: Generator, shape: Shape, zero: float) -> Array:
+def _spikes(random: Generator, shape: _Dimensions, zero: float) -> Array:
     return np.where(random.random(shape) < 0.2, random.random(shape), random.random())
 
 
 # Each gives shares of a tensor's range, in which `zero` stands for the real number 0.
-_KINDS: dict[str, Callable[[Generator, Shape, float], Array]] = {
+_KINDS: dict[str, Callable[[Generator, _Dimensions, float], Array]] = {
     "uniform noise": _noise,
     "smooth waves": _smooth,
     "small values": _quiet,
@@ -48,7 +48,7 @@ _KINDS: dict[str, Callable[[Generator, Shape, float], Array]] = {
 }
 
 
-def seeded(graph: Graph, runs: int, seed: int) -> tuple[tuple[Run, ...], tuple[str, ...]]:
+def seeded(graph: Graph, runs: int, seed: int) -> tuple[tuple[Arrays, ...], tuple[str, ...]]:
     """The inputs of each run, and the name of its kind."""
     if runs < 1 or seed < 0:
         raise InputError(f"verifying needs at least one run and a seed of 0 or more, not {runs} and {seed}")
@@ -86,7 +86,7 @@ def range_of(graph: Graph, tensor: Tensor) -> tuple[float, float, float]:
     return 0, 1, 0  # flags, indices and counts
 
 
-def given(graph: Graph, arrays: Sequence[Array]) -> tuple[Run, ...]:
+def given(graph: Graph, arrays: Sequence[Array]) -> tuple[Arrays, ...]:
     """Each array is one input: a single run, or several along an extra first axis."""
     if len(arrays) != len(graph.inputs):
         raise InputError(f"the model has {len(graph.inputs)} inputs, but {len(arrays)} were given: give one for each")

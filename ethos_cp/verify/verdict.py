@@ -6,15 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ethos_cp.errors import InputError
-from ethos_cp.formats.tflite import read, read_image
-from ethos_cp.formats.tflite.loading import check_container
-from ethos_cp.formats.tflite.reference.cpu import Cpu, require_runnable
-from ethos_cp.formats.tflite.vocabulary import PROVENANCE_METADATA
+from ethos_cp.formats.registry import read_compiled
 from ethos_cp.ir.graph import Array, Graph, Tensor
 from ethos_cp.ir.image import Image
 from ethos_cp.ir.micro import describe_missing, missing_kernels
-from ethos_cp.sim.hazards import Hazard, find_hazards
-from ethos_cp.sim.u55.machine import Machine
+from ethos_cp.sim.hazards.kinds import Hazard
+from ethos_cp.sim.machine import Machine
+from ethos_cp.sim.registry import simulator_for
 from ethos_cp.verify.reference import DEFAULT_RUNS, Reference, run_reference
 
 _SATURATED_SHARE = 0.9
@@ -59,15 +57,15 @@ def verify(
 
 
 def judge(reference: Reference, compiled: bytes) -> Verdict:
-    image, model = read_image(compiled), read(compiled)
-    ours = model.metadata(PROVENANCE_METADATA) is not None
+    file = read_compiled(compiled)
+    image, simulator = file.image, simulator_for(file.image)
     _require_same_interface(reference.graph, image)
-    require_runnable(model)
-    hazards = (*check_container(compiled, model), *find_hazards(image, strict=ours))
+    cpu = file.cpu(reference.uses_micro)
+    hazards = (*file.loading_hazards(), *simulator.hazards(image, strict=file.is_ours))
     runs, difference = 0, next(_changed_quantisation(reference.graph, image), None)
     if difference is None and not any(hazard.kind.prevents_running for hazard in hazards):
-        runs, difference = _compare(reference, Machine(image, Cpu(model, reference.uses_micro).run_op, strict=ours))
-    missing = tuple(missing_kernels(model.all_ops))
+        runs, difference = _compare(reference, simulator.machine(image, cpu, strict=file.is_ours))
+    missing = tuple(missing_kernels(file.all_ops))
     return Verdict(runs, difference, hazards, tuple(_warnings(reference)), reference.method, missing)
 
 

@@ -32,7 +32,7 @@ def build(run, tmp_path):
     def build(*flags, model=None):
         if model is not None:
             (tmp_path / "net.tflite").write_bytes(model)
-        result = run("net.tflite", "--solver", "greedy", *flags)
+        result = run("net.tflite", *flags)
         assert result.status == 0, result.err
         return result
 

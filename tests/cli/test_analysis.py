@@ -60,7 +60,7 @@ def test_the_report_maps_each_memory_in_use(build, model, flags, charts):
 
 def test_explore_prints_and_plots_the_curve(build, run, model):
     build()
-    result = run("explore", "net.tflite", "--solver", "greedy", "--points", "3", "--against", "output/net_vela.tflite")
+    result = run("explore", "net.tflite", "--points", "3", "--against", "output/net_vela.tflite")
     assert (result.status, result.out.count("<- knee")) == (0, 1), result.err
     points = ethos_cp.read_results("output/net_front.csv")
     assert len(points) == 3
@@ -79,7 +79,7 @@ def test_compare_accounts_for_every_cycle_and_byte(build, run, model):
     assert builds[parts].sum(axis=1).tolist() == builds.cycles.tolist()
     assert (builds[["command_bytes", "constant_bytes", "other_bytes"]] > 0).all(axis=None)
     figures = ["sram_bytes", "file_bytes", "cycles", *parts]
-    assert builds.loc["greedy", figures].equals(builds.loc["net_vela.tflite", figures])
+    assert builds.loc["cpsat", figures].equals(builds.loc["net_vela.tflite", figures])
     assert builds.predicted_cycles["cpsat"] <= builds.predicted_cycles["greedy"]
     assert all(f"{cycles:,}" in result.out for cycles in builds.cycles)
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ethos_cp.formats.files import MAX_FILE_BYTES
 from ethos_cp.formats.tflite import write_graph
-from ethos_cp.formats.tflite.limits import MAX_FILE_BYTES, MAX_OPERATORS
+from ethos_cp.formats.tflite.limits import MAX_OPERATORS
 from ethos_cp.ir.graph import Graph, Op, Tensor
 from tests.formats.samples import edited, small_model
 
@@ -130,7 +131,7 @@ def test_verify_and_inspect_say_when_files_are_the_wrong_way_round(build, refusa
 
 
 def test_an_unwritable_folder_is_found_before_compiling(refusal, monkeypatch):
-    monkeypatch.setattr("ethos_cp.pipeline.compile", lambda *_, **__: pytest.fail("compiled first"))
+    monkeypatch.setattr("ethos_cp.api.compile", lambda *_, **__: pytest.fail("compiled first"))
     assert "cannot write to" in refusal("net.tflite", "--output-dir", "net.tflite/below")
     Path("output/net_plan.json").mkdir(parents=True)
     assert "a directory has that name" in refusal("net.tflite")
@@ -138,7 +139,7 @@ def test_an_unwritable_folder_is_found_before_compiling(refusal, monkeypatch):
 
 def test_a_fault_of_ours_is_one_line_too(refusal, monkeypatch):
     monkeypatch.delenv("ETHOS_CP_DEBUG")
-    monkeypatch.setattr("ethos_cp.pipeline.compile", lambda *_: 1 / 0)
+    monkeypatch.setattr("ethos_cp.api.compile", lambda *_: 1 / 0)
     assert "internal error: ZeroDivisionError" in refusal("net.tflite", status=1)
 
 
@@ -153,5 +154,5 @@ def test_a_full_disk_leaves_the_last_build_whole(build, refusal, monkeypatch):
             raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(Path, "write_bytes", fill_up)
-    assert "No space" in refusal("net.tflite", "--solver", "greedy", "--accelerator-config", "ethos-u55-32")
+    assert "No space" in refusal("net.tflite", "--accelerator-config", "ethos-u55-32")
     assert {path: path.read_bytes() for path in Path("output").iterdir()} == before

@@ -12,7 +12,8 @@ import ethos_cp
 from devkit.builder import Builder
 from ethos_cp.cli.vela_flags import IDLE_FLAGS
 from ethos_cp.errors import InputError
-from ethos_cp.formats.tflite import read_image, read_provenance
+from ethos_cp.formats.registry import read_compiled
+from ethos_cp.formats.tflite import read_image
 from ethos_cp.hw.config import MODE, SYSTEM, Catalogue, load_target
 from ethos_cp.options import Options
 from ethos_cp.sim.u55.decode import decode
@@ -110,7 +111,7 @@ def test_a_greedy_compile_loads_neither_pandas_nor_vela(run, tmp_path):
 @pytest.mark.parametrize("flags", FLAGS_TO_OPTIONS)
 def test_flags_reach_the_compiler_and_the_files_record(build, flags):
     assert build(*flags.split()).err.count("no effect") == 0
-    assert read_provenance(COMPILED.read_bytes())["options"] == {"solver": "greedy"} | FLAGS_TO_OPTIONS[flags]
+    assert read_compiled(COMPILED.read_bytes()).provenance.get("options", {}) == FLAGS_TO_OPTIONS[flags]
 
 
 def kernels():
@@ -213,7 +214,7 @@ def test_every_report_agrees_with_the_file(run, build, mode):
     assert sum(int(layer["Op Cycles"]) for layer in rows(LAYERS)) == pytest.approx(facts["cycles"], abs=3)
     assert sum(int(layer["MAC Count"]) for layer in rows(LAYERS)) == int(summary["nn_macs"]) == facts["macs"]
     assert (facts["compiler"]["version"], facts["target"]["memory_mode"]) == (VERSION, mode)
-    assert facts["options"] == {"solver": "greedy"}
+    assert facts["options"] == {}
 
 
 def test_inspect_needs_no_configuration_file_for_our_files(run, build):
@@ -263,7 +264,7 @@ def test_names_stay_text(run, build):
 
 def test_spaces_commas_and_accents_in_paths(run):
     Path("net.tflite").rename("mod\u00e8le v1.2, final.tflite")
-    assert run("mod\u00e8le v1.2, final.tflite", "--solver", "greedy", "--output-dir", "a b/\u00e7").status == 0
+    assert run("mod\u00e8le v1.2, final.tflite", "--output-dir", "a b/\u00e7").status == 0
     (summary,) = Path("a b/\u00e7").glob("mod\u00e8le v1.2, final_summary_*.csv")
     assert rows(summary)[0]["network"] == "mod\u00e8le v1.2, final"
 
@@ -287,7 +288,7 @@ def test_raw_output_holds_the_same_program_without_pickle(build, flags):
 
 
 def test_raw_output_refuses_cpu_operators(refusal):
-    flags = "--solver", "greedy", "--output-format", "raw", "--ignore-ops", "MAX_POOL_2D"
+    flags = "--output-format", "raw", "--ignore-ops", "MAX_POOL_2D"
     assert "MAX_POOL_2D" in refusal("net.tflite", *flags, status=1)
 
 
@@ -319,7 +320,7 @@ def test_every_vendor_configuration_gives_a_file_that_verifies(corpus):
                     assert "does not suit" in str(error)
             assert targets, (path.name, system)
             for target in targets:
-                verdict = judge(reference, ethos_cp.compile(small_model(), target, Options(solver="greedy")).model)
+                verdict = judge(reference, ethos_cp.compile(small_model(), target, Options()).model)
                 assert verdict.ok, (path.name, target, str(verdict))
 
 

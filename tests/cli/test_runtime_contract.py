@@ -32,7 +32,7 @@ class File:
         first = builder.conv(builder.input((1, 9, 7, 3)), 17)
         second = builder.conv(builder.max_pool(first), 5)
         budget = CACHE_BYTES if mode == "Dedicated_Sram" else None
-        options = Options(solver="greedy", ignore_ops=("MAX_POOL_2D",), arena_cache_size=budget)
+        options = Options(ignore_ops=("MAX_POOL_2D",), arena_cache_size=budget)
         self.data = ethos_cp.compile(builder.build(second, first), target_for(npu, mode), options).model
         self.config_word, self.has_cache = CONFIG_WORDS[npu, mode], budget is not None
         self.model = model = schema.ModelT.InitFromPackedBuf(self.data)

@@ -14,7 +14,7 @@ needs_full_device = pytest.mark.skipif(not Path("/dev/full").exists(), reason="n
 
 def compile_with(redirection, folder):
     (folder / "net.tflite").write_bytes(small_model())
-    script = f'"$0" -m ethos_cp net.tflite --solver greedy --verbose-all {redirection}'
+    script = f'"$0" -m ethos_cp net.tflite --verbose-all {redirection}'
     return subprocess.run(["sh", "-c", script, sys.executable], cwd=folder, capture_output=True, text=True)
 
 

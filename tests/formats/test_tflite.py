@@ -10,7 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from ethos_cp.errors import InputError
 from ethos_cp.formats.provenance import provenance_of, recorded_target
-from ethos_cp.formats.tflite import read, read_image, read_provenance, require_compilable, write, write_graph
+from ethos_cp.formats.registry import read_compiled
+from ethos_cp.formats.tflite import read, read_image, require_compilable, write, write_graph
 from ethos_cp.hw.config import load_target
 from ethos_cp.ir.graph import Graph, Op, Tensor
 from ethos_cp.ir.image import Image, NpuCall
@@ -76,7 +77,7 @@ def test_all_but_the_first_subgraph_survives_and_unused_records_go():
     data = write(source, npu_image(source), {"made": "here"})
     result = read(data)
     assert b"unused" not in data
-    assert (result.metadata("labels"), read_provenance(data)) == (b"labels", {"made": "here"})
+    assert (result.metadata("labels"), read_compiled(data).provenance) == (b"labels", {"made": "here"})
     assert contents(result.subgraphs[1]) == contents(source.subgraphs[1])
     assert sorted(code.version for code in result.model.operatorCodes) == [1, 1, 3]
     (signature,) = result.model.signatureDefs
@@ -196,7 +197,9 @@ def test_damaged_files_give_a_result_or_a_message():
             write(damaged, cpu_image(damaged), {})
             read_image(bytes(data))
             outcome = "read"
-            recorded_target(record) if (record := read_provenance(bytes(data))) else require_compilable(damaged)
+            recorded_target(record) if (record := read_compiled(bytes(data)).provenance) else require_compilable(
+                damaged
+            )
         outcomes.add(outcome)
     assert outcomes == {"read", "refused"}
 
@@ -205,7 +208,9 @@ def test_the_record_restores_any_target_and_omits_defaults():
     source = read(small_model())
     arms = load_target("ethos-u65-512")
     for target in (arms, replace(arms, core_clock=3e8), replace(arms, system_config="Mine", arena_cache_size=None)):
-        record = read_provenance(write(source, cpu_image(source), provenance_of(target, Options(solver="greedy"))))
+        record = read_compiled(
+            write(source, cpu_image(source), provenance_of(target, Options(solver="greedy")))
+        ).provenance
         assert (recorded_target(record), record["options"]) == (target, {"solver": "greedy"})
         assert ("system" in record) == (target is not arms)
 

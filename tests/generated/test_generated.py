@@ -42,7 +42,7 @@ def chain(seed=0, **options):
     b = Builder(seed=seed)
     x = b.max_pool(b.conv(b.input((1, 12, 8, 8), quant=(0.03, 0)), 8, 3))
     b.add(b.conv(b.unary("TANH", x), 8), x, quant=(0.05, 0))
-    return Case((b.graph(),), SYSTEM, Options(**{"solver": "greedy"} | options))
+    return Case((b.graph(),), SYSTEM, Options(**options))
 
 
 def ignoring(**changes):

@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from devkit.lowering import lowered
 from ethos_cp.formats.tflite import read
 from ethos_cp.formats.tflite.reference.cpu import Cpu
 from ethos_cp.hw.npu import Hwc
-from ethos_cp.ir.program import BuiltIn, CpuOp
-from ethos_cp.lower import lower
+from ethos_cp.ir.program import BuiltIn, CpuOp, Operation
+from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.ranges import out_of_range
-from ethos_cp.lower.machinery.scaling import type_range
-from ethos_cp.options import Options
+from ethos_cp.npu.u55.capabilities import LIMITS
 from ethos_cp.sim.u55.kernels import Operands, compute
 from ethos_cp.verify.reference import run_reference
 
@@ -19,7 +19,7 @@ from ethos_cp.verify.reference import run_reference
 def lower_and_check(model, cpu_ops=(), **options):
     """The model's program, once it has given the reference's outputs. `cpu_ops` is as in `compile_and_verify`."""
     source = read(model)
-    program = lower(source.graph, Options(**options))
+    program = lowered(source.graph, **options)
     if cpu_ops is not None:
         assert [step.op.kind for step in program.cpu_ops] == list(cpu_ops), [s.reason for s in program.cpu_ops]
     assert len(set(program.ports.values())) == len(program.ports)
@@ -38,7 +38,7 @@ def run(program, cpu, inputs):
             continue
         memory = _Memory({program.ports[tensor]: values[tensor].tobytes() for tensor in step.inputs})
         for kernel in step.kernels:
-            assert out_of_range(kernel) is None
+            assert out_of_range(kernel, LIMITS) is None
             memory.write(kernel.ofm, _compute(kernel, memory))
         values |= {
             tensor: memory.whole(program.ports[tensor]).view(tensor.dtype).reshape(tensor.shape)
@@ -91,6 +91,10 @@ def _compute(kernel, memory):
     command.ofm = SimpleNamespace(**vars(ofm), shape=Hwc(*ofm.shape), element_bytes=ofm.element_bytes)
     command.pad_bottom = max(rows - ifm.height * window.zoom, 0)
     command.pad_right = max(columns - ifm.width * window.zoom, 0)
+    if kernel.operation is Operation.AVERAGE_POOL and any(
+        (window.pad_top, window.pad_left, command.pad_bottom, command.pad_right)
+    ):
+        command.scale = None
     command.clamp = kernel.clamp or type_range(kernel.clip_type or ofm.dtype)
     command.built_in = kernel.activation if isinstance(kernel.activation, BuiltIn) else None
     operands = Operands(

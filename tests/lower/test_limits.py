@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,11 +11,14 @@ from hypothesis import strategies as st
 
 from devkit.builder import Builder
 from devkit.cases import CASES, build, number, pick, transposed
+from devkit.lowering import lowered
 from ethos_cp.errors import UnmetRequestError
-from ethos_cp.formats.tflite import Source, read
+from ethos_cp.formats.tflite import TfliteFile, read
+from ethos_cp.formats.tflite.reference.cpu import Cpu
 from ethos_cp.ir.graph import Op, Quantisation, Tensor
 from ethos_cp.ir.program import Segment
 from ethos_cp.lower import Translator, lower
+from ethos_cp.npu.u55.capabilities import CAPABILITIES
 from ethos_cp.options import Options
 from ethos_cp.pipeline.cpu_operators import require_npu, why_malformed
 from tests.lower.interpreter import lower_and_check
@@ -64,7 +68,7 @@ def test_the_edge_of_a_limit(make, inside, outside, reason):
     b = Builder()
     lower_and_check(b.build(make(b, inside)))
     b = Builder()
-    (step,) = lower(b.graph(make(b, outside)), Options()).steps
+    (step,) = lowered(b.graph(make(b, outside))).steps
     assert reason in step.reason
     assert step.reason == objection(step.op, Options())
 
@@ -109,7 +113,9 @@ def test_a_senseless_operator_never_stops_the_compile(case, seed):
     op = _spoil(b, pick(b, *graph.ops))
     inputs = tuple(dict.fromkeys(tensor for tensor in op.operands if tensor.data is None))
     alone = replace(graph, ops=(replace(op, index=0),), inputs=inputs, outputs=op.outputs)
-    program = lower(alone, Options(), Translator(Options(), partial(why_malformed, Source((alone,), (), None))))
+    cpu = Cpu(TfliteFile((alone,), (), None), use_micro=False)
+    source = SimpleNamespace(graph=alone, cpu=lambda use_micro: cpu.run_op)  # no file can hold every such operator
+    program = lower(alone, Translator(CAPABILITIES, Options(), partial(why_malformed, source)))
     assert all(": " in step.reason for step in program.cpu_ops)
     for view in (view for kernel in program.kernels for view in kernel.views):
         reach = [(view.height - 1) * view.stride_y, (view.width - 1) * view.stride_x, view.depth * view.element_bytes]
@@ -123,7 +129,7 @@ def _with_float_edges(b, middle):
 
 
 def test_require_npu_allows_float_conversions_at_the_edges():
-    program = lower(_with_float_edges(Builder(), lambda x: x), Options())
+    program = lowered(_with_float_edges(Builder(), lambda x: x))
     require_npu(program, ())
     assert [step.op.kind for step in program.cpu_ops] == ["QUANTIZE", "DEQUANTIZE"]
 
@@ -132,7 +138,7 @@ def test_require_npu_lists_the_rest():
     b = Builder()
     graph = _with_float_edges(b, lambda x: b.op("QUANTIZE", [b.op("DEQUANTIZE", [x], dtype="float32")], dtype="int8"))
     with pytest.raises(UnmetRequestError, match=r"2 operators stay on the CPU:\n  DEQUANTIZE '.*\n  QUANTIZE '"):
-        require_npu(lower(graph, Options()), ())
+        require_npu(lowered(graph), ())
 
 
 def test_ignore_ops_keeps_a_pad_and_its_reader_apart():
@@ -159,7 +165,7 @@ def test_a_cpu_operator_that_widens_its_input_waits():
     b = Builder()
     x = b.conv(b.input((1, 4, 4, 3)), 4)
     graph = b.graph(b.op("DEQUANTIZE", [x], dtype="float32"), b.conv(b.max_pool(x), 2))
-    assert _layout(lower(graph, Options(ignore_ops=("MAX_POOL_2D",)))) == ["NPU", "MAX_POOL_2D", "NPU", "DEQUANTIZE"]
+    assert _layout(lowered(graph, ignore_ops=("MAX_POOL_2D",))) == ["NPU", "MAX_POOL_2D", "NPU", "DEQUANTIZE"]
 
 
 def test_a_branch_that_widens_waits_for_the_segment_that_reads_it():
@@ -174,6 +180,6 @@ def test_a_branch_that_widens_waits_for_the_segment_that_reads_it():
 def test_an_output_that_a_custom_operator_sizes_itself_is_left_to_the_runtime():
     b = Builder()
     (unsized,) = b.op_with_outputs("CUSTOM", [b.input((1, 4))], [()], custom_code="Detect")
-    program = lower(b.graph(b.unary("RELU", unsized)), Options())
+    program = lowered(b.graph(b.unary("RELU", unsized)))
     assert _layout(program) == ["CUSTOM", "RELU"]
     assert unsized not in program.ports

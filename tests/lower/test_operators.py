@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from devkit.builder import Builder
 from devkit.cases import CASES, build, transposed
+from devkit.lowering import lowered
 from devkit.targets import NPUS
-from ethos_cp.lower import lower
-from ethos_cp.options import Options
 from tests.lower.interpreter import lower_and_check, run
 from tests.support import compile_and_verify
 
@@ -84,7 +83,7 @@ def test_an_int8_concatenation_that_no_reference_runs_equals_its_steps_written_o
         else:
             parts = x, b.unary("QUANTIZE", y, quant=x.quantisation)
             b.concatenate([b.unary("RELU", part, quant=x.quantisation) for part in parts])
-        return lower(b.graph(), Options())
+        return lowered(b.graph())
 
     inputs = [np.arange(64, dtype=np.int8) * 4 + offset for offset in (0, 1)]
     np.testing.assert_array_equal(*(run(program(fused), None, inputs) for fused in (True, False)))

@@ -4,9 +4,9 @@ import pytest
 
 from devkit.builder import Builder
 from devkit.cases import atrous
+from devkit.lowering import lowered
 from ethos_cp.formats.tflite import read
 from ethos_cp.ir.program import Operation, Segment
-from ethos_cp.lower import lower
 from ethos_cp.options import Options
 from ethos_cp.simplify import simplify
 from tests.lower.interpreter import lower_and_check
@@ -114,8 +114,6 @@ def test_real_models_leave_no_more_on_the_cpu_than_vela(corpus):
     }
     options = Options(disable=("dead-channels",))
     for path in sorted((corpus / "models").glob("*.tflite")):
-        program = lower(
-            simplify(read(path.read_bytes()).graph, options, lambda op: not objection(op, options)), options
-        )
+        program = lowered(simplify(read(path.read_bytes()).graph, options, lambda op: not objection(op, options)))
         assert len(program.cpu_ops) <= left_by_vela.get(path.stem, 0), path.stem
         assert all(step.kernels for step in program.steps if isinstance(step, Segment))

@@ -10,7 +10,7 @@ from devkit.builder import Builder
 from ethos_cp import InternalError
 from ethos_cp.formats.tflite import write_graph
 from ethos_cp.ir.graph import Graph, Op, Quantisation
-from ethos_cp.lower import translator
+from ethos_cp.npu.u55.capabilities import CAPABILITIES
 from tests.formats.samples import edited, small_model
 from tests.support import compile_and_verify
 
@@ -82,8 +82,9 @@ def test_a_bug_in_a_rule_is_an_internal_error_and_not_a_cpu_operator(monkeypatch
     def faulty(*_):
         raise error
 
-    rule = replace(translator.RULES["MAX_POOL_2D"], lower=faulty)
-    monkeypatch.setattr(translator, "RULES", {**translator.RULES, "MAX_POOL_2D": rule})
+    rule = replace(CAPABILITIES.rules["MAX_POOL_2D"], lower=faulty)
+    faulty_capabilities = replace(CAPABILITIES, rules={**CAPABILITIES.rules, "MAX_POOL_2D": rule})
+    monkeypatch.setattr("ethos_cp.npu.u55.backend.CAPABILITIES", faulty_capabilities)
     with pytest.raises(InternalError, match=rf"lowering MAX_POOL_2D .* raised {error.__name__}"):
         ethos_cp.compile(small_model())
     compile_and_verify(small_model(), cpu_ops=["MAX_POOL_2D"], ignore_ops=("MAX_POOL_2D",))

@@ -10,7 +10,7 @@ from devkit.bundled import MODELS
 from devkit.targets import NPUS
 from ethos_cp import BudgetError
 from ethos_cp.hw.u55.registers import SHRAM_REGION, Code
-from ethos_cp.npu.u55.costs import KernelCosts
+from ethos_cp.schedule.costs import KernelCosts
 from ethos_cp.sim.u55.decode import decode
 from ethos_cp.sim.u55.decoded import DmaCommand, KernelCommand
 from tests.support import compile_and_verify
@@ -77,7 +77,7 @@ def test_outputs_overwrite_their_inputs_in_alternating_directions():
     model = convolutions((1, 32, 16, 16), 16, 16, 16, 16)
     compilation = least(model, "cascades", solver="cpsat")
     assert compilation.sram_bytes == (32 + 2) * 16 * 16
-    assert {turn.passes[0].first_row == 0 for turn in compilation.schedule.turns} == {True, False}
+    assert {turn.stripes[0].first_row == 0 for turn in compilation.schedule.turns} == {True, False}
     assert least(model, "cascades", "bottom-up").sram_bytes > compilation.sram_bytes
 
 
@@ -131,7 +131,7 @@ def test_stripes_are_cut_where_an_nhwc_ring_wraps():
     )
     compilation = compile_and_verify(b.build(b.conv(b.add(early, late), 2, 1)), arena_cache_size=9000)
     (turn,) = compilation.schedule.turns
-    heights = [stripe.end_row - stripe.first_row for stripe in turn.passes if stripe.member == 1]
+    heights = [stripe.end_row - stripe.first_row for stripe in turn.stripes if stripe.member == 1]
     assert {buffer.layout for buffer in compilation.buffers if buffer.kind == "ring"} == {"NHWC"}
     assert len(set(heights[1:-1])) > 1
 
@@ -202,7 +202,7 @@ def test_a_small_cache_spills_and_a_large_one_does_not():
 def test_a_tighter_budget_changes_a_block_depth_a_weight_buffer_and_the_addresses():
     model = convolutions((1, 16, 16, 128), 128, kernel=1)
     roomy, tight = (
-        compile_and_verify(model, "ethos-u55-256", solver="cpsat", arena_cache_size=size, disable=("overlap",))
+        compile_and_verify(model, "ethos-u55-256", arena_cache_size=size, disable=("overlap",))
         for size in (120_000, 75_000)
     )
     (loose,), (cramped,) = roomy.layers, tight.layers
@@ -220,9 +220,9 @@ def test_on_sixteen_banks_a_smaller_block_keeps_a_table_resident():
         compile_and_verify(b.build(x), "ethos-u55-32", solver=solver, disable=("buffering",))
         for solver in ("cpsat", "greedy")
     )
-    guarded, free = kept.layers[1].plan, reloaded.layers[1].plan
-    assert (guarded.shram.table_start, free.shram.table_start) == (14, 16)
-    assert math.prod(guarded.block) < math.prod(free.block)
+    keeping, free = kept.layers[1].plan.config, reloaded.layers[1].plan.config
+    assert (keeping.shram.lut_start, free.shram.lut_start) == (14, 16)
+    assert math.prod(keeping.block) < math.prod(free.block)
     assert (table_loads(kept), table_loads(reloaded)) == (2, 4)
     assert kept.cycles < reloaded.cycles
 
@@ -235,7 +235,7 @@ def test_tables_are_loaded_no_more_often_than_they_must_be():
     for name in "abcbcDEb":
         x = b.input((1, 4, 4, 8), "int16", (1e-4, 0)) if name.isupper() else b.input((1, 4, 4, 8), quant=(0.05, 0))
         outputs.append(b.unary(functions[name], x, quant=results.get(name)))
-    assert table_loads(compile_and_verify(b.build(*outputs), solver="cpsat", disable=("order",))) == 6
+    assert table_loads(compile_and_verify(b.build(*outputs), disable=("order",))) == 6
 
 
 def test_no_register_is_written_with_the_value_that_it_holds():

@@ -53,7 +53,7 @@ def test_the_least_sram_is_proved_and_its_price_is_named(smallest, default):
 
 def test_size_under_a_cycle_limit_takes_only_the_sram_that_the_limit_needs(smallest, default):
     limit = (smallest.cycles + default.cycles) // 2
-    found = build(optimise="Size", max_cycles=limit, solver="greedy")
+    found = build(optimise="Size", max_cycles=limit)
     assert found.cycles <= limit
     assert smallest.sram_bytes < found.sram_bytes < default.sram_bytes
 
@@ -61,13 +61,13 @@ def test_size_under_a_cycle_limit_takes_only_the_sram_that_the_limit_needs(small
 @pytest.mark.parametrize("goal", ["Size", "Performance"])
 def test_a_flash_limit_is_kept(goal, smallest, default):
     limit = len((smallest if goal == "Size" else default).model) - 32
-    assert len(build(optimise=goal, max_flash=limit, solver="greedy").model) <= limit
+    assert len(build(optimise=goal, max_flash=limit).model) <= limit
 
 
 @pytest.mark.parametrize("limit", [{"max_cycles": 100}, {"max_flash": 100}])
 def test_a_limit_that_cannot_be_kept_is_refused_with_the_best_figure(limit):
     with pytest.raises(UnmetRequestError, match=r"\d+ (cycles|bytes), over the limit of 100"):
-        build(solver="greedy", **limit)
+        build(**limit)
 
 
 def test_a_stricter_request_does_not_beat_a_looser_ones_bound():

@@ -75,7 +75,7 @@ def test_rebuilding_gives_the_same_files_without_solving(built, monkeypatch):
 
 def test_a_vendors_system_travels_with_the_plan():
     target = replace(target_for(), system_config="Board", core_clock=123e6)
-    first = ethos_cp.compile(MODEL, target, Options(solver="greedy"))
+    first = ethos_cp.compile(MODEL, target, Options())
     assert ethos_cp.rebuild(MODEL, first.plan_json.encode()).model == first.model
 
 

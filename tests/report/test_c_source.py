@@ -64,7 +64,7 @@ def assert_the_runtime_fits(model):
     """With every operator left to the CPU, the real runtime can load our file, and so judge our figure."""
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
     kinds = tuple({op.kind for op in read(model).graph.ops})
-    data = ethos_cp.compile(model, target_for(), Options(solver="greedy", ignore_ops=kinds)).model
+    data = ethos_cp.compile(model, target_for(), Options(ignore_ops=kinds)).model
     footprint = Footprint.of(len(data), read(data), read_image(data), target_for())
     outputs = []
     for file, arena_bytes in ((data, footprint.tensor_arena_bytes), (model, 1 << 23)):

@@ -14,7 +14,7 @@ from ethos_cp.formats.tflite import read, read_image
 from ethos_cp.formats.tflite.reference.cpu import Cpu
 from ethos_cp.formats.tflite.reference.sandbox import has_micro
 from ethos_cp.ir.graph import Op
-from ethos_cp.sim.u55.machine import Machine
+from ethos_cp.sim.u55.machine import U55Machine
 
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="no C compiler")
 STRICT = ["-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror"]
@@ -39,9 +39,7 @@ def with_state():
 class Board:
     def __init__(self, folder, model):
         (folder / "net.tflite").write_bytes(model)
-        assert (
-            main([folder / "net.tflite", "--solver", "greedy", "--emit-c", "--self-test", "--output-dir", folder]) == 0
-        )
+        assert main([folder / "net.tflite", "--emit-c", "--self-test", "--output-dir", folder]) == 0
         source, library = folder / "net_vela.c", folder / "net.so"
         subprocess.run(["cc", "-std=c99", *STRICT, "-shared", "-fPIC", source, "-o", library], check=True)
         subprocess.run(["cc", "-x", "c++", *STRICT, "-fsyntax-only", source], check=True)
@@ -54,7 +52,7 @@ class Board:
 
         def invoke(_):
             fresh = forgets or not machines
-            machines.append(Machine(image, Cpu(read(self.file), has_micro()).run_op) if fresh else machines[0])
+            machines.append(U55Machine(image, Cpu(read(self.file), has_micro()).run_op) if fresh else machines[0])
             for output, found in zip(outputs, machines[-1].run(inputs), strict=True):
                 output[...] = found
             return spoil(len(machines), outputs)

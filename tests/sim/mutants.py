@@ -8,10 +8,11 @@ import numpy as np
 
 from ethos_cp.errors import InputError
 from ethos_cp.hw.u55.registers import Code
-from ethos_cp.sim.u55.decode import decode, instructions, unwrap
+from ethos_cp.sim.payload import unwrap
+from ethos_cp.sim.u55.decode import decode, instructions
 from ethos_cp.sim.u55.decoded import DmaCommand, DmaWait, KernelCommand, KernelWait
 from ethos_cp.sim.u55.footprint import element_addresses
-from ethos_cp.sim.u55.machine import Machine
+from ethos_cp.sim.u55.machine import U55Machine
 
 NO_OPERATION = int(Code.PMU_MASK)
 
@@ -53,7 +54,7 @@ def fails_on_slow_hardware(image, reference):
     for queue in ((DmaCommand, DmaWait, stream.npu.dmas_in_flight), (KernelCommand, KernelWait, 2)):
         with mock.patch("ethos_cp.sim.u55.machine.decode", return_value=delayed(stream, *queue)):
             try:
-                found = Machine(image, run_on_cpu=None).run(reference.inputs[0])
+                found = U55Machine(image, run_on_cpu=None).run(reference.inputs[0])
             except InputError:  # weights that have not arrived
                 return True
         if not all(map(np.array_equal, found, reference.outputs[0])):

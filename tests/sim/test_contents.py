@@ -5,12 +5,12 @@ import pytest
 from devkit.builder import Builder
 from devkit.targets import target_for
 from ethos_cp import InternalError, Options
-from ethos_cp.pipeline import Compiler
+from ethos_cp.pipeline.compiler import Compiler
 from ethos_cp.pipeline.goals import meet_goal
 
 
 def planned(model, **options):
-    compiler = Compiler(model, target_for(), Options(solver="greedy", **options))
+    compiler = Compiler(model, target_for(), Options(**options))
     return compiler, meet_goal(compiler)
 
 

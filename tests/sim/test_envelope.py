@@ -67,7 +67,7 @@ def test_a_trait_that_the_page_does_not_list_fails(monkeypatch):
 
 def test_an_operator_with_no_form_inside_the_envelope_stays_on_the_cpu(monkeypatch):
     smaller = frozenset(trait for trait in vela_envelope() if "max_pool" not in trait)
-    monkeypatch.setattr("ethos_cp.pipeline.conservative.vela_envelope", lambda: smaller)
+    monkeypatch.setattr("ethos_cp.sim.u55.simulator.vela_envelope", lambda: smaller)
     b = Builder()
     model = b.build(b.max_pool(b.conv(b.input((1, 8, 8, 8)), 8), 2))
     (step,) = compile_and_verify(model, cpu_ops=["MAX_POOL_2D"], conservative=True).program.cpu_ops
@@ -76,14 +76,14 @@ def test_an_operator_with_no_form_inside_the_envelope_stays_on_the_cpu(monkeypat
 
 def test_a_conservative_compile_checks_its_own_file(monkeypatch):
     monkeypatch.setattr("ethos_cp.pipeline.compiler.within_envelope", lambda program, *_: program)
-    monkeypatch.setattr("ethos_cp.pipeline.conservative.vela_envelope", frozenset)
+    monkeypatch.setattr("ethos_cp.sim.u55.simulator.vela_envelope", frozenset)
     with pytest.raises(InternalError, match="Vela never emits"):
-        ethos_cp.compile(unusual("int8"), target_for(), Options(solver="greedy", conservative=True))
+        ethos_cp.compile(unusual("int8"), target_for(), Options(conservative=True))
 
 
 @pytest.mark.parametrize("name", ["kws_dscnn", "mnist_lstm", "nxp_yolo_face", "rnnoise", "seanet_tconv_int16"])
 @pytest.mark.parametrize("conservative", [False, True])
 def test_real_models_keep_to_the_envelope(corpus, name, conservative):
-    options = Options(solver="greedy", optimise="Size", conservative=conservative)
+    options = Options(optimise="Size", conservative=conservative)
     image = ethos_cp.compile(corpus / "models" / f"{name}.tflite", target_for("ethos-u55-64"), options).image
     assert not unlisted_traits(image, conservative)

@@ -8,7 +8,8 @@ from ethos_cp.errors import InputError
 from ethos_cp.hw.u55.registers import SHRAM_REGION
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.image import Image
-from ethos_cp.sim.hazards import Kind, find_hazards
+from ethos_cp.sim.hazards.kinds import Kind
+from ethos_cp.sim.u55.hazards import find_hazards
 from ethos_cp.sim.u55.hazards.settings import _RULES
 from tests.sim.streams import (
     SCRATCH,

@@ -14,9 +14,10 @@ from ethos_cp.hw.target import Memory, Target
 from ethos_cp.hw.u55 import rates
 from ethos_cp.hw.u55.registers import SHRAM_REGION
 from ethos_cp.ir.program import OperandScaling, Operation, Rounding, Scaled, Upscale, Window
+from ethos_cp.sim.timing import Bound
 from ethos_cp.sim.u55 import decoded
 from ethos_cp.sim.u55.decoded import DmaCommand, DmaWait, KernelCommand, KernelWait, Range
-from ethos_cp.sim.u55.timing import Bound, time_streams
+from ethos_cp.sim.u55.timing import time_streams
 
 SRAM = Memory("Sram", 0, 1.0, 32, 32, 32)
 FLASH = Memory("OffChipFlash", 1, 0.125, 128, 64, 64)

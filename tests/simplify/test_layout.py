@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from devkit.builder import Builder
+from devkit.lowering import lowered
 from ethos_cp.ir.program import Operation
-from ethos_cp.lower import lower
-from ethos_cp.options import Options
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 
@@ -103,7 +102,7 @@ def test_shufflenet_units_need_no_copy(simplified):
         left, right = b.op_with_outputs("SPLIT", [b.constant(3), mixed], [left.shape] * 2, num_splits=2)
         right = b.conv(b.depthwise(b.conv(right, 32)), 32, quant=quant)
     b.conv(b.concatenate([left, right]), 8)
-    program = lower(simplified(b.build()), Options())
+    program = lowered(simplified(b.build()))
     assert not program.cpu_ops
     assert {kernel.operation for kernel in program.kernels} == {Operation.CONV, Operation.DEPTHWISE}
 

@@ -11,7 +11,7 @@ from devkit.vela_builds import VelaRequest, compile_with_vela
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read, read_image, write_graph
 from ethos_cp.formats.tflite.container import pack, unpack
-from ethos_cp.sim.hazards import Kind
+from ethos_cp.sim.hazards.kinds import Kind
 from ethos_cp.sim.u55.decode import decode
 from ethos_cp.verify import judge, run_reference, verify
 

@@ -12,7 +12,8 @@ from ethosu import mlw_codec
 
 from ethos_cp.errors import InternalError
 from ethos_cp.hw.registry import NPUS
-from ethos_cp.npu.u55.weights import Ordering, SizeEstimator, Traversal, canonical, encode_scales, encode_weights
+from ethos_cp.hw.u55.rates import Traversal
+from ethos_cp.npu.u55.weights import Ordering, SizeEstimator, canonical, encode_scales, encode_weights
 from ethos_cp.npu.u55.weights.codings import codes_of
 from ethos_cp.npu.u55.weights.encode import compress
 from ethos_cp.npu.u55.weights.search import MAX_SLICE, choose_slices
@@ -83,7 +84,7 @@ def test_slices_are_long():
 
 
 def random_layer(rng, source="normal"):
-    traversal = rng.choice(list(Traversal))
+    traversal = rng.choice([Traversal.DEPTH_FIRST, Traversal.PART_KERNEL_FIRST, Traversal.DEPTHWISE])
     inputs = 1 if traversal is Traversal.DEPTHWISE else int(rng.choice([1, 3, 8, 20, 48, 70]))
     shape = (int(rng.choice([1, 5, 16, 27, 64, 70])), *rng.choice([1, 1, 3, 3, 5, 9], 2).tolist(), inputs)
     ordering = Ordering(traversal, *(int(rng.choice(c)) for c in ([16, 32, 48], [8, 16], [1, 2], [1, 2])))

@@ -15,10 +15,12 @@ from typing import Any
 
 import ethos_cp
 from devkit.envelope_list import unlisted_traits
-from ethos_cp import Compilation, Options, Target
+from ethos_cp import Options
+from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.analysis.figures import Row, file_figures, gap_of, target_figures
 from ethos_cp.analysis.vela import build_with_vela, shared_flags, spread_of_builds, vela_command
 from ethos_cp.formats import tflite
+from ethos_cp.hw.target import Target
 from ethos_cp.ir.graph import Op
 from ethos_cp.verify import Reference, judge, run_reference
 from tools.benchmark.processes import run_timed
@@ -131,7 +133,7 @@ class Bench:
         model = tflite.read(self.source)
         has_state = any(t.is_variable for t in model.tensors) or any(op.kind == "VAR_HANDLE" for op in model.all_ops)
         runs = max(self.runs, STATEFUL_RUNS * has_state)
-        path = self._folder / f"reference-{runs}-{code_digest('verify')}.pickle"
+        path = self._folder / f"reference-{runs}-{code_digest('verify', 'formats')}.pickle"
         if not path.exists():
             fields = vars(run_reference(self.source, runs=runs))
             _store(path, pickle.dumps({name: value for name, value in fields.items() if name != "graph"}))

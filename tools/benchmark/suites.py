@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from ethos_cp import Options, Target, load_target
+from ethos_cp import Options
 from ethos_cp.analysis.figures import Row
+from ethos_cp.hw.config import load_target
+from ethos_cp.hw.target import Target
 from ethos_cp.options import LEVERS
 from tools.benchmark.bench import Bench
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ethos_cp import read_results
+from ethos_cp.analysis.results import read_results
 from ethos_cp.options import LEVERS
 from tools.benchmark.run import RESULTS
 from tools.benchmark.suites import SPEED_LEVERS

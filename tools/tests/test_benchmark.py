@@ -31,7 +31,7 @@ def test_a_run_verifies_resumes_and_names_no_path(tmp_path):
 
 def test_a_wrong_file_does_not_count_as_verified(tmp_path):
     source = (MODELS / "tiny_keywords.tflite").read_bytes()
-    good = ethos_cp.compile(source, suites.MAIN, Options(solver="greedy"))
+    good = ethos_cp.compile(source, suites.MAIN, Options())
     constants = good.image.calls[0].constants
     measured = bench.Bench(MODELS / "tiny_keywords.tflite", tmp_path, 1, "test")
     assert measured._checked(good.model)["verified"]

@@ -4,14 +4,14 @@ import networkx as nx
 
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite.limits import MAX_TENSOR_BYTES
-from ethos_cp.formats.tflite.reader import Source
+from ethos_cp.formats.tflite.reader import TfliteFile
 from ethos_cp.formats.tflite.vocabulary import listed
 from ethos_cp.ir.graph import Graph, Op, Tensor
 
 _QUANTISED_DTYPES = ("int8", "uint8", "int16")
 
 
-def require_compilable(source: Source) -> None:
+def require_compilable(source: TfliteFile) -> None:
     graph = source.graph
     if not graph.ops or not graph.outputs:
         raise InputError(f"the model has no {'outputs' if graph.ops else 'operators'}: export it again")
@@ -37,7 +37,7 @@ def _require_quantised(tensors: list[Tensor]) -> None:
         )
 
 
-def _require_fixed_inputs(source: Source) -> None:
+def _require_fixed_inputs(source: TfliteFile) -> None:
     """Inner tensors do not count: converters mark many as dynamic only because the batch is."""
     subgraph = source.model.subgraphs[0]
     for index in listed(subgraph.inputs):
@@ -83,7 +83,7 @@ def _require_runnable(graph: Graph) -> None:
         raise _broken(f"nothing writes the output {tensor.name!r}")
 
 
-def _require_subgraphs(source: Source) -> None:
+def _require_subgraphs(source: TfliteFile) -> None:
     for op in source.all_ops:
         for key, index in op.options.items():
             if key.endswith("subgraph_index") and not 0 <= index < len(source.subgraphs):

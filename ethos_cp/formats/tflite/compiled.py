@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ethos_cp.errors import InputError
-from ethos_cp.formats.tflite.reader import Source, read
+from ethos_cp.formats.tflite.reader import TfliteFile, read
 from ethos_cp.formats.tflite.vocabulary import ARENA_PLAN_METADATA, NPU_CUSTOM_CODE, PROVENANCE_METADATA
 from ethos_cp.hw.driver import PAYLOAD_BIT, REGION_CODES
 from ethos_cp.hw.target import CACHE
@@ -20,7 +20,10 @@ _DRIVER_INPUTS = 4  # payload, constants, scratch and fast scratch
 
 
 def read_image(data: bytes) -> Image:
-    source = read(data)
+    return image_of(read(data))
+
+
+def image_of(source: TfliteFile) -> Image:
     graph = source.graph
     planned = _planned_offsets(source)
     npu_ops = [op for op in graph.ops if op.custom_code == NPU_CUSTOM_CODE]
@@ -35,14 +38,14 @@ def read_image(data: bytes) -> Image:
     )
 
 
-def require_compiled(model: Source) -> None:
+def require_compiled(model: TfliteFile) -> None:
     if model.metadata(ARENA_PLAN_METADATA) is None and not model.calls_npu:
         raise InputError("the model is not compiled: give the _vela.tflite file that was made from it")
 
 
-def read_provenance(data: bytes) -> dict[str, Any] | None:
+def read_provenance(model: TfliteFile) -> dict[str, Any] | None:
     """What `write` was given, or None if another compiler made the file."""
-    stored = read(data).metadata(PROVENANCE_METADATA)
+    stored = model.metadata(PROVENANCE_METADATA)
     if stored is None:
         return None
     try:
@@ -54,7 +57,7 @@ def read_provenance(data: bytes) -> dict[str, Any] | None:
     return record
 
 
-def _planned_offsets(source: Source) -> dict[Tensor, int]:
+def _planned_offsets(source: TfliteFile) -> dict[Tensor, int]:
     stored = source.metadata(ARENA_PLAN_METADATA)
     if stored is None:
         return {}

@@ -1,6 +1,5 @@
 """Bytes to the schema's records and back."""
 
-import os
 import struct
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ethos_cp.errors import InputError
+from ethos_cp.formats.files import require_small
 from ethos_cp.formats.identify import describe_stranger
-from ethos_cp.formats.tflite.limits import MAX_FILE_BYTES
 from ethos_cp.formats.tflite.structure import check_structure, damaged
 from ethos_cp.formats.tflite.vocabulary import Record, listed
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
@@ -19,21 +18,8 @@ from ethos_cp.ir.graph import Array
 IDENTIFIER = b"TFL3"
 
 
-def read_file(path: str | os.PathLike[str]) -> bytes:
-    if os.path.isdir(path):
-        raise InputError(f"{path} is a directory: give a .tflite file (convert a SavedModel with TFLiteConverter)")
-    try:
-        with open(path, "rb") as file:
-            _require_small(os.fstat(file.fileno()).st_size)
-            return file.read(MAX_FILE_BYTES + 1)  # a pipe does not know its size
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist: check the path") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
 def unpack(data: bytes) -> Record:
-    _require_small(len(data))
+    require_small(len(data))
     if data[4:8] != IDENTIFIER:
         raise InputError(describe_stranger(data))
     check_structure(data)
@@ -43,11 +29,6 @@ def unpack(data: bytes) -> Record:
         raise damaged() from None
     _adopt_trailing_data(model, data)
     return model
-
-
-def _require_small(size_bytes: int) -> None:
-    if size_bytes > MAX_FILE_BYTES:
-        raise InputError(f"the file is too large: the limit is {MAX_FILE_BYTES >> 20} MiB; is it the right file?")
 
 
 def _adopt_trailing_data(model: Record, data: bytes) -> None:

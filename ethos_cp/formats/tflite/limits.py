@@ -1,6 +1,7 @@
 """The largest inputs that we take on. Each is far above any model that fits a microcontroller."""
 
-MAX_FILE_BYTES = 256 << 20
+from ethos_cp.formats.files import MAX_FILE_BYTES
+
 MAX_TENSOR_BYTES = 256 << 20
 MAX_CONSTANT_BYTES = 2 * MAX_FILE_BYTES  # of all tensors; several can share one buffer
 MAX_OPERATORS = 20_000

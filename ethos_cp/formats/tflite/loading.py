@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ethos_cp.formats.tflite import Source
+from ethos_cp.formats.tflite.reader import TfliteFile
 from ethos_cp.formats.tflite.vocabulary import CUSTOM_OPTIONS, NPU_CUSTOM_CODE
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
-from ethos_cp.sim.hazards import Hazard, Kind
+from ethos_cp.sim.hazards.kinds import Hazard, Kind
 
 _DRIVER_PAYLOAD = 1  # the only value of an ethos-u operator's options that the runtime accepts
 
 
-def check_container(data: bytes, model: Source) -> Iterator[Hazard]:
+def check_container(data: bytes, model: TfliteFile) -> Iterator[Hazard]:
     start = np.frombuffer(data, np.uint8).ctypes.data
     for op in model.graph.ops:
         if op.custom_code != NPU_CUSTOM_CODE:

@@ -13,7 +13,7 @@ from ethos_cp.formats.tflite.limits import MAX_CONSTANT_BYTES, MAX_RANK
 from ethos_cp.formats.tflite.vocabulary import DTYPES, KINDS, NPU_CUSTOM_CODE, Record, listed, read_options, text
 from ethos_cp.ir.graph import Array, Graph, Op, Quantisation, Tensor
 
-Item = TypeVar("Item")
+T = TypeVar("Item")
 
 _MAX_ELEMENTS = 1 << 40  # keeps NumPy's own sums from overflowing
 _NUMPY_DTYPES = {"bool", "complex64", "complex128", "float16", "float32", "float64"} | {
@@ -22,7 +22,7 @@ _NUMPY_DTYPES = {"bool", "complex64", "complex128", "float16", "float32", "float
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class TfliteFile:
     """A parsed file. The writer copies from `model` whatever the compiler leaves alone."""
 
     subgraphs: tuple[Graph, ...]
@@ -53,13 +53,13 @@ class Source:
         return next((buffer_bytes(self.model, entry.buffer) for entry in entries), None)
 
 
-def read(data: bytes) -> Source:
+def read(data: bytes) -> TfliteFile:
     model = unpack(data)
     subgraphs = listed(model.subgraphs)
     _item(subgraphs, 0, "subgraph")
     _check_references(model)
     graphs, tensors = zip(*(_subgraph(model, subgraph) for subgraph in subgraphs), strict=True)
-    return Source(graphs, tensors[0], model)
+    return TfliteFile(graphs, tensors[0], model)
 
 
 def _check_references(model: Record) -> None:
@@ -96,7 +96,7 @@ def kind_of(code: Record) -> str:
     return KINDS[number]
 
 
-def _item(items: Sequence[Item], index: int, what: str) -> Item:
+def _item(items: Sequence[T], index: int, what: str) -> T:
     if not 0 <= index < len(items):
         raise InputError(f"the file is damaged: it refers to {what} {index}, but has {len(items)}; export it again")
     return items[index]

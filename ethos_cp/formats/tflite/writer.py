@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import vocabulary
 from ethos_cp.formats.tflite.container import AlignedBuffer, pack
-from ethos_cp.formats.tflite.reader import Source, buffer_bytes, kind_of
+from ethos_cp.formats.tflite.reader import TfliteFile, buffer_bytes, kind_of
 from ethos_cp.formats.tflite.vocabulary import Record, listed, text
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.ir.graph import Array, Graph, Op, Tensor
@@ -30,7 +30,7 @@ def write_graph(graph: Graph) -> bytes:
     return pack(pools.model([subgraph]))
 
 
-def write(source: Source, image: Image, provenance: Mapping[str, Any]) -> bytes:
+def write(source: TfliteFile, image: Image, provenance: Mapping[str, Any]) -> bytes:
     """The source with its first subgraph replaced by the image. `provenance` is anything that JSON can hold."""
     pools = _Pools()
     regions = _Regions()
@@ -102,7 +102,7 @@ class _Pools:
 class _SubgraphWriter:
     """Writes a graph, starting from the source's own records wherever they still apply."""
 
-    def __init__(self, pools: _Pools, source: Source | None) -> None:
+    def __init__(self, pools: _Pools, source: TfliteFile | None) -> None:
         self._pools = pools
         self._source = source
         self.indices: dict[Tensor, int] = {}
@@ -194,7 +194,7 @@ def _carried_over(subgraph: Record, model: Record, pools: _Pools) -> Record:
     return _changed(subgraph, tensors=tensors, operators=operators)
 
 
-def _signatures(source: Source, image: Image, first: _SubgraphWriter) -> list[Record]:
+def _signatures(source: TfliteFile, image: Image, first: _SubgraphWriter) -> list[Record]:
     """Rewrites may replace an input or output tensor, but never move it, so positions give the new indices."""
 
     def renumbered(entries: list[Record] | None, before: tuple[Tensor, ...], after: tuple[Tensor, ...]) -> list[Record]:

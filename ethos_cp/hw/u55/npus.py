@@ -41,13 +41,13 @@ class U55Npu(Npu):
 
 
 ROWS = (
-    # name, MACs, cores, bus bytes, DMAs in flight, product, micro-block, banks, and the four granules
-    U55Npu("ethos-u55-32", 32, 1, 8, 1, 0, Hwc(1, 1, 4), 16, 2, 4, 4, 4),
-    U55Npu("ethos-u55-64", 64, 1, 8, 1, 0, Hwc(1, 1, 8), 16, 2, 4, 4, 8),
-    U55Npu("ethos-u55-128", 128, 1, 8, 1, 0, Hwc(1, 2, 8), 24, 4, 8, 8, 12),
-    U55Npu("ethos-u55-256", 256, 1, 8, 1, 0, Hwc(2, 2, 8), 48, 8, 16, 16, 20),
-    U55Npu("ethos-u65-256", 256, 1, 16, 2, 1, Hwc(2, 2, 8), 48, 8, 16, 16, 20),
-    U55Npu("ethos-u65-512", 512, 2, 16, 2, 1, Hwc(2, 2, 8), 48, 8, 16, 16, 20),
+    # name, MACs, cores, bus bytes, DMAs in flight, address bits, product, micro-block, banks, and the four granules
+    U55Npu("ethos-u55-32", 32, 1, 8, 1, 32, 0, Hwc(1, 1, 4), 16, 2, 4, 4, 4),
+    U55Npu("ethos-u55-64", 64, 1, 8, 1, 32, 0, Hwc(1, 1, 8), 16, 2, 4, 4, 8),
+    U55Npu("ethos-u55-128", 128, 1, 8, 1, 32, 0, Hwc(1, 2, 8), 24, 4, 8, 8, 12),
+    U55Npu("ethos-u55-256", 256, 1, 8, 1, 32, 0, Hwc(2, 2, 8), 48, 8, 16, 16, 20),
+    U55Npu("ethos-u65-256", 256, 1, 16, 2, 40, 1, Hwc(2, 2, 8), 48, 8, 16, 16, 20),
+    U55Npu("ethos-u65-512", 512, 2, 16, 2, 40, 1, Hwc(2, 2, 8), 48, 8, 16, 16, 20),
 )
 
 

@@ -55,10 +55,10 @@ OUTPUT_CYCLES = {
     128: (0.75, 1.25, 0.75, 0.75, 1.0, 1.5, 0.25, 0.5),
     256: (0.625, 1.125, 0.5, 0.375, 0.5, 0.75, 0.125, 0.25),
 }
-TABLE_CYCLES = 1.0  # per element on one core, for a lookup table, tanh or sigmoid
+LUT_CYCLES = 1.0  # per element on one core, for a lookup table, tanh or sigmoid
 
 
-class Layout(NamedTuple):
+class MapLayout(NamedTuple):
     """What decides the cost of moving part of a feature map."""
 
     region: int
@@ -67,7 +67,7 @@ class Layout(NamedTuple):
     stride_x: int  # bytes; matters only for NHWC
 
 
-class Transfer(NamedTuple):
+class BusTransfer(NamedTuple):
     size_bytes: float  # in whole bus beats; an average, where that depends on alignment
     cycles: float  # for which the port is busy
 
@@ -85,9 +85,9 @@ def output_class(operation: str, ifm_bytes: int, ofm_bytes: int, wide: bool, res
     return OutputClass.MAX_POOL if operation == "MAX_POOL" else OutputClass.OTHER
 
 
-def output_cycles_per_element(npu: U55Npu, kind: OutputClass, table: bool) -> float:
+def output_cycles_per_element(npu: U55Npu, kind: OutputClass, lut: bool) -> float:
     """With all cores at work."""
-    cycles = max(OUTPUT_CYCLES[npu.macs // npu.cores][kind], TABLE_CYCLES if table else 0.0)
+    cycles = max(OUTPUT_CYCLES[npu.macs // npu.cores][kind], LUT_CYCLES if lut else 0.0)
     return (cycles + OUTPUT_EXTRA_CYCLES) / npu.cores
 
 
@@ -134,7 +134,7 @@ def step_cycles(npu: U55Npu, traversal: Traversal, micro_blocks: int, element_by
     return max(cycles, STEP_WEIGHTS * npu.micro_block.depth // DECODED_WEIGHTS_PER_CYCLE)
 
 
-def burst_transfer(target: Target, memory: Memory, run_bytes: int, alignment: int, write: bool) -> Transfer:
+def burst_transfer(target: Target, memory: Memory, run_bytes: int, alignment: int, write: bool) -> BusTransfer:
     """Moving one run of adjacent bytes whose address is some multiple of `alignment`."""
     beat_bytes, rate = target.npu.bus_bytes, target.bytes_per_cycle(memory)
     granule = gcd(alignment, beat_bytes)
@@ -142,10 +142,10 @@ def burst_transfer(target: Target, memory: Memory, run_bytes: int, alignment: in
     latency = memory.write_latency if write else memory.read_latency
     slot_cycles = min(latency / REQUEST_SLOTS[as_u55(target.npu).product], memory.burst_bytes / rate)
     bursts = max(1, run_bytes / memory.burst_bytes)
-    return Transfer(size_bytes, max(size_bytes / rate, bursts * slot_cycles))
+    return BusTransfer(size_bytes, max(size_bytes / rate, bursts * slot_cycles))
 
 
-def box_transfer(target: Target, layout: Layout, box: Hwc, write: bool = False) -> Transfer:
+def box_transfer(target: Target, layout: MapLayout, box: Hwc, write: bool = False) -> BusTransfer:
     """Moving a box of a feature map."""
     height, width, depth = box
     size = layout.element_bytes
@@ -165,7 +165,7 @@ def box_transfer(target: Target, layout: Layout, box: Hwc, write: bool = False) 
         run = burst_transfer(target, memory, run_bytes, alignment, write)
         size_bytes += height * count * run.size_bytes
         cycles += height * count * run.cycles
-    return Transfer(size_bytes, cycles)
+    return BusTransfer(size_bytes, cycles)
 
 
 def _streaming_rate(target: Target, memory: Memory, bytes_in_flight: int) -> float:

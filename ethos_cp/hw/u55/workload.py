@@ -9,13 +9,13 @@ from ethos_cp.hw.npu import Hwc
 from ethos_cp.hw.target import Target
 from ethos_cp.hw.u55 import rates
 from ethos_cp.hw.u55.npus import SUB_KERNEL_SIDE, U55Npu, as_u55
-from ethos_cp.hw.u55.rates import Layout, OutputClass, Transfer, Traversal, pieces
+from ethos_cp.hw.u55.rates import BusTransfer, MapLayout, OutputClass, Traversal, pieces
 from ethos_cp.integers import ceil_div
 
 Pieces = tuple[tuple[int, int], ...]  # pairs of length and count
 
 
-class Sweep(NamedTuple):
+class WindowAxis(NamedTuple):
     """The window along one axis."""
 
     taps: int = 1
@@ -25,12 +25,12 @@ class Sweep(NamedTuple):
     zoom: int = 1
 
 
-class Operand(NamedTuple):
-    layout: Layout
+class MapOperand(NamedTuple):
+    layout: MapLayout
     shape: Hwc  # as read or written: 1 along a broadcast axis
 
 
-class Constants(NamedTuple):
+class ConstantStream(NamedTuple):
     region: int = 0
     size_bytes: int = 0  # of all cores together
 
@@ -38,14 +38,14 @@ class Constants(NamedTuple):
 class Workload(NamedTuple):
     traversal: Traversal
     output_class: OutputClass
-    inputs: tuple[Operand, ...]
-    ofm: Operand
+    inputs: tuple[MapOperand, ...]
+    ofm: MapOperand
     block: Hwc
-    rows: Sweep = Sweep()
-    columns: Sweep = Sweep()
-    weights: Constants = Constants()
-    scales: Constants = Constants()
-    table: bool = False  # or tanh or sigmoid
+    rows: WindowAxis = WindowAxis()
+    columns: WindowAxis = WindowAxis()
+    weights: ConstantStream = ConstantStream()
+    scales: ConstantStream = ConstantStream()
+    lut: bool = False  # or tanh or sigmoid
 
 
 class Stage(NamedTuple):
@@ -172,7 +172,7 @@ def _compute(npu: U55Npu, work: Workload, cuts: tuple[Pieces, ...], first: Hwc, 
     size = ifm.layout.element_bytes
     taps, dilation = (work.rows.taps, work.columns.taps), (work.rows.dilation, work.columns.dilation)
     steps = rates.mac_steps(work.traversal, taps, dilation, ifm.shape.depth, size) / (micro.depth * npu.cores)
-    output_rate = rates.output_cycles_per_element(npu, work.output_class, work.table) * micro.height * micro.width
+    output_rate = rates.output_cycles_per_element(npu, work.output_class, work.lut) * micro.height * micro.width
     rows, columns, depths = cuts
     mac, output = {}, {}  # for one channel of each size of block
     mac_total = output_total = 0.0
@@ -185,16 +185,17 @@ def _compute(npu: U55Npu, work: Workload, cuts: tuple[Pieces, ...], first: Hwc, 
             output_total += down * across * output[height, width]
     channels = sum(count * rates.padded_depth(npu, depth) for depth, count in depths)
     head, tail = rates.padded_depth(npu, first.depth), rates.padded_depth(npu, last.depth)
+    first_area, last_area = (first.height, first.width), (last.height, last.width)
     return (
-        Stage(mac_total * channels, mac[first[:2]] * head, mac[last[:2]] * tail),
-        Stage(output_total * channels, output[first[:2]] * head, output[last[:2]] * tail),
+        Stage(mac_total * channels, mac[first_area] * head, mac[last_area] * tail),
+        Stage(output_total * channels, output[first_area] * head, output[last_area] * tail),
     )
 
 
 @lru_cache(maxsize=8192)
-def _reach(outputs: int, block: int, inputs: int, sweep: Sweep) -> Pieces:
+def _reach(outputs: int, block: int, inputs: int, sweep: WindowAxis) -> Pieces:
     """How many input elements along an axis each block reads for each sub-kernel: with halo, without padding."""
-    if sweep == Sweep():
+    if sweep == WindowAxis():
         return pieces(outputs, block) if inputs > 1 else ((1, ceil_div(outputs, block)),)
     span = (sweep.taps - 1) * sweep.dilation + 1
     lengths: Counter[int] = Counter()
@@ -207,7 +208,7 @@ def _reach(outputs: int, block: int, inputs: int, sweep: Sweep) -> Pieces:
     return tuple((length, count) for length, count in lengths.items() if length > 0)
 
 
-def _read(target: Target, work: Workload, operand: Operand) -> Transfer:
+def _read(target: Target, work: Workload, operand: MapOperand) -> BusTransfer:
     shape, block = work.ofm.shape, work.block
     rows = _reach(shape.height, block.height, operand.shape.height, work.rows)
     columns = _reach(shape.width, block.width, operand.shape.width, work.columns)
@@ -215,15 +216,15 @@ def _read(target: Target, work: Workload, operand: Operand) -> Transfer:
         slices = pieces(operand.shape.depth, rates.input_slice_depth(work.traversal, operand.layout.element_bytes))
         depths = tuple((depth, count * ceil_div(shape.depth, block.depth)) for depth, count in slices)
     else:
-        depths = _reach(shape.depth, block.depth, operand.shape.depth, Sweep())
+        depths = _reach(shape.depth, block.depth, operand.shape.depth, WindowAxis())
     return _move(target, operand.layout, sum(length * count for length, count in rows), columns, depths, write=False)
 
 
-def _move(target: Target, layout: Layout, height: int, columns: Pieces, depths: Pieces, write: bool) -> Transfer:
+def _move(target: Target, layout: MapLayout, height: int, columns: Pieces, depths: Pieces, write: bool) -> BusTransfer:
     size_bytes = cycles = 0.0
     for width, across in columns:
         for depth, deep in depths:
             box = rates.box_transfer(target, layout, Hwc(height, width, depth), write)
             size_bytes += across * deep * box.size_bytes
             cycles += across * deep * box.cycles
-    return Transfer(size_bytes, cycles)
+    return BusTransfer(size_bytes, cycles)

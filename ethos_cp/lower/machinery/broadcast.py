@@ -8,11 +8,11 @@ import numpy as np
 
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.program import View
+from ethos_cp.ir.semantics import zero_point_of
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.kernels import spans
 from ethos_cp.lower.machinery.regions import Region
 from ethos_cp.lower.machinery.rule import Limit
-from ethos_cp.lower.machinery.scaling import zero_point_of
 from ethos_cp.lower.machinery.views import natural_shape
 
 Shapes = list[tuple[int, ...]]

@@ -9,23 +9,25 @@ tensor's natural shape where there is a choice: rows can pass through a ring onl
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Tensor
 from ethos_cp.ir.program import ELEMENT_BYTES, Buffer, BuiltIn, Kernel, Lut, Operation, Origin, Scale, View
+from ethos_cp.ir.semantics import zero_point_of
+from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.phases import in_phases
 from ethos_cp.lower.machinery.regions import Item, Move, Region, least_commands
-from ethos_cp.lower.machinery.rule import UnsupportedError
-from ethos_cp.lower.machinery.scaling import zero_point_of
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import Shape, natural_shape, raw
 
 MAX_COMMANDS = 65536  # for one operator; a whole stream holds 16 MiB
 _UNSCALED = Scale()
 
 
-class Storage:
+class Buffers:
     """The buffers of one compile: one for each tensor, and one for each distinct constant."""
 
     def __init__(self) -> None:
@@ -47,9 +49,10 @@ class Storage:
 class Builder:
     """Collects the kernels of one operator, in an order that can run."""
 
-    def __init__(self, origin: Origin, storage: Storage, conservative: bool = False) -> None:
+    def __init__(self, origin: Origin, buffers: Buffers, limits: KernelLimits, conservative: bool = False) -> None:
         self.origin = origin
-        self.storage = storage
+        self.buffers = buffers
+        self.limits = limits
         self.conservative = conservative  # a rule then prefers what Vela emits to what is fastest
         self.items: list[Item] = []
         self._commands = 0
@@ -58,13 +61,13 @@ class Builder:
         """A whole tensor, computed or constant, with its zero point; by default in its natural shape."""
         shape = shape or natural_shape(tensor.shape)
         _check_size(tensor, shape)
-        return View.dense(self.storage.of(tensor), tensor.dtype, shape, zero_point_of(tensor))
+        return View.dense(self.buffers.of(tensor), tensor.dtype, shape, zero_point_of(tensor))
 
     def region(self, tensor: Tensor, shape: tuple[int, ...] | None = None) -> Region:
         """A whole tensor in any rank, for `move`."""
         shape = tensor.shape if shape is None else shape
         _check_size(tensor, shape)
-        return Region.dense(self.storage.of(tensor), tensor.dtype, shape)
+        return Region.dense(self.buffers.of(tensor), tensor.dtype, shape)
 
     def scratch(self, name: str, dtype: str, shape: Shape, zero_point: int = 0) -> View:
         """A new buffer. Write each of its bytes at most once."""
@@ -74,7 +77,7 @@ class Builder:
     def constant(self, values: Array | int, dtype: str, zero_point: int = 0) -> View:
         """Values in flash, in their natural shape. Equal bytes are stored once."""
         array = np.asarray(values).astype(dtype)
-        buffer = self.storage.constant(f"{self.origin.name}/constant", array.tobytes())
+        buffer = self.buffers.constant(f"{self.origin.name}/constant", array.tobytes())
         return View.dense(buffer, dtype, natural_shape(array.shape), zero_point)
 
     def add(self, operation: Operation, ifm: View, ofm: View, **fields: Any) -> View:
@@ -97,7 +100,7 @@ class Builder:
     def look_up(self, ifm: View, ofm: View, lut: Lut) -> View:
         """Passes stored values through a table, whose first entry is for the least value of the input's type."""
         assert ifm.element_bytes == ofm.element_bytes
-        same_type = View(ofm.buffer, ifm.dtype, *ofm.shape, ofm.stride_y, ofm.stride_x, ofm.offset)
+        same_type = replace(ofm, dtype=ifm.dtype, zero_point=0)
         self.map_values(raw(ifm), same_type, activation=lut)
         return ofm
 

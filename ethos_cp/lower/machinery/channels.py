@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from ethos_cp.hw.npu import MAX_EXTENT
-from ethos_cp.hw.u55.rates import CHANNEL_GROUP
 from ethos_cp.ir.program import Operation, View, Window
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.kernels import combine, largest_divisor, place, spans
@@ -13,11 +12,11 @@ _ROW_POSITIONS = 64  # enough to fill blocks
 _ROW_VALUES = 2048  # few enough that some rows of 32-bit values are small
 
 
-def in_rows(*views: View) -> Iterator[tuple[View, ...]]:
+def in_rows(build: Builder, *views: View) -> Iterator[tuple[View, ...]]:
     """Arranges the positions of dense views in rows that are cheap to work on and, a few at a time, to hold."""
     height, width, depth = views[0].shape
     count, widest = height * width, max(min(_ROW_POSITIONS, _ROW_VALUES // depth), 1)
-    if min(height, width) >= CHANNEL_GROUP and max(height, width) <= MAX_EXTENT:
+    if min(height, width) >= build.limits.channel_lanes and max(height, width) <= MAX_EXTENT:
         yield views
         return
     for span in spans(count):

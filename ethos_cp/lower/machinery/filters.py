@@ -8,25 +8,12 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.program import Operation, Rounding, View, Weights, Window
-from ethos_cp.ir.runtime import weight_zero_point
+from ethos_cp.ir.semantics import centred_weights, fused_activation, zero_point_of
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.headroom import require_headroom_for_layer
-from ethos_cp.lower.machinery.rule import (
-    Limit,
-    UnsupportedError,
-    fused_activation,
-    one_of,
-    operand,
-    optional_operand,
-    values_of,
-)
-from ethos_cp.lower.machinery.scaling import (
-    activation_range,
-    quantise_multipliers,
-    reduce_multipliers,
-    scale_of,
-    zero_point_of,
-)
+from ethos_cp.lower.machinery.rule import Limit, one_of, operand, optional_operand, values_of
+from ethos_cp.lower.machinery.scaling import activation_range, quantise_multipliers, reduce_multipliers, scale_of
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 
 _POINTWISE = Window()
 _TYPES = ("int8 x int8", "uint8 x uint8", "int16 x int8")
@@ -95,9 +82,7 @@ def output_scales(op: Op, source: Tensor) -> Array:
 
 
 def centred(op: Op) -> Array:
-    """The operator's weights, less their zero point if that counts."""
-    values, offset = values_of(operand(op, 1)), weight_zero_point(op)
-    return np.asarray(values.astype(np.int16) - np.int16(offset)) if offset else values
+    return centred_weights(op, values_of(operand(op, 1)))
 
 
 def layer_limits(ifm_index: int = 0, bias_index: int = 2) -> tuple[Limit, ...]:

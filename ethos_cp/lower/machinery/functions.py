@@ -8,18 +8,12 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Op
 from ethos_cp.ir.program import Scale
+from ethos_cp.ir.semantics import type_range, zero_point_of
 from ethos_cp.lower.machinery import fixed_point
 from ethos_cp.lower.machinery.fixed_point import multiply, shift_left, shift_right
 from ethos_cp.lower.machinery.luts import Function, centred_values, sample_bytes, stored_as
-from ethos_cp.lower.machinery.rule import UnsupportedError
-from ethos_cp.lower.machinery.scaling import (
-    apply_scale,
-    quantise_multiplier,
-    reduce_multipliers,
-    scale_of,
-    type_range,
-    zero_point_of,
-)
+from ethos_cp.lower.machinery.scaling import apply_scale, quantise_multiplier, reduce_multipliers, scale_of
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 
 
 def _c_function(name: str, in_float64: Function) -> Function:

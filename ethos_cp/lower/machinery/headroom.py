@@ -8,8 +8,10 @@ import math
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
-from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, UnsupportedError
-from ethos_cp.lower.machinery.scaling import scale_of, type_range, zero_point_of
+from ethos_cp.ir.semantics import type_range, zero_point_of
+from ethos_cp.lower.machinery.rule import QUANTISED_TYPES
+from ethos_cp.lower.machinery.scaling import scale_of
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 
 MAX_STEPS = 2**30  # a multiplier lies between a half and 1, so this is what the shift before it must leave
 

@@ -13,12 +13,12 @@ from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.views import Shape
 
 Operand = View | int  # a number has the type of the other operand, and no zero point
-Result = View | str  # where a result goes, or the type of a new buffer for it
+Destination = View | str  # where a result goes, or the type of a new buffer for it
 
 UNSCALED = Scale()
 
 
-def place(build: Builder, result: Result, shape: Shape, zero_point: int = 0) -> View:
+def place(build: Builder, result: Destination, shape: Shape, zero_point: int = 0) -> View:
     return result if isinstance(result, View) else build.scratch(str(len(build.items)), result, shape, zero_point)
 
 
@@ -28,7 +28,7 @@ def like(build: Builder, view: View) -> View:
 
 
 def combine(
-    build: Builder, operation: Operation, a: Operand, b: Operand, result: Result = "int32", **fields: Any
+    build: Builder, operation: Operation, a: Operand, b: Operand, result: Destination = "int32", **fields: Any
 ) -> View:
     """`a operation b`. Either may be the one that is broadcast."""
     swapped = isinstance(a, int) or (isinstance(b, View) and b.shape > a.shape)
@@ -43,7 +43,7 @@ def combine(
     return build.add(operation, ifm, place(build, result, ifm.shape), swapped=swapped, **{"scale": UNSCALED} | fields)
 
 
-def multiply_32(build: Builder, a: View, b: Operand, shift: int = 31, result: Result = "int32") -> View:
+def multiply_32(build: Builder, a: View, b: Operand, shift: int = 31, result: Destination = "int32") -> View:
     """`a * b / 2**shift`, rounded as TFLite does. With 32 bits the NPU can shift a result, but not multiply it."""
     return combine(build, Operation.MUL, a, b, result, scale=Scale(1, shift))
 
@@ -53,7 +53,7 @@ def multiply_by_whole(build: Builder, values: View, factor: int) -> View:
     return multiply_32(build, values, 2 * factor, 1)
 
 
-def shift_right(build: Builder, values: View, bits: Operand, result: Result = "int32") -> View:
+def shift_right(build: Builder, values: View, bits: Operand, result: Destination = "int32") -> View:
     return combine(build, Operation.SHR, values, bits, result, rounding=Rounding.NATURAL)
 
 
@@ -61,7 +61,7 @@ def leading_zeros(build: Builder, values: View) -> View:
     return build.add(Operation.CLZ, values, like(build, values), scale=UNSCALED)
 
 
-def widen(build: Builder, values: View, result: Result = "int32") -> View:
+def widen(build: Builder, values: View, result: Destination = "int32") -> View:
     """To 32 bits, less the zero point."""
     return combine(build, Operation.SUB, values, 0, result)
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Tensor
 from ethos_cp.ir.program import Lut, Scale, View
+from ethos_cp.ir.semantics import type_range, zero_point_of
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.fixed_point import round_half_away
 from ethos_cp.lower.machinery.kernels import with_zero_point
-from ethos_cp.lower.machinery.rule import UnsupportedError
-from ethos_cp.lower.machinery.scaling import apply_scale, scale_of, type_range, zero_point_of
+from ethos_cp.lower.machinery.scaling import apply_scale, scale_of
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import raw
 
 Function = Callable[[Array], Array]
@@ -39,11 +40,11 @@ def grid_of(tensor: Tensor) -> Grid:
     return scale_of(tensor), zero_point_of(tensor)
 
 
-def byte_table(entries: Array) -> Lut:
+def byte_lut(entries: Array) -> Lut:
     return Lut(entries.astype(np.uint8).tobytes())
 
 
-def segment_table(bases: Array, slopes: Array) -> Lut:
+def segment_lut(bases: Array, slopes: Array) -> Lut:
     """A 16-bit table. A slope is the rise over one segment."""
     if np.abs(slopes).max() > type_range("int16")[1]:
         raise UnsupportedError("a table must not jump by half its range, found that it does: use a finer input scale")
@@ -61,7 +62,7 @@ def tabulate(build: Builder, ifm: View, ofm: View, entries: Array) -> View:
     origin = np.argmax(most - least)
     scale = Scale(max(round((least[origin] + most[origin]) / 2 * 2**_SLOPE_BITS), 0), _SLOPE_BITS)
     if not np.array_equal(np.clip(apply_scale(runs[origin], scale) + entries[origin], *bounds), entries):
-        return build.look_up(ifm, ofm, byte_table(entries))
+        return build.look_up(ifm, ofm, byte_lut(entries))
     ifm, ofm = with_zero_point(ifm, int(inputs[origin])), with_zero_point(ofm, int(entries[origin]))
     return build.map_values(ifm, ofm, scale, bounds)
 
@@ -108,7 +109,7 @@ def sample_segments(function: Function, source: Grid, target: Grid) -> Lut:
     if np.isnan(moved).any():
         raise UnsupportedError("results must fit float32, found an overflow: narrow the input's range")
     entries = np.clip(np.append(moved, end), *type_range("int16")).astype(np.int64)
-    return segment_table(entries[:-1], np.diff(entries))
+    return segment_lut(entries[:-1], np.diff(entries))
 
 
 def _real_range(grid: Grid) -> Array:

@@ -95,31 +95,34 @@ def written_by(item: Item) -> Buffer:
     return item.target.buffer if isinstance(item, Move) else item.ofm.buffer
 
 
-class Run(NamedTuple):
+class MoveAxis(NamedTuple):
     """One axis of a move."""
 
     extent: int
     source_stride: int
     target_stride: int
 
+    def steps_by(self, source_stride: int, target_stride: int) -> bool:
+        return self.source_stride == source_stride and self.target_stride == target_stride
 
-def runs_of(move: Move) -> list[Run]:
-    return [Run(*axis) for axis in zip(move.source.shape, move.source.strides, move.target.strides, strict=True)]
+
+def axes_of_move(move: Move) -> list[MoveAxis]:
+    return list(map(MoveAxis, move.source.shape, move.source.strides, move.target.strides))
 
 
-def joined(runs: Sequence[Run]) -> list[Run]:
+def joined(axes: Sequence[MoveAxis]) -> list[MoveAxis]:
     """The fewest axes that say the same, in the same order."""
-    found: list[Run] = []
-    for run in (run for run in runs if run.extent > 1):
-        if found and found[-1][1:] == (run.extent * run.source_stride, run.extent * run.target_stride):
-            run = run._replace(extent=found.pop().extent * run.extent)
-        found.append(run)
+    found: list[MoveAxis] = []
+    for axis in (axis for axis in axes if axis.extent > 1):
+        if found and found[-1].steps_by(axis.extent * axis.source_stride, axis.extent * axis.target_stride):
+            axis = axis._replace(extent=found.pop().extent * axis.extent)
+        found.append(axis)
     return found
 
 
 def least_commands(move: Move) -> int:
     """A kernel has three axes, and repeats are staged."""
-    return math.prod(sorted(run.extent for run in joined(runs_of(move)) if run.source_stride)[:-3])
+    return math.prod(sorted(axis.extent for axis in joined(axes_of_move(move)) if axis.source_stride)[:-3])
 
 
 def forwards(move: Move) -> Move:

@@ -1,6 +1,6 @@
 """How an operator is taught to the compiler: a `Rule`, with the `Limit` rows that guard it.
 
-A module exports a tuple of rules, and `catalogue.py` adds the tuples up:
+A module exports a tuple of rules, and `lower/rules/__init__.py` adds the tuples up:
 
     def _lower_abs(op: Op, build: Builder) -> None:
         build.add(Operation.ABS, build.view(op.operands[0]), build.view(op.outputs[0]), scale=Scale())
@@ -16,18 +16,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ethos_cp.ir.graph import Array, Op, Tensor
-
-if TYPE_CHECKING:
-    from ethos_cp.lower.machinery.builder import Builder
+from ethos_cp.ir.semantics import fused_activation
+from ethos_cp.lower.machinery.builder import Builder
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 
 QUANTISED_TYPES = ("int8", "uint8", "int16")
-
-
-class UnsupportedError(Exception):
-    """Keeps an operator on the CPU for a reason that only lowering finds. Say what was found and what to change."""
 
 
 @dataclass(frozen=True)
@@ -112,10 +107,6 @@ def values_of(tensor: Tensor) -> Array:
     if tensor.data is None:
         raise UnsupportedError(f"{tensor.name!r} must be constant, found a computed tensor: export it as a constant")
     return tensor.data
-
-
-def fused_activation(op: Op) -> str:
-    return str(op.options.get("fused_activation_function", "NONE"))
 
 
 FUSED_ACTIVATION = one_of(

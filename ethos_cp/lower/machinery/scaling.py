@@ -6,35 +6,14 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Tensor
 from ethos_cp.ir.program import Scale
-from ethos_cp.lower.machinery.rule import UnsupportedError
-
-_ACTIVATION_BOUNDS = {
-    "NONE": (None, None),
-    "RELU": (0.0, None),
-    "RELU6": (0.0, 6.0),
-    "RELU_N1_TO_1": (-1.0, 1.0),
-    "RELU_0_TO_1": (0.0, 1.0),
-}
+from ethos_cp.ir.semantics import activation_clamp, activation_steps
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 
 
 def scale_of(tensor: Tensor) -> float:
     if tensor.quantisation is None:
         raise UnsupportedError(f"{tensor.name!r} must be quantised, found no scale: quantise the whole model")
     return tensor.quantisation.scale
-
-
-def zero_point_of(tensor: Tensor) -> int:
-    return tensor.quantisation.zero_point if tensor.quantisation and tensor.quantisation.zero_points else 0
-
-
-def type_range(dtype: str) -> tuple[int, int]:
-    info = np.iinfo(dtype)
-    return int(info.min), int(info.max)
-
-
-def round_half_away(value: float) -> int:
-    """C's `round`."""
-    return int(math.copysign(math.floor(abs(value) + 0.5), value))
 
 
 def quantise_multipliers(reals: Array) -> tuple[Array, Array]:
@@ -90,17 +69,8 @@ def average_scale(count: int) -> Scale:
 
 
 def activation_range(activation: str, output: Tensor) -> tuple[int, int]:
-    """The clamp of a fused activation, or of the ReLU operator of that name. TFLite divides in float32."""
-    low, high = type_range(output.dtype)
-
-    def quantised(real: float | None, default: int) -> int:
-        if real is None:
-            return default
-        with np.errstate(over="ignore"):
-            steps = float(np.float32(real) / np.float32(scale_of(output)))
-        if not abs(steps) < 2**31 - 2**16:
+    """`activation_clamp`, if the reference's own arithmetic for it does not overflow."""
+    for bound, steps in activation_steps(activation, output).items():
+        if math.isfinite(bound) and not abs(steps) < 2**31 - 2**16:
             raise UnsupportedError(f"{activation} must clamp within 32 bits, found {steps:.3g}: calibrate it again")
-        return min(max(zero_point_of(output) + round_half_away(steps), low), high)
-
-    floor, ceiling = _ACTIVATION_BOUNDS[activation]
-    return quantised(floor, low), quantised(ceiling, high)
+    return activation_clamp(activation, output)

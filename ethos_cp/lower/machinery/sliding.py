@@ -11,10 +11,12 @@ from typing import NamedTuple
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import View, Window
+from ethos_cp.ir.semantics import output_and_padding
 from ethos_cp.lower.machinery.builder import Builder
-from ethos_cp.lower.machinery.ranges import MAX_DILATION, MAX_KERNEL_ROWS, MAX_PADDING, MAX_STRIDE
+from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.regions import Region
-from ethos_cp.lower.machinery.rule import UnsupportedError, between, same
+from ethos_cp.lower.machinery.rule import between, same
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import crop, swap_rows_and_columns
 
 FOLDED_PADDING = "folded_padding"  # an option of our own: ((top, bottom), (left, right)) of a PAD that was folded in
@@ -94,19 +96,12 @@ def axes_of(op: Op, taps: tuple[int, int]) -> tuple[Axis, Axis]:
             )
         before, after = op.options.get(FOLDED_PADDING, ((0, 0), (0, 0)))[index]
         unpadded = Axis(size, count, taps[index], stride, dilation)
-        expected, pad = output_and_padding(op, replace(unpadded, size=before + size + after))
+        expected, pad = output_and_padding(op, before + size + after, unpadded.span, stride)
         if count != expected:
             raise UnsupportedError(f"the output's side must be {expected}, found {count}: convert the model again")
         return replace(unpadded, pad=before + pad)
 
     return axis(0, "h"), axis(1, "w")
-
-
-def output_and_padding(op: Op, axis: Axis) -> tuple[int, int]:
-    """TFLite's output size and leading padding for this input."""
-    is_same = op.options.get("padding", "SAME") == "SAME"
-    count = -(-(axis.size if is_same else axis.size - axis.span + 1) // axis.stride)
-    return count, replace(axis, count=count).pad_after // 2
 
 
 def window_of(y: Axis, x: Axis) -> Window:
@@ -125,13 +120,14 @@ def images(ifm: View, ofm: View, y: Axis) -> Iterator[tuple[View, View, Axis]]:
 
 def slide(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, emit: Emit, cut_edges: bool = False) -> None:
     """Calls `emit` for each piece. With `cut_edges`, each output that sees padding is a piece of its own."""
-    rows, columns = pieces(y, cut_edges), pieces(x, cut_edges)
+    limits = build.limits
+    rows, columns = pieces(limits, y, cut_edges), pieces(limits, x, cut_edges)
     if (
         len(rows) * len(columns) > _MOST_PIECES
-        and min(y.stride, x.stride) > MAX_STRIDE
+        and min(y.stride, x.stride) > limits.stride
         and min(y.count - 1, x.count - 4) > 0
     ):
-        stride = max(step for step in range(1, MAX_STRIDE + 1) if x.stride % step == 0)
+        stride = max(step for step in range(1, limits.stride + 1) if x.stride % step == 0)
         surplus = x.stride // stride
         wide = build.scratch("columns", ofm.dtype, (y.count, (x.count - 1) * surplus + 1, ofm.depth), ofm.zero_point)
         slide(build, ifm, wide, y, replace(x, stride=stride, count=wide.width), emit, cut_edges)
@@ -158,7 +154,7 @@ def _side_by_side(ifm: View, ofm: View, columns: list[Piece]) -> Iterator[tuple[
     for piece in columns:
         group = groups[-1] if groups else []
         is_alike = 0 < len(group) < MAX_EXTENT and piece.axis == group[0].axis and min(gaps(group[-1], piece)) > 0
-        if is_alike and (len(group) == 1 or gaps(group[-1], piece) == gaps(*group[:2])):
+        if is_alike and (len(group) == 1 or gaps(group[-1], piece) == gaps(group[0], group[1])):
             group.append(piece)
         else:
             groups.append([piece])
@@ -171,12 +167,12 @@ def _side_by_side(ifm: View, ofm: View, columns: list[Piece]) -> Iterator[tuple[
         yield source, target, Axis(count, count, 1), first.axis
 
 
-def needs_margins(*axes: Axis) -> bool:
+def needs_margins(limits: KernelLimits, *axes: Axis) -> bool:
     """Whether some piece has more padding than the hardware takes, or a window that holds nothing else."""
     return any(
-        piece.axis.size < 1 or max(piece.axis.pad, piece.axis.pad_after) > min(piece.axis.span - 1, MAX_PADDING)
+        piece.axis.size < 1 or max(piece.axis.pad, piece.axis.pad_after) > min(piece.axis.span - 1, limits.padding)
         for axis in axes
-        for piece in pieces(axis)
+        for piece in pieces(limits, axis)
     )
 
 
@@ -192,26 +188,26 @@ def with_margins(build: Builder, ifm: View, y: Axis, x: Axis, value: int) -> tup
     return padded, y, x
 
 
-def lying_down(ifm: View, ofm: View, y: Axis, x: Axis) -> tuple[View, View, Axis, Axis] | None:
+def lying_down(limits: KernelLimits, ifm: View, ofm: View, y: Axis, x: Axis) -> tuple[View, View, Axis, Axis] | None:
     """The same work with rows and columns swapped, if the window is too tall as it is."""
-    if y.span <= MAX_KERNEL_ROWS or x.span >= y.span:
+    if y.span <= limits.kernel_rows or x.span >= y.span:
         return None
     return swap_rows_and_columns(ifm), swap_rows_and_columns(ofm), x, y
 
 
-def pieces(axis: Axis, cut_edges: bool = False) -> list[Piece]:
+def pieces(limits: KernelLimits, axis: Axis, cut_edges: bool = False) -> list[Piece]:
     """A large dilation is run as interleaved phases, and a large stride one output at a time."""
     dilation = axis.dilation if axis.taps > 1 else 1
-    gap = 1 if dilation <= MAX_DILATION else dilation // math.gcd(dilation, MAX_DILATION)
+    gap = 1 if dilation <= limits.dilation else dilation // math.gcd(dilation, limits.dilation)
     phases = gap // math.gcd(gap, axis.stride)
-    runs = [range(phase, axis.count, phases) for phase in range(min(phases, axis.count))]
+    groups = [range(phase, axis.count, phases) for phase in range(min(phases, axis.count))]
     if cut_edges:
-        runs = split_at_edges(axis)
+        groups = split_at_edges(axis)
     found = []
-    for run in runs:
-        stride = piece_of(axis, run).axis.stride
-        longest = 1 if stride > MAX_STRIDE else max((MAX_EXTENT - axis.span) // stride + 1, 1)
-        found += [piece_of(axis, run[start : start + longest]) for start in range(0, len(run), longest)]
+    for outputs in groups:
+        stride = piece_of(limits, axis, outputs).axis.stride
+        longest = 1 if stride > limits.stride else max((MAX_EXTENT - axis.span) // stride + 1, 1)
+        found += [piece_of(limits, axis, outputs[start : start + longest]) for start in range(0, len(outputs), longest)]
     return found
 
 
@@ -221,10 +217,10 @@ def split_at_edges(axis: Axis) -> list[range]:
     return [inner, *edges] if inner else edges
 
 
-def piece_of(axis: Axis, outputs: range) -> Piece:
+def piece_of(limits: KernelLimits, axis: Axis, outputs: range) -> Piece:
     stride = axis.stride * outputs.step if len(outputs) > 1 else 0
     dilation = axis.dilation if axis.taps > 1 else 0
-    step = math.gcd(stride, dilation) if stride > MAX_STRIDE or dilation > MAX_DILATION else 1
+    step = math.gcd(stride, dilation) if stride > limits.stride or dilation > limits.dilation else 1
     first = outputs.start * axis.stride - axis.pad
     pad = max(-(first // step), 0)
     is_whole = len(outputs) == axis.count and axis.size <= MAX_EXTENT

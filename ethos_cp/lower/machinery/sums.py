@@ -8,8 +8,9 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.program import OperandScaling, Rounding, Scale, Scaled
+from ethos_cp.ir.semantics import zero_point_of
 from ethos_cp.lower.machinery.luts import centred_values, slope_range
-from ethos_cp.lower.machinery.scaling import apply_scale, quantise_multiplier, scale_of, zero_point_of
+from ethos_cp.lower.machinery.scaling import apply_scale, quantise_multiplier, scale_of
 
 _MAX_FACTOR = 32767
 _FACTOR_ATTEMPTS = 12
@@ -23,7 +24,7 @@ class Scaling(NamedTuple):
     rounding: Rounding
 
 
-class _Reference(NamedTuple):
+class _ReferenceScales(NamedTuple):
     """The reference shifts both operands left, brings them to a common scale, and scales their sum."""
 
     left_shift: int
@@ -56,11 +57,11 @@ def sum_scaling(op: Op, bounds: tuple[int, int], conservative: bool) -> Scaling:
     return Scaling(operands, result, Rounding.DOUBLE)
 
 
-def _reference(op: Op) -> _Reference:
+def _reference(op: Op) -> _ReferenceScales:
     a, b, output = map(scale_of, (*op.operands, *op.outputs))
     left_shift, common = 15 if op.outputs[0].dtype == "int16" else 20, 2 * max(a, b)
     reals = (a / common, b / common, common / (output * 2**left_shift))
-    return _Reference(left_shift, *map(quantise_multiplier, reals))
+    return _ReferenceScales(left_shift, *map(quantise_multiplier, reals))
 
 
 def _search_whole_factors(op: Op, bounds: tuple[int, int]) -> Scaling | None:

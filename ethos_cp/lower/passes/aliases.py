@@ -5,31 +5,33 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ethos_cp.ir.program import Buffer, View
-from ethos_cp.lower.machinery.regions import Item, Move, Region, Run, forwards, joined, runs_of
+from ethos_cp.lower.machinery.regions import Item, Move, MoveAxis, Region, axes_of_move, forwards, joined
 
 
 @dataclass(frozen=True)
 class Alias:
-    """`buffer` is a dense array of bytes with the axes `runs`; their target strides give the same bytes in `home`."""
+    """`buffer` is a dense array of bytes with these `axes`; their target strides give the same bytes in `host`."""
 
     buffer: Buffer
-    home: Buffer
-    runs: tuple[Run, ...]
+    host: Buffer
+    axes: tuple[MoveAxis, ...]
     offset: int
 
     @staticmethod
     def between(whole: Region, place: Region, move: Move) -> Alias | None:
         """For the two ends of a move; None unless `whole` is each byte of its buffer once."""
         move = forwards(Move(whole, place, move.origin))
-        runs = joined([*sorted(runs_of(move), key=lambda run: -run.source_stride), Run(whole.element_bytes, 1, 1)])
+        axes = joined(
+            [*sorted(axes_of_move(move), key=lambda axis: -axis.source_stride), MoveAxis(whole.element_bytes, 1, 1)]
+        )
         size_bytes = 1
-        for run in reversed(runs):
-            if run.source_stride != size_bytes:
+        for axis in reversed(axes):
+            if axis.source_stride != size_bytes:
                 return None
-            size_bytes *= run.extent
+            size_bytes *= axis.extent
         if size_bytes != whole.buffer.size_bytes or whole.buffer is place.buffer:
             return None
-        return Alias(whole.buffer, place.buffer, tuple(runs) or (Run(1, 1, 1),), move.target.offset)
+        return Alias(whole.buffer, place.buffer, tuple(axes) or (MoveAxis(1, 1, 1),), move.target.offset)
 
     def rehouse(self, item: Item) -> Item | None:
         """The same item without `buffer`, or None if strides cannot express that."""
@@ -57,11 +59,11 @@ class Alias:
 
     def _crossing(self, region: Region) -> tuple[int, int] | None:
         """An axis that passes evenly over the end of one of ours, and the extent at which to split it."""
-        for axis, (extent, stride) in enumerate(zip(region.shape, region.strides, strict=True)):
-            for run in self.runs:
-                inner, rest = divmod(run.source_stride, abs(stride) or run.source_stride)
+        for index, (extent, stride) in enumerate(zip(region.shape, region.strides, strict=True)):
+            for axis in self.axes:
+                inner, rest = divmod(axis.source_stride, abs(stride) or axis.source_stride)
                 if not rest and 1 < inner < extent and extent % inner == 0:
-                    return axis, inner
+                    return index, inner
         return None
 
     def _view(self, view: View, is_input: bool) -> View | None:
@@ -77,12 +79,12 @@ class Alias:
             return None
         if any(value % view.element_bytes for value in (stride_y, stride_x, region.offset)):
             return None
-        return replace(view, buffer=self.home, stride_y=stride_y, stride_x=stride_x, offset=region.offset)
+        return replace(view, buffer=self.host, stride_y=stride_y, stride_x=stride_x, offset=region.offset)
 
     def _idle_stride(self, stride: int, least: int) -> int:
-        """Any stride serves an axis of extent 1, but the planner likes those that other views of the home have."""
-        if stride == self.buffer.size_bytes and self.runs[0].target_stride * self.runs[0].extent > 0:
-            return max(self.runs[0].target_stride * self.runs[0].extent, least)
+        """Any stride serves an axis of extent 1, but the planner likes those that other views of the host have."""
+        if stride == self.buffer.size_bytes and self.axes[0].target_stride * self.axes[0].extent > 0:
+            return max(self.axes[0].target_stride * self.axes[0].extent, least)
         return max(self._distance(self._digits(stride)), least)
 
     def _region(self, region: Region) -> Region | None:
@@ -95,20 +97,20 @@ class Alias:
             for index, step in enumerate(steps):
                 bounds[index] += sign * step * (extent - 1)
             strides.append(sign * self._distance(steps))
-        if min(low) < 0 or any(last >= run.extent for last, run in zip(high, self.runs, strict=True)):
+        if min(low) < 0 or any(last >= axis.extent for last, axis in zip(high, self.axes, strict=True)):
             return None
         if region.element_bytes > 1 and strides[-1] != 1:
             return None
         return replace(
-            region, buffer=self.home, strides=tuple(strides[:-1]), offset=self.offset + self._distance(start)
+            region, buffer=self.host, strides=tuple(strides[:-1]), offset=self.offset + self._distance(start)
         )
 
     def _digits(self, offset: int) -> list[int]:
         digits = []
-        for run in self.runs:
-            digit, offset = divmod(offset, run.source_stride)
+        for axis in self.axes:
+            digit, offset = divmod(offset, axis.source_stride)
             digits.append(digit)
         return digits
 
     def _distance(self, digits: list[int]) -> int:
-        return sum(digit * run.target_stride for digit, run in zip(digits, self.runs, strict=True))
+        return sum(digit * axis.target_stride for digit, axis in zip(digits, self.axes, strict=True))

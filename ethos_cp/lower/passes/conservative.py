@@ -6,17 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from ethos_cp.ir.program import Kernel, Lut, Operation, Scale, Scaled, View, Window
-from ethos_cp.lower.machinery.builder import Builder, Storage
-from ethos_cp.lower.machinery.scaling import type_range
+from ethos_cp.ir.semantics import type_range
+from ethos_cp.lower.machinery.builder import Buffers, Builder
+from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.views import raw, swap_rows_and_columns
 
 
-def conventional(kernels: Iterable[Kernel], storage: Storage) -> Iterator[Kernel]:
+def conventional(kernels: Iterable[Kernel], buffers: Buffers, limits: KernelLimits) -> Iterator[Kernel]:
     for kernel in kernels:
-        build = Builder(kernel.origin, storage)
+        build = Builder(kernel.origin, buffers, limits)
         for rewrite in (_as_average, _turned, _with_plain_strides, _with_whole_clamp, _with_wide_operands):
             if rewritten := rewrite(build, kernel):
-                yield from conventional(rewritten, storage)
+                yield from conventional(rewritten, buffers, limits)
                 break
         else:
             yield kernel

@@ -1,19 +1,20 @@
 """Turns the moves that could not be removed into kernels."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
 
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.program import Kernel, Operation, View, Window
-from ethos_cp.lower.machinery.builder import Builder, Storage
+from ethos_cp.lower.capabilities import Capabilities
+from ethos_cp.lower.machinery.builder import Buffers, Builder
 from ethos_cp.lower.machinery.copy_shapes import CopyShape, cheapest_shape
 from ethos_cp.lower.machinery.filters import Filters, picking_filters, unscaled_filters
-from ethos_cp.lower.machinery.ranges import MAX_STRIDE
-from ethos_cp.lower.machinery.regions import Item, Move, Region, forwards, runs_of
+from ethos_cp.lower.machinery.regions import Item, Move, Region, axes_of_move, forwards
 from ethos_cp.lower.machinery.views import natural_shape
 
 _MOST_REPEATS = 8  # commands for one repeated axis; beyond this, repeats are themselves repeated
@@ -21,16 +22,26 @@ _LARGE_BYTES = 1024  # worth a second kernel or a set of weights
 _FILL_CHANNELS = range(4, 129)
 _FILL_COMMAND_BYTES = 1024  # of constant that one more command is worth, its cycles included
 
+_Cheapest = Callable[..., CopyShape]  # `cheapest_shape`, for this NPU
 
-def make_copies(items: Iterable[Item], storage: Storage) -> Iterator[Kernel]:
+
+def make_copies(items: Iterable[Item], buffers: Buffers, capabilities: Capabilities) -> Iterator[Kernel]:
+    cheapest = partial(cheapest_shape, limits=capabilities.limits, copy_cycles=capabilities.copy_cycles)
     for item in items:
         if isinstance(item, Kernel):
             yield item
             continue
-        build, move = Builder(item.origin, storage), forwards(item)
-        if not any(simpler(build, move) for simpler in (_in_halves, _in_parts, _fill, _in_stages, _row_by_row)):
-            _copy(build, move)
-        yield from make_copies(build.items, storage)
+        build, move = Builder(item.origin, buffers, capabilities.limits), forwards(item)
+        is_done = (
+            _in_halves(build, move)
+            or _in_parts(build, move)
+            or _fill(build, move, cheapest)
+            or _in_stages(build, move, cheapest)
+            or _row_by_row(build, move)
+        )
+        if not is_done:
+            _copy(build, move, cheapest)
+        yield from make_copies(build.items, buffers, capabilities)
 
 
 def _in_halves(build: Builder, move: Move) -> bool:
@@ -50,23 +61,23 @@ def _in_halves(build: Builder, move: Move) -> bool:
 
 
 def _in_parts(build: Builder, move: Move) -> bool:
-    axis = next((axis for axis, extent in enumerate(move.source.shape) if extent > MAX_EXTENT), None)
-    if axis is None:
+    index = next((index for index, extent in enumerate(move.source.shape) if extent > MAX_EXTENT), None)
+    if index is None:
         return False
-    for start in range(0, move.source.shape[axis], MAX_EXTENT):
+    for start in range(0, move.source.shape[index], MAX_EXTENT):
         part = slice(start, start + MAX_EXTENT)
-        build.move(move.source.along(axis, part), move.target.along(axis, part))
+        build.move(move.source.along(index, part), move.target.along(index, part))
     return True
 
 
-def _fill(build: Builder, move: Move) -> bool:
+def _fill(build: Builder, move: Move, cheapest: _Cheapest) -> bool:
     """Covers the area piece by piece from one short constant, since an input's elements may not overlap."""
     source, size = move.source, move.source.element_bytes
-    if source.buffer.data is None or any(run.source_stride and run.extent > 1 for run in runs_of(move)):
+    if source.buffer.data is None or any(axis.source_stride and axis.extent > 1 for axis in axes_of_move(move)):
         return False
     value = int(np.frombuffer(source.buffer.data, source.dtype, 1, source.offset)[0])
     target = forwards(Move(move.target, move.target, move.origin))
-    shape = cheapest_shape(runs_of(target), size, may_convolve=False)
+    shape = cheapest(axes_of_move(target), size, may_convolve=False)
     # Flash is slow, and a convolution can make every channel from one that it reads.
     convolves = move.target.size_bytes >= _LARGE_BYTES and shape.depth_out in _FILL_CHANNELS
     filters = unscaled_filters(np.zeros((shape.depth_out, 1, 1, 1)), value) if convolves else None
@@ -88,39 +99,41 @@ def _fill(build: Builder, move: Move) -> bool:
     return True
 
 
-def _in_stages(build: Builder, move: Move) -> bool:
+def _in_stages(build: Builder, move: Move, cheapest: _Cheapest) -> bool:
     """Many repeats of one source are a few repeats of a scratch buffer that holds a few."""
-    runs = runs_of(move)
-    repeated = [axis for axis, run in enumerate(runs) if run.source_stride == 0 and run.extent > 1]
-    loops = cheapest_shape(runs, move.source.element_bytes).loops if repeated else ()
-    if math.prod(run.extent for run in loops if run.source_stride == 0) <= _MOST_REPEATS:
+    axes = axes_of_move(move)
+    repeated = [index for index, axis in enumerate(axes) if axis.source_stride == 0 and axis.extent > 1]
+    loops = cheapest(axes, move.source.element_bytes).loops if repeated else ()
+    if math.prod(axis.extent for axis in loops if axis.source_stride == 0) <= _MOST_REPEATS:
         return False
-    axis = repeated[-1]
-    count = runs[axis].extent
+    index = repeated[-1]
+    count = axes[index].extent
     few = count if len(repeated) > 1 else min(math.isqrt(count), _MOST_REPEATS)
-    once = [slice(few if i == axis else None if run.source_stride else 1) for i, run in enumerate(runs)]
+    once = [slice(few if i == index else None if axis.source_stride else 1) for i, axis in enumerate(axes)]
     scratch = _scratch(build, move.source[once])
     build.move(move.source[once], scratch)
-    bulk = move.target.along(axis, slice(count - count % few)).split(axis, few)
-    rest = move.target.along(axis, slice(count - count % few, None))
-    build.move(scratch.split(axis, few).broadcast(bulk.shape), bulk)
+    bulk = move.target.along(index, slice(count - count % few)).split(index, few)
+    rest = move.target.along(index, slice(count - count % few, None))
+    build.move(scratch.split(index, few).broadcast(bulk.shape), bulk)
     if rest.size_bytes:
-        build.move(scratch.along(axis, slice(count % few)).broadcast(rest.shape), rest)
+        build.move(scratch.along(index, slice(count % few)).broadcast(rest.shape), rest)
     return True
 
 
 def _row_by_row(build: Builder, move: Move) -> bool:
     """Colour planes are first laid row beside row. Both steps can then be cut into stripes, as one could not be."""
-    runs, size = [run for run in runs_of(move) if run.extent > 1], move.source.element_bytes
-    if len(runs) != 3 or move.target.size_bytes < _LARGE_BYTES or min(run.target_stride for run in runs) < 0:
+    axes, size = [axis for axis in axes_of_move(move) if axis.extent > 1], move.source.element_bytes
+    if len(axes) != 3 or move.target.size_bytes < _LARGE_BYTES or min(axis.target_stride for axis in axes) < 0:
         return False
-    y, x, planes = runs
+    y, x, planes = axes
     is_planar = planes.source_stride > y.source_stride > x.source_stride == size and planes.target_stride == size
-    if not is_planar or planes.extent > MAX_STRIDE:
+    if not is_planar or planes.extent > build.limits.stride:
         return False
     shape = y.extent, planes.extent, x.extent
     source = replace(move.source, shape=shape, strides=(y.source_stride, planes.source_stride, size))
-    target = replace(move.target, shape=(y.extent, x.extent, planes.extent), strides=tuple(run[2] for run in runs))
+    target = replace(
+        move.target, shape=(y.extent, x.extent, planes.extent), strides=tuple(axis.target_stride for axis in axes)
+    )
     rows = _scratch(build, source)
     build.add(Operation.MAX_POOL, _view(source), _view(rows))
     build.move(rows.permuted((0, 2, 1)), target)
@@ -136,8 +149,8 @@ def _scratch(build: Builder, like: Region) -> Region:
     return Region.dense(build.scratch("staged", like.dtype, natural_shape(like.shape)).buffer, like.dtype, like.shape)
 
 
-def _copy(build: Builder, move: Move) -> None:
-    shape = cheapest_shape(runs_of(move), move.source.element_bytes)
+def _copy(build: Builder, move: Move, cheapest: _Cheapest) -> None:
+    shape = cheapest(axes_of_move(move), move.source.element_bytes)
     filters = None if shape.picks is None else picking_filters(shape.picks, shape.depth_in, shape.taps)
     window = Window(height=shape.taps, stride_y=shape.taps if shape.y.extent > 1 else 1)
     for ifm, ofm in _views(move, shape):
@@ -153,12 +166,14 @@ def _add(build: Builder, ifm: View, ofm: View, filters: Filters | None, window: 
 
 def _views(move: Move, shape: CopyShape) -> Iterator[tuple[View, View]]:
     source, target, y, x = move.source, move.target, shape.y, shape.x
-    ifm = View(source.buffer, source.dtype, y.extent * shape.taps, x.extent, shape.depth_in, y[1], x[1])
-    ofm = View(target.buffer, source.dtype, y.extent, x.extent, shape.depth_out, y[2], x[2])
+    ifm = View(
+        source.buffer, source.dtype, y.extent * shape.taps, x.extent, shape.depth_in, y.source_stride, x.source_stride
+    )
+    ofm = View(target.buffer, source.dtype, y.extent, x.extent, shape.depth_out, y.target_stride, x.target_stride)
     start = target.offset - shape.backwards * target.element_bytes
-    for indices in product(*(range(run.extent) for run in shape.loops)):
+    for indices in product(*(range(axis.extent) for axis in shape.loops)):
         steps = list(zip(indices, shape.loops, strict=True))
         yield (
-            replace(ifm, offset=source.offset + sum(index * run.source_stride for index, run in steps)),
-            replace(ofm, offset=start + sum(index * run.target_stride for index, run in steps)),
+            replace(ifm, offset=source.offset + sum(index * axis.source_stride for index, axis in steps)),
+            replace(ofm, offset=start + sum(index * axis.target_stride for index, axis in steps)),
         )

@@ -10,8 +10,9 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Buffer, Kernel, Lut, Operation, Rounding, Scale, Window
+from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.regions import Item, Move, Region
-from ethos_cp.lower.machinery.scaling import apply_scale, type_range
+from ethos_cp.lower.machinery.scaling import apply_scale
 from ethos_cp.lower.passes.sharing import merge_renamed
 from ethos_cp.lower.passes.uses import Uses
 
@@ -62,11 +63,11 @@ def _clamp(kernel: Kernel) -> tuple[int, int]:
 
 def _changes_nothing(kernel: Kernel) -> bool:
     if kernel.ifm.element_bytes == 1:
-        return np.array_equal(_byte_table(kernel), _BYTES)
+        return np.array_equal(_byte_lut(kernel), _BYTES)
     return _only_clamps(kernel) and kernel.activation is None and _clamp(kernel) == type_range(kernel.ofm.dtype)
 
 
-def _byte_table(kernel: Kernel) -> Array:
+def _byte_lut(kernel: Kernel) -> Array:
     """The byte that an 8-bit kernel stores for each byte that it reads."""
     values = _BYTES.view(kernel.ifm.dtype).astype(np.int64) - kernel.ifm.zero_point
     return _stored(kernel, apply_scale(values, kernel.scale or Scale()) + kernel.ofm.zero_point)
@@ -97,8 +98,8 @@ def _followed_by(writer: Item, function: Kernel, may_retype: bool) -> Kernel | N
     if writer.ofm.element_bytes == 1:
         low, high = type_range(writer.ofm.dtype)
         results = np.arange(low, high + 1)
-        table = _byte_table(function)[_stored(writer, results)]
-        plain = _without_table(writer, results, table, may_retype)
+        table = _byte_lut(function)[_stored(writer, results)]
+        plain = _without_lut(writer, results, table, may_retype)
         return plain or (replace(writer, activation=Lut(table.tobytes())) if keeps_width else None)
     if writer.activation is not None or writer.ofm.dtype != function.ifm.dtype or not _only_clamps(function):
         return None
@@ -108,7 +109,7 @@ def _followed_by(writer: Item, function: Kernel, may_retype: bool) -> Kernel | N
     return replace(writer, clamp=(low, high), activation=function.activation)
 
 
-def _without_table(writer: Kernel, results: Array, table: Array, may_retype: bool) -> Kernel | None:
+def _without_lut(writer: Kernel, results: Array, table: Array, may_retype: bool) -> Kernel | None:
     """A table that only clamps, or that a convolution's zero point can express, need not be loaded."""
     for dtype in _BYTE_TYPES if writer.weights and may_retype else (writer.ofm.dtype,):
         stored = table.view(dtype).astype(np.int64)
@@ -126,7 +127,7 @@ def _into_readers(uses: Uses, position: int) -> dict[int, Kernel] | None:
     function = uses.items[position]
     assert isinstance(function, Kernel)
     buffer = function.ofm.buffer
-    if function.ifm.element_bytes != 1 or not np.array_equal(_byte_table(function), _BYTES ^ 128):
+    if function.ifm.element_bytes != 1 or not np.array_equal(_byte_lut(function), _BYTES ^ 128):
         return None
     if not uses.is_private(buffer) or uses.writers[buffer] != {position}:
         return None

@@ -1,26 +1,30 @@
-"""Regroups the rows of elementwise kernels, because the NPU takes as long over one channel as over eight."""
+"""Regroups the rows of elementwise kernels, because the NPU takes as long over one channel as over several."""
 
 import math
 from dataclasses import replace
 
-from ethos_cp.hw.u55.rates import CHANNEL_GROUP
 from ethos_cp.integers import round_up
 from ethos_cp.ir.program import Buffer, Kernel, Operation, View, Window
+from ethos_cp.lower.machinery.limits import KernelLimits
 
 _DEPTHS = range(1, 129)
 _BEST_DEPTH = 16  # results leave the NPU in runs of this many channels
 _WORTHWHILE = 0.8  # regrouped tensors cannot use the NHCWB16 layout
 
 
-def fill_lanes(kernel: Kernel) -> Kernel:
+def fill_lanes(kernel: Kernel, limits: KernelLimits) -> Kernel:
     """The same work on the same rows, with a width and depth that waste less."""
     maps_values = kernel.operation is Operation.AVERAGE_POOL and kernel.window == Window()
     if not (maps_values or kernel.operation.is_elementwise):
         return kernel
+
+    def lanes(width: int, depth: int) -> int:
+        return round_up(width, limits.column_lanes) * round_up(depth, limits.channel_lanes)
+
     _, width, depth = kernel.ofm.shape
     shapes = [(width * depth // own, own) for own in _DEPTHS if width * depth % own == 0]
-    ranked = sorted(shapes, key=lambda shape: (_lanes(*shape), abs(math.log(shape[1] / _BEST_DEPTH))))
-    for shape in (shape for shape in ranked if _lanes(*shape) <= _WORTHWHILE * _lanes(width, depth)):
+    ranked = sorted(shapes, key=lambda shape: (lanes(*shape), abs(math.log(shape[1] / _BEST_DEPTH))))
+    for shape in (shape for shape in ranked if lanes(*shape) <= _WORTHWHILE * lanes(width, depth)):
         ifm, ofm, *ifm2 = (
             _regrouped(view, kernel.ofm, *shape) for view in (kernel.ifm, kernel.ofm, *kernel.inputs[1:])
         )
@@ -29,17 +33,12 @@ def fill_lanes(kernel: Kernel) -> Kernel:
     return kernel
 
 
-def _lanes(width: int, depth: int) -> int:
-    """The larger NPUs also take columns in pairs."""
-    return round_up(width, 2) * round_up(depth, CHANNEL_GROUP)
-
-
 def _regrouped(view: View, whole: View, width: int, depth: int) -> View | None:
     """None if the view's rows have gaps, or repeat in a way that the new shape cannot express."""
     pixel_bytes, data = view.depth * view.element_bytes, view.buffer.data
     if (view.width, view.depth) == (1, 1):
         return view
-    if view.shape[1:] == whole.shape[1:] and (view.width == 1 or view.stride_x == pixel_bytes):
+    if (view.width, view.depth) == (whole.width, whole.depth) and (view.width == 1 or view.stride_x == pixel_bytes):
         return replace(view, width=width, depth=depth, stride_x=depth * view.element_bytes)
     if data is not None and view.shape == (1, 1, whole.depth) and depth % view.depth == 0:
         tiled = data[view.offset : view.offset + pixel_bytes] * (depth // view.depth)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ethos_cp.ir.graph import Graph, Op, Tensor
+from ethos_cp.ir.semantics import type_range, zero_point_of
 from ethos_cp.lower.machinery.rule import operand
-from ethos_cp.lower.machinery.scaling import type_range, zero_point_of
 from ethos_cp.lower.machinery.sliding import FOLDED_PADDING
 from ethos_cp.lower.rules.movement import integers
 from ethos_cp.lower.rules.padding import Margins, fill_value, margins_of
@@ -32,11 +32,11 @@ def _fold_pad(op: Op, before: _Before) -> Op | None:
     pad = before(op, ("PAD", "PADV2"))
     if pad is None or not _can_bypass(pad) or fill_value(pad) != _neutral_value(op):
         return None
-    margins = margins_of(pad)
+    batch, rows, columns, channels = margins_of(pad)
     # An average counts the elements of a PAD, but not its own padding.
-    if any(margins[0] + margins[3]) or (op.kind == "AVERAGE_POOL_2D" and op.options.get("padding") != "VALID"):
+    if any(batch + channels) or (op.kind == "AVERAGE_POOL_2D" and op.options.get("padding") != "VALID"):
         return None
-    return _reading(op, operand(pad, 0), margins[1:3])
+    return _reading(op, operand(pad, 0), [rows, columns])
 
 
 def _fold_batches(op: Op, before: _Before) -> Op | None:

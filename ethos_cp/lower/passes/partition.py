@@ -1,6 +1,6 @@
-"""Sorts operators into turns: the CPU has the even ones and the NPU the odd ones, as few as the graph allows.
+"""Sorts operators into levels: the CPU has the even ones and the NPU the odd ones, as few as the graph allows.
 
-An operator that could run in several turns is placed so that the fewest bytes are handed from one turn to the next.
+An operator that could run in several levels is placed so that the fewest bytes are handed from one level to the next.
 """
 
 from collections.abc import Container, Hashable
@@ -13,10 +13,10 @@ _BEFORE, _AFTER = "before", "after"
 
 
 def partition(graph: Graph, on_npu: Container[Op]) -> list[list[Op]]:
-    """Within a turn, operators keep the graph's order. A turn may be empty."""
+    """Within a level, operators keep the graph's order. A level may be empty."""
     earliest = dict.fromkeys(graph.ops, 0)
     _settle(graph, on_npu, earliest, forwards=True)
-    end = max((turn + turn % 2 for turn in earliest.values()), default=0)
+    end = max((level + level % 2 for level in earliest.values()), default=0)
     latest = dict.fromkeys(graph.ops, end)
     _settle(graph, on_npu, latest, forwards=False)
     for boundary in _hungriest_first(graph, earliest, end):
@@ -26,22 +26,22 @@ def partition(graph: Graph, on_npu: Container[Op]) -> list[list[Op]]:
             latest.update(dict.fromkeys(set(free) - postponed, boundary))
             _settle(graph, on_npu, earliest, forwards=True)
             _settle(graph, on_npu, latest, forwards=False)
-    return [[op for op in graph.ops if earliest[op] == turn] for turn in range(end + 1)]
+    return [[op for op in graph.ops if earliest[op] == level] for level in range(end + 1)]
 
 
-def _settle(graph: Graph, on_npu: Container[Op], turns: dict[Op, int], forwards: bool) -> None:
-    """Moves each turn on, or back, to the nearest one of its processor that its neighbours allow."""
+def _settle(graph: Graph, on_npu: Container[Op], levels: dict[Op, int], forwards: bool) -> None:
+    """Moves each level on, or back, to the nearest one of its processor that its neighbours allow."""
     for op in graph.ops if forwards else reversed(graph.ops):
         neighbours = graph.digraph.predecessors(op) if forwards else graph.digraph.successors(op)
-        bound = (max if forwards else min)(turns[other] for other in (op, *neighbours))
-        turns[op] = bound + (bound + (op in on_npu)) % 2 * (1 if forwards else -1)
+        bound = (max if forwards else min)(levels[other] for other in (op, *neighbours))
+        levels[op] = bound + (bound + (op in on_npu)) % 2 * (1 if forwards else -1)
 
 
-def _hungriest_first(graph: Graph, turns: dict[Op, int], end: int) -> list[int]:
-    """Boundary `n` follows turn `n`. A CPU operator cannot be striped, so the largest is likeliest to set the peak."""
+def _hungriest_first(graph: Graph, levels: dict[Op, int], end: int) -> list[int]:
+    """Boundary `n` follows level `n`. A CPU operator cannot be striped, so the largest is likeliest to set the peak."""
     needs = [0] * (end + 1)
     for op in graph.ops:
-        needs[turns[op]] = max(needs[turns[op]], sum(map(_arena_bytes, (*op.operands, *op.outputs))))
+        needs[levels[op]] = max(needs[levels[op]], sum(map(_arena_bytes, (*op.operands, *op.outputs))))
     return sorted(range(end), key=lambda boundary: -needs[boundary + boundary % 2])
 
 

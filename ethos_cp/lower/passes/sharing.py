@@ -58,6 +58,6 @@ def _rehouse(uses: Uses, position: int, alias: Alias) -> bool:
 
 
 def _is_written_before_read(uses: Uses, position: int, alias: Alias) -> bool:
-    readers = (uses.readers[alias.buffer] | uses.readers[alias.home]) - {position}
-    writers = (uses.writers[alias.buffer] | uses.writers[alias.home]) - {position}
+    readers = (uses.readers[alias.buffer] | uses.readers[alias.host]) - {position}
+    writers = (uses.writers[alias.buffer] | uses.writers[alias.host]) - {position}
     return not readers or not writers or max(writers) < min(readers)

@@ -6,24 +6,18 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.program import Operation, Scale, View
+from ethos_cp.ir.semantics import fused_activation, type_range, zero_point_of
 from ethos_cp.lower.machinery.broadcast import BROADCASTS, aligned
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.kernels import combine, multiply_32
 from ethos_cp.lower.machinery.luts import centred_values, clamp, stored_as, tabulate
-from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, QUANTISED_TYPES, Limit, Rule, fused_activation, same
-from ethos_cp.lower.machinery.scaling import (
-    activation_range,
-    apply_scale,
-    quantise_multiplier,
-    scale_of,
-    type_range,
-    zero_point_of,
-)
+from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, QUANTISED_TYPES, Limit, Rule, same
+from ethos_cp.lower.machinery.scaling import activation_range, apply_scale, quantise_multiplier, scale_of
 from ethos_cp.lower.machinery.sums import reference_sum, sum_scaling, weighted
 from ethos_cp.lower.machinery.views import raw
 
 Lowering = Callable[[Op, Builder], None]
-Reference = Callable[[Op, Array, Array], Array]  # from operands to result, all less their zero points
+_Arithmetic = Callable[[Op, Array, Array], Array]  # from operands to result, all less their zero points
 
 
 def sole_value(tensor: Tensor) -> int | None:
@@ -49,7 +43,7 @@ def _views(op: Op, build: Builder) -> Iterator[tuple[View, ...]]:
     return aligned(build, *op.operands, op.outputs[0])
 
 
-def _or_table(reference: Reference, lower: Lowering) -> Lowering:
+def _or_lut(reference: _Arithmetic, lower: Lowering) -> Lowering:
     """An 8-bit function of one tensor becomes a table, which the kernel before it can apply for nothing."""
 
     def lower_or_tabulate(op: Op, build: Builder) -> None:
@@ -168,14 +162,14 @@ _NO_INT32_PRODUCT = Limit(
 RULES = (
     Rule(
         ("ADD", "SUB"),
-        _or_plain(_or_table(reference_sum, _lower_sum)),
+        _or_plain(_or_lut(reference_sum, _lower_sum)),
         (*_LIMITS, FUSED_ACTIVATION, _NO_INT32_CLAMP),
         (0, 1),
         types=(*QUANTISED_TYPES, "int32"),
     ),
     Rule(
         ("MUL",),
-        _or_table(_reference_product, _lower_product),
+        _or_lut(_reference_product, _lower_product),
         (_NO_INT32_PRODUCT, *_LIMITS, FUSED_ACTIVATION),
         (0, 1),
         types=(*QUANTISED_TYPES, "int32"),
@@ -190,7 +184,7 @@ RULES = (
     ),
     Rule(
         ("SQUARED_DIFFERENCE",),
-        _or_table(_reference_square, _lower_squared_difference),
+        _or_lut(_reference_square, _lower_squared_difference),
         _LIMITS,
         (0, 1),
     ),

@@ -11,7 +11,7 @@ from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import Operation, View
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import Filters, centred, layer_filters, layer_limits
-from ethos_cp.lower.machinery.ranges import MAX_KERNEL_AREA, MAX_KERNEL_ROWS, MAX_STRIDE
+from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, Limit, Rule, between, constant, operand, optional_operand
 from ethos_cp.lower.machinery.sliding import (
     IMAGE_LIMITS,
@@ -28,7 +28,6 @@ from ethos_cp.lower.machinery.sliding import (
 )
 from ethos_cp.lower.machinery.views import crop
 
-_MAC_DEPTH = 8  # the MAC array reads this many input channels at once, so thinner groups are run side by side
 _MOST_EDGE_COLUMNS = 4  # each takes a command; beyond this, a padded copy of the input is cheaper
 
 
@@ -38,18 +37,19 @@ def _lower(op: Op, build: Builder) -> None:
         values = values.transpose(3, 1, 2, 0)
     (rows, y), (columns, x) = (axis.trimmed() for axis in axes_of(op, (values.shape[1], values.shape[2])))
     filters = layer_filters(op, source, values[:, rows, columns], optional_operand(op, 2))
-    for operation, inputs, outputs, part in _groups(filters, source.shape[3]):
+    for operation, inputs, outputs, part in _groups(filters, source.shape[3], build.limits.channel_lanes):
         for ifm, ofm, image_y in images(crop(build.view(source), c=inputs), crop(build.view(result), c=outputs), y):
             convolve(build, ifm, ofm, image_y, x, part, operation)
 
 
-def _groups(filters: Filters, depth: int) -> Iterator[tuple[Operation, slice, slice, Filters]]:
+def _groups(filters: Filters, depth: int, lanes: int) -> Iterator[tuple[Operation, slice, slice, Filters]]:
+    """The MAC array reads `lanes` input channels at once, so thinner groups are run side by side."""
     count, height, width, group_inputs = filters.values.shape
     groups = depth // group_inputs
     if groups == 1 or groups == depth == count:
         yield Operation.CONV if groups == 1 else Operation.DEPTHWISE, slice(None), slice(None), filters
         return
-    group_outputs, bundle = count // groups, max(_MAC_DEPTH // group_inputs, 1)
+    group_outputs, bundle = count // groups, max(lanes // group_inputs, 1)
     for first in range(0, groups, bundle):
         size = min(bundle, groups - first)
         outputs = slice(first * group_outputs, (first + size) * group_outputs)
@@ -64,22 +64,29 @@ def convolve(
     build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, filters: Filters, operation: Operation = Operation.CONV
 ) -> None:
     """One image, with any stride and dilation."""
+    limits = build.limits
 
     @cache
     def transposed() -> Filters:
         return filters.with_values(filters.values.swapaxes(1, 2))
 
     def emit(ifm: View, ofm: View, y: Axis, x: Axis) -> None:
-        if swapped := lying_down(ifm, ofm, y, x):
-            transposed().apply(build, *swapped[:2], window_of(*swapped[2:]), operation)
+        if swapped := lying_down(limits, ifm, ofm, y, x):
+            ifm, ofm, y, x = swapped
+            transposed().apply(build, ifm, ofm, window_of(y, x), operation)
         else:
             filters.apply(build, ifm, ofm, window_of(y, x), operation)
 
     mixes = operation is Operation.CONV
-    in_patches = mixes and (_is_far_strided(x) or _is_oversized(y, x)) and _taps_are_adjacent(ifm, x)
-    if mixes and (_is_far_strided(y) or _is_oversized(y, x)) and x.size == x.count == x.taps == 1 and y.dilation == 1:
+    in_patches = mixes and (_is_far_strided(limits, x) or _is_oversized(limits, y, x)) and _taps_are_adjacent(ifm, x)
+    if (
+        mixes
+        and (_is_far_strided(limits, y) or _is_oversized(limits, y, x))
+        and x.size == x.count == x.taps == 1
+        and y.dilation == 1
+    ):
         convolve(build, _as_row(ifm), _as_row(ofm), x, y, transposed())
-    elif needs_margins(y, x) or (in_patches and x.is_padded and _has_costly_edges(y, x)):
+    elif needs_margins(limits, y, x) or (in_patches and x.is_padded and _has_costly_edges(limits, y, x)):
         padded, y, x = with_margins(build, ifm, y, x, ifm.zero_point)
         convolve(build, padded, ofm, y, x, filters, operation)
     elif in_patches:
@@ -88,16 +95,16 @@ def convolve(
         slide(build, ifm, ofm, y, x, emit)
 
 
-def _is_far_strided(axis: Axis) -> bool:
-    return axis.stride > MAX_STRIDE and axis.count > 1 and axis.taps > 1
+def _is_far_strided(limits: KernelLimits, axis: Axis) -> bool:
+    return axis.stride > limits.stride and axis.count > 1 and axis.taps > 1
 
 
-def _is_oversized(y: Axis, x: Axis) -> bool:
-    return min(y.taps, x.taps) > MAX_KERNEL_ROWS or y.taps * x.taps > MAX_KERNEL_AREA
+def _is_oversized(limits: KernelLimits, y: Axis, x: Axis) -> bool:
+    return min(y.taps, x.taps) > limits.kernel_rows or y.taps * x.taps > limits.kernel_area
 
 
-def _has_costly_edges(y: Axis, x: Axis) -> bool:
-    return _is_oversized(y, x) or x.count - len(x.unpadded_outputs) > _MOST_EDGE_COLUMNS
+def _has_costly_edges(limits: KernelLimits, y: Axis, x: Axis) -> bool:
+    return _is_oversized(limits, y, x) or x.count - len(x.unpadded_outputs) > _MOST_EDGE_COLUMNS
 
 
 def _taps_are_adjacent(ifm: View, x: Axis) -> bool:
@@ -111,15 +118,15 @@ def _as_row(column: View) -> View:
 
 def _convolve_patches(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, filters: Filters) -> None:
     """Reads the columns of a window as one deep pixel. Pixels may lie any distance apart, which strides may not."""
-    for run in split_at_edges(x):
-        piece = piece_of(x, run)
+    for outputs in split_at_edges(x):
+        piece = piece_of(build.limits, x, outputs)
         source, target = crop(ifm, x=piece.inputs), crop(ofm, x=piece.outputs)
         if piece.axis.is_padded:
             convolve(build, source, target, y, piece.axis, filters)
             continue
-        patches = replace(source, width=len(run), depth=x.taps * ifm.depth, stride_x=x.stride * ifm.stride_x)
+        patches = replace(source, width=len(outputs), depth=x.taps * ifm.depth, stride_x=x.stride * ifm.stride_x)
         deep = filters.with_values(filters.values.reshape(ofm.depth, y.taps, 1, -1))
-        convolve(build, patches, target, y, Axis(len(run), len(run), 1), deep)
+        convolve(build, patches, target, y, Axis(len(outputs), len(outputs), 1), deep)
 
 
 def _mismatched_channels(op: Op) -> str | None:

@@ -12,9 +12,10 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.program import BuiltIn, Operation, Rounding, Scale, View, Weights
+from ethos_cp.ir.semantics import zero_point_of
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.headroom import require_headroom_for_layer
-from ethos_cp.lower.machinery.kernels import Result, combine, convolve, like, place, with_zero_point
+from ethos_cp.lower.machinery.kernels import Destination, combine, convolve, like, place, with_zero_point
 from ethos_cp.lower.machinery.rule import (
     SAME_TYPE,
     Limit,
@@ -26,13 +27,7 @@ from ethos_cp.lower.machinery.rule import (
     optional_operand,
     values_of,
 )
-from ethos_cp.lower.machinery.scaling import (
-    quantise_multiplier,
-    quantise_multipliers,
-    reduce_multipliers,
-    scale_of,
-    zero_point_of,
-)
+from ethos_cp.lower.machinery.scaling import quantise_multiplier, quantise_multipliers, reduce_multipliers, scale_of
 from ethos_cp.lower.machinery.views import crop, raw, swap_rows_and_columns
 from ethos_cp.lower.rules.unary import BUILT_IN_STEPS
 
@@ -73,7 +68,7 @@ def _update(op: Op, build: Builder, gates: View, candidate: View, cell: View, hi
     """Rewrites the cell state, and writes a new hidden state."""
     cell_scale, hidden_scale = (scale_of(operand(op, index)) for index in (_CELL, _HIDDEN))
 
-    def gated(values: View, gate: int, ratio: float, result: Result = "int16") -> View:
+    def gated(values: View, gate: int, ratio: float, result: Destination = "int16") -> View:
         factors = crop(gates, c=slice(gate * cell.depth, (gate + 1) * cell.depth))
         return combine(build, Operation.MUL, values, factors, result, scale=quantise_multiplier(ratio * _GATE_SCALE))
 

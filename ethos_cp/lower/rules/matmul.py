@@ -8,22 +8,15 @@ import numpy as np
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.program import Operation, Rounding, Scale, View
+from ethos_cp.ir.semantics import fused_activation, zero_point_of
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import Filters, centred, layer_filters, layer_limits, output_scales
 from ethos_cp.lower.machinery.headroom import reach, require_headroom
 from ethos_cp.lower.machinery.regions import Region
-from ethos_cp.lower.machinery.rule import (
-    FUSED_ACTIVATION,
-    Limit,
-    Rule,
-    UnsupportedError,
-    fused_activation,
-    one_of,
-    operand,
-    optional_operand,
-)
-from ethos_cp.lower.machinery.scaling import activation_range, quantise_multiplier, rounded_once, zero_point_of
+from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, Limit, Rule, one_of, operand, optional_operand
+from ethos_cp.lower.machinery.scaling import activation_range, quantise_multiplier, rounded_once
 from ethos_cp.lower.machinery.sliding import Axis
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import crop, natural_shape, reshape
 from ethos_cp.lower.rules.convolution import convolve
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.program import Lut, View
+from ethos_cp.ir.semantics import fused_activation, zero_point_of
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import picking_filters
 from ethos_cp.lower.machinery.regions import Region
@@ -16,15 +17,14 @@ from ethos_cp.lower.machinery.rule import (
     QUANTISED_TYPES,
     Limit,
     Rule,
-    UnsupportedError,
     constant,
-    fused_activation,
     one_of,
     operand,
     same,
     values_of,
 )
-from ethos_cp.lower.machinery.scaling import activation_range, quantise_multiplier, scale_of, zero_point_of
+from ethos_cp.lower.machinery.scaling import activation_range, quantise_multiplier, scale_of
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import natural_shape, raw
 
 WIDE_TYPES = (*QUANTISED_TYPES, "int32")
@@ -158,7 +158,7 @@ def _rescaled(op: Op, build: Builder, source: Tensor) -> View:
     if source.quantisation != result.quantisation and source.quantisation and result.quantisation:
         target = build.scratch("rescaled", source.dtype, view.shape, zero_point_of(result))
         if source.dtype == "uint8":
-            view = build.look_up(view, target, _rescaling_table(source, result))
+            view = build.look_up(view, target, _rescaling_lut(source, result))
         elif source.dtype == "int8":
             view = build.map_values(view, target, quantise_multiplier(scale_of(source) / scale_of(result)))
     if fused_activation(op) != "NONE":
@@ -167,7 +167,7 @@ def _rescaled(op: Op, build: Builder, source: Tensor) -> View:
     return view
 
 
-def _rescaling_table(source: Tensor, result: Tensor) -> Lut:
+def _rescaling_lut(source: Tensor, result: Tensor) -> Lut:
     """The reference works in float32."""
     scale = np.float32(scale_of(source)) * (np.float32(1) / np.float32(scale_of(result)))
     reals = (np.arange(256, dtype=np.float32) * scale + np.float32(-zero_point_of(source)) * scale).astype(np.float64)

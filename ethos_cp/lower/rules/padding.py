@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from itertools import product
 
 from ethos_cp.ir.graph import Op, Tensor
+from ethos_cp.ir.semantics import zero_point_of
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.regions import Region
 from ethos_cp.lower.machinery.rule import Limit, constant, operand, optional_operand
-from ethos_cp.lower.machinery.scaling import zero_point_of
 from ethos_cp.lower.machinery.views import natural_shape
 from ethos_cp.lower.rules.movement import WIDE_TYPES, integers, move_into, moves_data
 

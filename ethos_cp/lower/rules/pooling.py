@@ -6,11 +6,12 @@ import numpy as np
 
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import Operation, Rounding, Scale, View, Weights
+from ethos_cp.ir.semantics import fused_activation, type_range
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import Filters
-from ethos_cp.lower.machinery.ranges import MAX_PADDED_AVERAGE_SIDE, MAX_POOL_ROWS, MAX_STRIDE
-from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, SAME_TYPE, Limit, Rule, fused_activation, same
-from ethos_cp.lower.machinery.scaling import activation_range, average_scale, type_range
+from ethos_cp.lower.machinery.limits import KernelLimits
+from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, SAME_TYPE, Limit, Rule, same
+from ethos_cp.lower.machinery.scaling import activation_range, average_scale
 from ethos_cp.lower.machinery.sliding import (
     FOLDED_PADDING,
     IMAGE_LIMITS,
@@ -44,24 +45,24 @@ def _lower(op: Op, build: Builder) -> None:
 
 def _max_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:
     def emit(ifm: View, ofm: View, y: Axis, x: Axis) -> None:
-        ifm, ofm, y, x = _fitted(ifm, ofm, y, x)
+        ifm, ofm, y, x = _fitted(build.limits, ifm, ofm, y, x)
         build.add(Operation.MAX_POOL, ifm, ofm, window=window_of(y, x), clamp=clamp)
 
-    (near_y, far_y), (near_x, far_x) = _factored(y), _factored(x)
+    (near_y, far_y), (near_x, far_x) = _factored(y, build.limits.stride), _factored(x, build.limits.stride)
     if near_y.taps * near_x.taps > 1:
         partial = build.scratch("partial", ifm.dtype, (near_y.count, near_x.count, ifm.depth))
         slide(build, ifm, partial, near_y, near_x, emit)
         _max_pool(build, partial, ofm, far_y, far_x, clamp)
         return
-    if needs_margins(y, x):
+    if needs_margins(build.limits, y, x):
         ifm, y, x = with_margins(build, ifm, y, x, type_range(ifm.dtype)[0])
     slide(build, ifm, ofm, y, x, emit)
 
 
-def _factored(axis: Axis) -> tuple[Axis, Axis]:
+def _factored(axis: Axis, most_stride: int) -> tuple[Axis, Axis]:
     """A maximum with a large stride is a maximum of maxima with smaller ones, if window and padding divide alike."""
-    common = math.gcd(axis.stride, axis.taps, axis.pad) if axis.stride > MAX_STRIDE and axis.count > 1 else 1
-    factor = max(factor for factor in range(1, MAX_STRIDE + 1) if common % factor == 0)
+    common = math.gcd(axis.stride, axis.taps, axis.pad) if axis.stride > most_stride and axis.count > 1 else 1
+    factor = max(factor for factor in range(1, most_stride + 1) if common % factor == 0)
     size = -(-axis.size // factor)
     far = Axis(size, axis.count, axis.taps // factor, axis.stride // factor, pad=axis.pad // factor)
     return Axis(axis.size, size, factor, factor), far
@@ -69,13 +70,13 @@ def _factored(axis: Axis) -> tuple[Axis, Axis]:
 
 def _average_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:
     def emit(ifm: View, ofm: View, y: Axis, x: Axis) -> None:
-        ifm, ofm, y, x = _fitted(ifm, ofm, y, x)
+        ifm, ofm, y, x = _fitted(build.limits, ifm, ofm, y, x)
         count = y.taps * x.taps
-        scale = None if y.is_padded or x.is_padded else average_scale(count) if count > 1 else Scale()
+        scale = average_scale(count) if count > 1 else Scale()
         arithmetic = {"scale": scale, "rounding": Rounding.NATURAL, "clamp": clamp}
         build.add(Operation.AVERAGE_POOL, ifm, ofm, window=window_of(y, x), **arithmetic)
 
-    cut_edges = (y.is_padded or x.is_padded) and max(y.taps, x.taps) > MAX_PADDED_AVERAGE_SIDE
+    cut_edges = (y.is_padded or x.is_padded) and max(y.taps, x.taps) > build.limits.padded_average_side
     slide(build, ifm, ofm, y, x, emit, cut_edges)
 
 
@@ -89,9 +90,9 @@ def _average_with_zeros(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, 
     convolve(build, ifm, ofm, y, x, Filters(weights, Rounding.NATURAL, clamp), Operation.DEPTHWISE)
 
 
-def _fitted(ifm: View, ofm: View, y: Axis, x: Axis) -> tuple[View, View, Axis, Axis]:
+def _fitted(limits: KernelLimits, ifm: View, ofm: View, y: Axis, x: Axis) -> tuple[View, View, Axis, Axis]:
     y, x = y.trimmed()[1], x.trimmed()[1]
-    return (y.span > MAX_POOL_ROWS and lying_down(ifm, ofm, y, x)) or (ifm, ofm, y, x)
+    return (y.span > limits.pool_rows and lying_down(limits, ifm, ofm, y, x)) or (ifm, ofm, y, x)
 
 
 def _wide_average(op: Op) -> int | None:

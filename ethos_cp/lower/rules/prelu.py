@@ -7,13 +7,15 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.program import Operation, Scale, View
+from ethos_cp.ir.semantics import type_range, zero_point_of
 from ethos_cp.lower.machinery.broadcast import BROADCASTS, aligned
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.functions import rescaling
 from ethos_cp.lower.machinery.kernels import Operand, combine, like, place
 from ethos_cp.lower.machinery.luts import centred_values, clamp, stored_as, stored_values, tabulate
-from ethos_cp.lower.machinery.rule import SAME_TYPE, Rule, UnsupportedError, one_of, same
-from ethos_cp.lower.machinery.scaling import apply_scale, scale_of, type_range, zero_point_of
+from ethos_cp.lower.machinery.rule import SAME_TYPE, Rule, one_of, same
+from ethos_cp.lower.machinery.scaling import apply_scale, scale_of
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import raw
 from ethos_cp.lower.rules.binary import sole_value
 from ethos_cp.lower.rules.unary import rescale

@@ -9,6 +9,7 @@ import numpy as np
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import Operation, Scale, View, Window
+from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.channels import greatest_channel, in_rows
 from ethos_cp.lower.machinery.kernels import (
@@ -22,11 +23,10 @@ from ethos_cp.lower.machinery.kernels import (
     spans,
     uniform_weights,
 )
-from ethos_cp.lower.machinery.luts import SEGMENT_LENGTH, SEGMENTS, segment_table
-from ethos_cp.lower.machinery.ranges import MAX_KERNEL_AREA, MAX_KERNEL_ROWS, MAX_POOL_AREA, MAX_POOL_ROWS
+from ethos_cp.lower.machinery.luts import SEGMENT_LENGTH, SEGMENTS, segment_lut
 from ethos_cp.lower.machinery.regions import Region
 from ethos_cp.lower.machinery.rule import SAME_TYPE, Limit, Rule, between, constant, operand, same, values_of
-from ethos_cp.lower.machinery.scaling import quantise_multiplier, scale_of, type_range
+from ethos_cp.lower.machinery.scaling import quantise_multiplier, scale_of
 from ethos_cp.lower.machinery.views import crop, natural_shape, raw, reshape
 
 
@@ -58,7 +58,7 @@ def _windows(op: Op, build: Builder) -> Iterator[tuple[View, View]]:
     source, target, axes = op.operands[0], op.outputs[0], _axes(op)
     whole = natural_shape(source.shape)
     height, width, depth = natural_shape(tuple(1 if a in axes else extent for a, extent in enumerate(source.shape)))
-    rows_fit = height == whole[0] or (height == 1 and whole[0] <= MAX_POOL_ROWS)
+    rows_fit = height == whole[0] or (height == 1 and whole[0] <= build.limits.pool_rows)
     if rows_fit and depth == whole[2] > 1 and max(*whole, _count(op)) <= MAX_EXTENT:
         yield build.view(source), build.view(target, (height, width, depth))
         return
@@ -84,13 +84,13 @@ def _lower_sum(op: Op, build: Builder) -> None:
     scale = _sum_scale(op)
     for ifm, ofm in _windows(op, build):
         window, keeps_channels = _window(ifm, ofm), ifm.stride_x > ifm.element_bytes
-        if ifm.width > MAX_POOL_AREA:
+        if ifm.width > build.limits.pool_area:
             multiply_32(build, _long_sum(build, ifm), *scale, ofm)
         elif not keeps_channels:
             _sum_channels(build, *_along_depth(op, ifm, ofm), scale)
         elif not (build.conservative and (ifm.zero_point or ofm.zero_point)):
             build.add(Operation.AVERAGE_POOL, ifm, ofm, window=window, scale=scale)
-        elif window.height <= MAX_KERNEL_ROWS and window.height * window.width <= MAX_KERNEL_AREA:
+        elif window.height <= build.limits.kernel_rows and window.height * window.width <= build.limits.kernel_area:
             ones = np.ones((ifm.depth, window.height, window.width, 1))
             convolve(build, Operation.DEPTHWISE, ifm, ofm, uniform_weights(ones, scale))
         else:
@@ -103,7 +103,7 @@ def _lower_sum(op: Op, build: Builder) -> None:
 
 def _sum_channels(build: Builder, ifm: View, ofm: View, scale: Scale) -> None:
     weights = uniform_weights(np.ones((1, 1, 1, ifm.depth)), scale)
-    for rows, sums in in_rows(ifm, ofm):
+    for rows, sums in in_rows(build, ifm, ofm):
         if ifm.zero_point or build.conservative:  # reduce-sum is not known to take a zero point off
             convolve(build, Operation.CONV, rows, sums, weights)
         else:
@@ -120,7 +120,7 @@ def _along_depth(op: Op, ifm: View, ofm: View) -> tuple[View, View]:
 
 def _long_sum(build: Builder, ifm: View) -> View:
     """Sums runs of columns to 32 bits, and then adds those by halves, as only elementwise kernels can read them."""
-    run = largest_divisor(ifm.width, MAX_KERNEL_AREA)
+    run = largest_divisor(ifm.width, build.limits.kernel_area)
     count = ifm.width // run
     sums = place(build, "int32", (ifm.height * count, 1, ifm.depth))
     weights = uniform_weights(np.ones((ifm.depth, 1, run, 1)))
@@ -151,9 +151,9 @@ def _lower_extreme(op: Op, build: Builder) -> None:
 def _lower_arg_max(op: Op, build: Builder) -> None:
     source, target = raw(_gathered(op, build)), op.outputs[0]
     words = 2 if target.dtype == "int64" else 1  # the second of which is zero
-    indices = View.dense(build.storage.of(target), "int32", (source.height, source.depth, words))
+    indices = View.dense(build.buffers.of(target), "int32", (source.height, source.depth, words))
     if source.depth == 1 and source.width <= SEGMENT_LENGTH and source.element_bytes == 1:
-        search, pieces = _first_greatest_by_key, in_rows(*_along_depth(op, source, indices))
+        search, pieces = _first_greatest_by_key, in_rows(build, *_along_depth(op, source, indices))
     else:
         search, pieces = _first_greatest, ((crop(source, y), crop(indices, y)) for y in spans(source.height))
     for ifm, ofm in pieces:
@@ -167,7 +167,7 @@ def _first_greatest_by_key(build: Builder, ifm: View) -> View:
     last = SEGMENT_LENGTH - 1
     weights = uniform_weights(np.full((ifm.depth, 1, 1, 1), SEGMENT_LENGTH), UNSCALED, last - np.arange(ifm.depth))
     keys = convolve(build, Operation.DEPTHWISE, ifm, place(build, "int16", ifm.shape), weights)
-    table = segment_table(np.full(SEGMENTS, -last), np.full(SEGMENTS, SEGMENT_LENGTH))
+    table = segment_lut(np.full(SEGMENTS, -last), np.full(SEGMENTS, SEGMENT_LENGTH))
     greatest = greatest_channel(build, keys)
     return build.look_up(greatest, like(build, greatest), table)
 
@@ -189,6 +189,7 @@ def _at_most(count: int) -> Limit:
     return between("the number of values reduced to one", _count, 1, count, "reduce one axis at a time")
 
 
+_MOST_COMPARED = 65536  # the largest pool window of any Ethos-U
 _AXES = constant("the axes", 1)
 _ONE_INDEX_EACH = same(
     "the numbers of searches and outputs",
@@ -208,7 +209,7 @@ RULES = (
             ),
         ),
     ),
-    Rule(("REDUCE_MAX", "REDUCE_MIN"), _lower_extreme, (SAME_TYPE, _AXES, _at_most(MAX_POOL_AREA)), quantised=False),
+    Rule(("REDUCE_MAX", "REDUCE_MIN"), _lower_extreme, (SAME_TYPE, _AXES, _at_most(_MOST_COMPARED)), quantised=False),
     Rule(
         ("ARG_MAX",),
         _lower_arg_max,

@@ -17,11 +17,11 @@ from ethos_cp.ir.program import Operation, Rounding, Scale, Upscale, View, Windo
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.fixed_point import round_half_away
 from ethos_cp.lower.machinery.kernels import UNSCALED, combine, convolve, place, uniform_weights
-from ethos_cp.lower.machinery.ranges import MAX_PADDED_AVERAGE_SIDE, MAX_STRIDE
 from ethos_cp.lower.machinery.regions import Region
-from ethos_cp.lower.machinery.rule import SAME_TYPE, Limit, Rule, UnsupportedError, between, constant
+from ethos_cp.lower.machinery.rule import SAME_TYPE, Limit, Rule, between, constant
 from ethos_cp.lower.machinery.scaling import average_scale
 from ethos_cp.lower.machinery.sums import weighted
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import crop, raw
 
 _ONE = 1024  # the reference's positions have ten fraction bits
@@ -30,7 +30,7 @@ _MAX_PERIOD = 32
 _MAX_WEIGHT = 255
 
 
-class _Run(NamedTuple):
+class _Progression(NamedTuple):
     """Evenly spaced outputs along one axis, each the same fraction of the way from an input to the next."""
 
     outputs: range
@@ -93,7 +93,7 @@ def _resize_by_upscaling(build: Builder, ifm: View, ofm: View, rows: Array, colu
         return False
     needed_rows, needed_columns = ofm.height + height - 1, ofm.width + width - 1
     padded = needed_rows > ifm.height << doublings or needed_columns > ifm.width << doublings
-    if ifm.height == ifm.width == 1 or (padded and max(height, width) > MAX_PADDED_AVERAGE_SIDE):
+    if ifm.height == ifm.width == 1 or (padded and max(height, width) > build.limits.padded_average_side):
         return False
     for remaining in range(doublings - 1, 0, -1):
         shape = (
@@ -103,7 +103,7 @@ def _resize_by_upscaling(build: Builder, ifm: View, ofm: View, rows: Array, colu
         )
         doubled = place(build, ifm.dtype, shape)
         ifm = build.add(Operation.AVERAGE_POOL, ifm, doubled, window=Window(upscale=Upscale.NEAREST), scale=UNSCALED)
-    window, scale = Window(height, width, upscale=Upscale.NEAREST), None if padded else average_scale(height * width)
+    window, scale = Window(height, width, upscale=Upscale.NEAREST), average_scale(height * width)
     build.add(Operation.AVERAGE_POOL, ifm, ofm, window=window, scale=scale, rounding=Rounding.NATURAL)
     return True
 
@@ -120,20 +120,20 @@ def _box(positions: Array, size: int, factor: int) -> int:
 
 def _resize_by_runs(build: Builder, ifm: View, ofm: View, rows: Array, columns: Array) -> None:
     only_copies = not (rows % _ONE).any() and not (columns % _ONE).any()
-    row_runs, column_runs = _runs(rows, only_copies), _runs(columns, only_copies)
-    if (count := len(row_runs) * len(column_runs)) > _MAX_KERNELS:
+    down, across = (_progressions(positions, only_copies, build.limits.stride) for positions in (rows, columns))
+    if (count := len(down) * len(across)) > _MAX_KERNELS:
         raise UnsupportedError(f"a resize must take at most {_MAX_KERNELS} kernels, found {count}: use a whole factor")
-    for y, x in itertools.product(row_runs, column_runs):
+    for y, x in itertools.product(down, across):
         (_blend if y.fraction or x.fraction else _copy)(build, ifm, crop(ofm, y.targets, x.targets), y, x)
 
 
-def _copy(build: Builder, ifm: View, target: View, y: _Run, x: _Run) -> None:
+def _copy(build: Builder, ifm: View, target: View, y: _Progression, x: _Progression) -> None:
     source = Region.of(crop(ifm, slice(y.first_input, None), slice(x.first_input, None)))
     strides = (ifm.stride_y * y.input_step, ifm.stride_x * x.input_step, ifm.element_bytes)
     build.move(replace(source, shape=target.shape, strides=strides), target)
 
 
-def _blend(build: Builder, ifm: View, target: View, y: _Run, x: _Run) -> None:
+def _blend(build: Builder, ifm: View, target: View, y: _Progression, x: _Progression) -> None:
     """Two inputs take a weighted ADD, which needs nothing in flash. Four take a depthwise kernel."""
     weights = np.outer(y.weights, x.weights)
     # The slight excess makes halves round away from zero.
@@ -145,7 +145,7 @@ def _blend(build: Builder, ifm: View, target: View, y: _Run, x: _Run) -> None:
     elif weights.max() <= _MAX_WEIGHT:
         filters = uniform_weights(np.tile(weights[..., None], (ifm.depth, 1, 1, 1)), scale)
         source = crop(ifm, *(slice(r.first_input, r.sources(1).stop) if r.fraction else r.sources(0) for r in (y, x)))
-        stride_y, stride_x = (run.input_step if run.fraction else 1 for run in (y, x))
+        stride_y, stride_x = (progression.input_step if progression.fraction else 1 for progression in (y, x))
         window = Window(len(y.weights), len(x.weights), stride_y, stride_x)
         convolve(build, Operation.DEPTHWISE, source, target, filters, window, rounding=Rounding.NATURAL)
     else:
@@ -153,28 +153,28 @@ def _blend(build: Builder, ifm: View, target: View, y: _Run, x: _Run) -> None:
         raise UnsupportedError(f"outputs must lie on sixteenths of an input, found {found}: resize by a power of two")
 
 
-def _runs(positions: Array, may_repeat: bool) -> list[_Run]:
-    """The fewest runs that any one spacing of outputs gives. Only a copy can repeat an input."""
+def _progressions(positions: Array, may_repeat: bool, most_stride: int) -> list[_Progression]:
+    """The fewest progressions that any one spacing of outputs gives. Only a copy can repeat an input."""
     periods = range(1, min(_MAX_PERIOD, len(positions)) + 1)
-    choices = (list(_runs_with_period(positions.tolist(), period, may_repeat)) for period in periods)
+    choices = (list(_with_period(positions.tolist(), period, may_repeat, most_stride)) for period in periods)
     fewest = min(choices, key=len)
-    return sorted(fewest, key=lambda run: run.outputs.start)
+    return sorted(fewest, key=lambda progression: progression.outputs.start)
 
 
-def _runs_with_period(positions: list[int], period: int, may_repeat: bool) -> Iterator[_Run]:
+def _with_period(positions: list[int], period: int, may_repeat: bool, most_stride: int) -> Iterator[_Progression]:
     for phase in range(period):
         outputs = range(phase, len(positions), period)
         while outputs:
             first, fraction = divmod(positions[outputs[0]], _ONE)
             step, drift = divmod(positions[outputs[:2][-1]] - positions[outputs[0]], _ONE)
-            if drift or not (step or may_repeat) or (fraction and step > MAX_STRIDE):
+            if drift or not (step or may_repeat) or (fraction and step > most_stride):
                 count = 1
             else:
                 on_line = (
                     positions[output] == positions[outputs[0]] + i * step * _ONE for i, output in enumerate(outputs)
                 )
                 count = sum(itertools.takewhile(bool, on_line))
-            yield _Run(outputs[:count], first, step if count > 1 else 1, fraction)
+            yield _Progression(outputs[:count], first, step if count > 1 else 1, fraction)
             outputs = outputs[count:]
 
 

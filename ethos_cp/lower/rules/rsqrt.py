@@ -6,6 +6,7 @@ import numpy as np
 
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import Operation, Scale, View
+from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.broadcast import aligned
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.fixed_point import (
@@ -26,8 +27,9 @@ from ethos_cp.lower.machinery.kernels import (
     widen,
 )
 from ethos_cp.lower.machinery.luts import centred_values, clamp, stored_as, tabulate
-from ethos_cp.lower.machinery.rule import SAME_TYPE, Rule, UnsupportedError
-from ethos_cp.lower.machinery.scaling import apply_scale, quantise_multiplier, scale_of, type_range
+from ethos_cp.lower.machinery.rule import SAME_TYPE, Rule
+from ethos_cp.lower.machinery.scaling import apply_scale, quantise_multiplier, scale_of
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import raw
 
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from ethos_cp.hw.npu import MAX_EXTENT
-from ethos_cp.hw.u55.rates import CHANNEL_GROUP
 from ethos_cp.ir.graph import Array, Op
 from ethos_cp.ir.program import Lut, Operation, Rounding, View
+from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery import fixed_point, functions
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.channels import greatest_channel, in_rows
@@ -27,9 +27,9 @@ from ethos_cp.lower.machinery.kernels import (
     uniform_weights,
     with_zero_point,
 )
-from ethos_cp.lower.machinery.luts import SEGMENT_LENGTH, SEGMENTS, byte_table, clamp, sample_segments, segment_table
+from ethos_cp.lower.machinery.luts import SEGMENT_LENGTH, SEGMENTS, byte_lut, clamp, sample_segments, segment_lut
 from ethos_cp.lower.machinery.rule import Rule, between, one_of
-from ethos_cp.lower.machinery.scaling import apply_scale, quantise_multiplier, scale_of, type_range
+from ethos_cp.lower.machinery.scaling import apply_scale, quantise_multiplier, scale_of
 from ethos_cp.lower.machinery.views import natural_shape, raw, reshape
 
 _SUM_INTEGER_BITS = 12
@@ -41,12 +41,12 @@ def _lower_softmax(op: Op, build: Builder) -> None:
     shape = natural_shape(source.shape)
     ifm, ofm = raw(build.view(source)), raw(build.view(target, shape))
     if source.dtype == "int16":
-        for rows, results in in_rows(ifm, ofm):
+        for rows, results in in_rows(build, ifm, ofm):
             _softmax_16(build, rows, results, real_scale)
     elif ifm.depth <= 2 and max(shape) <= MAX_EXTENT:
         _softmax_by_difference(build, ifm, ofm, _exponentials(real_scale))
     else:
-        for rows, results in in_rows(ifm, ofm):
+        for rows, results in in_rows(build, ifm, ofm):
             _softmax_8(build, rows, results, _exponentials(real_scale))
 
 
@@ -69,18 +69,18 @@ def _softmax_by_difference(build: Builder, ifm: View, ofm: View, exponentials: A
         return np.asarray(results[np.clip(leads, -255, 255) + 255])
 
     # Several positions share a pixel, to fill the NPU's lanes.
-    fold = largest_divisor(ifm.width, CHANNEL_GROUP // 2)
+    fold = largest_divisor(ifm.width, build.limits.channel_lanes // 2)
     ifm, ofm = (reshape(view, (view.height, view.width // fold, 2 * fold)) for view in (ifm, ofm))
     differences = np.kron(np.eye(fold), [[1, -1], [-1, 1]])[:, None, None, :]
 
     def look_up(target: View, offset: int, entries: Array) -> View:
         weights = uniform_weights(differences, biases=offset)
-        return convolve(build, Operation.CONV, ifm, target, weights, activation=byte_table(entries))
+        return convolve(build, Operation.CONV, ifm, target, weights, activation=byte_lut(entries))
 
     steps = np.arange(256)
     if ofm.dtype == "int16":
         weights = uniform_weights(differences * SEGMENT_LENGTH)
-        table = segment_table(at(np.arange(SEGMENTS) - SEGMENTS // 2), np.zeros(SEGMENTS))
+        table = segment_lut(at(np.arange(SEGMENTS) - SEGMENTS // 2), np.zeros(SEGMENTS))
         build.look_up(convolve(build, Operation.CONV, ifm, like(build, ofm), weights), ofm, table)
     elif np.array_equal(at(np.clip(np.arange(-255, 256), -128, 127)), results):
         look_up(ofm, low + 128, at(steps - 128))
@@ -122,13 +122,13 @@ def _softmax_16(build: Builder, ifm: View, ofm: View, real_scale: float) -> None
     low, high = type_range("int16")
     unit = 1 / (high - low)
     require_headroom((high - low) * real_scale / (10 * unit))
-    exp_table = sample_segments(functions.exp, (10 * unit, high), (2 * unit, 0))
-    inverse_table = sample_segments(lambda x: 1 / (1 + x), (unit, low), (2 * unit, 0))
+    exp_lut = sample_segments(functions.exp, (10 * unit, high), (2 * unit, 0))
+    inverse_lut = sample_segments(lambda x: 1 / (1 + x), (unit, low), (2 * unit, 0))
     gaps = combine(build, Operation.SUB, ifm, greatest_channel(build, ifm))
     gaps = multiply_32(build, gaps, *quantise_multiplier(real_scale / (10 / (high - low))))
-    powers = combine(build, Operation.ADD, gaps, high, "int16", activation=exp_table)
+    powers = combine(build, Operation.ADD, gaps, high, "int16", activation=exp_lut)
     zeros, total = _normalised_sum(build, powers)
-    inverse = combine(build, Operation.SUB, shift_right(build, total, 14), 3 << 15, "int16", activation=inverse_table)
+    inverse = combine(build, Operation.SUB, shift_right(build, total, 14), 3 << 15, "int16", activation=inverse_lut)
     bits = combine(build, Operation.SUB, 31, zeros)
     shift_right(build, combine(build, Operation.MUL, powers, inverse), bits, ofm)
 

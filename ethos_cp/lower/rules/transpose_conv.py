@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op
+from ethos_cp.ir.semantics import output_and_padding
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import centred, layer_filters, layer_limits
 from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, Rule, between, constant, operand, optional_operand, same
-from ethos_cp.lower.machinery.sliding import Axis, images, output_and_padding
+from ethos_cp.lower.machinery.sliding import Axis, images
 from ethos_cp.lower.machinery.views import crop, reshape
 from ethos_cp.lower.rules.convolution import WEIGHT_RANK, convolve
 
 _MAX_STRIDE = 16
-_FULL_DEPTH = 8  # the NPU makes this many output channels at once
 
 
 class _Phases(NamedTuple):
@@ -30,7 +30,7 @@ def _lower(op: Op, build: Builder) -> None:
     filters = layer_filters(op, source, centred(op), optional_operand(op, 3))
     padded = np.pad(filters.values, ((0, 0), (0, 1), (0, 1), (0, 0)))
     y, x = _reverse_axis(op, 1, op.options["stride_h"]), _reverse_axis(op, 2, op.options["stride_w"])
-    columns = _column_phases(x, result.shape[3])
+    columns = _column_phases(x, result.shape[3], build.limits.channel_lanes)
     for row in (_phases(y, first, 1) for first in range(min(y.stride, y.size))):
         for column in columns:
             merged, depth = len(column.taps), result.shape[3]
@@ -46,10 +46,11 @@ def _lower(op: Op, build: Builder) -> None:
 def _reverse_axis(op: Op, index: int, stride: int) -> Axis:
     """The axis of the convolution that this operator is the transpose of: its input is our output."""
     axis = Axis(op.outputs[0].shape[index], operand(op, 2).shape[index], operand(op, 1).shape[index], stride)
-    return replace(axis, pad=output_and_padding(op, axis)[1])
+    _, pad = output_and_padding(op, axis.size, axis.span, axis.stride)
+    return replace(axis, pad=pad)
 
 
-def _column_phases(x: Axis, depth: int) -> list[_Phases]:
+def _column_phases(x: Axis, depth: int, lanes: int) -> list[_Phases]:
     """Neighbouring columns become the channels of one kernel if that wastes no more than it saves."""
     apart = [_phases(x, first, 1) for first in range(min(x.stride, x.size))]
     if x.size % x.stride:
@@ -57,7 +58,7 @@ def _column_phases(x: Axis, depth: int) -> list[_Phases]:
     together = _phases(x, 0, x.stride)
 
     def work(phases: _Phases) -> int:
-        return phases.axis.taps * -(-len(phases.taps) * depth // _FULL_DEPTH)
+        return phases.axis.taps * -(-len(phases.taps) * depth // lanes)
 
     return [together] if work(together) <= sum(map(work, apart)) else apart
 

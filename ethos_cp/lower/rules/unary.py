@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import BuiltIn, Operation, Scale, View
+from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery import functions
 from ethos_cp.lower.machinery.broadcast import aligned
 from ethos_cp.lower.machinery.builder import Builder
@@ -19,7 +20,7 @@ from ethos_cp.lower.machinery.luts import (
     tabulate,
 )
 from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, SAME_TYPE, Limit, Rule
-from ethos_cp.lower.machinery.scaling import activation_range, apply_scale, quantise_multiplier, scale_of, type_range
+from ethos_cp.lower.machinery.scaling import activation_range, apply_scale, quantise_multiplier, scale_of
 from ethos_cp.lower.machinery.sums import weighted
 from ethos_cp.lower.machinery.views import raw
 

@@ -1,1 +1,1 @@
-"""Ethos-U55 and U65: poses the planning problem for a program, and emits the chosen plan."""
+"""Ethos-U55 and U65: their limits, blocks and costs, and how they encode weights and commands."""

@@ -11,19 +11,36 @@ from ethos_cp.hw.u55.rates import CHANNEL_GROUP, Traversal, input_slice_depth
 from ethos_cp.integers import ceil_div, round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Kernel, Operation, Upscale, Window
+from ethos_cp.schedule.costs import KernelConfig
 
 
 class Shram(NamedTuple):
-    """Bank numbers: inputs lie below `input_end`, accumulators from `accumulator_start`, tables from `table_start`."""
+    """Bank numbers: inputs lie below `input_end`, accumulators from `accumulator_start`, tables from `lut_start`."""
 
     input_end: int
     second_input_start: int
     accumulator_start: int
-    table_start: int
+    lut_start: int
     accumulator_bits: int
 
 
-class Shape(NamedTuple):
+class U55Config(NamedTuple):
+    block: Hwc
+    traversal: Traversal
+    shram: Shram
+
+    @property
+    def traversal_name(self) -> str:
+        return self.traversal.value
+
+
+def as_u55_config(config: KernelConfig) -> U55Config:
+    """Scheduling hands back only the configs that this back end made."""
+    assert isinstance(config, U55Config)
+    return config
+
+
+class KernelShape(NamedTuple):
     """All of a kernel that decides which blocks are legal."""
 
     operation: Operation
@@ -33,7 +50,7 @@ class Shape(NamedTuple):
     window: Window
     has_second_map: bool
     accumulator_bits: int
-    has_table: bool
+    has_lut: bool
 
 
 class Blocks(NamedTuple):
@@ -44,8 +61,8 @@ class Blocks(NamedTuple):
     depth: Array
 
 
-def shape_of(kernel: Kernel) -> Shape:
-    return Shape(
+def shape_of(kernel: Kernel) -> KernelShape:
+    return KernelShape(
         kernel.operation,
         Hwc(*kernel.ofm.shape),
         kernel.ifm.depth,
@@ -57,7 +74,7 @@ def shape_of(kernel: Kernel) -> Shape:
     )
 
 
-def traversals(shape: Shape) -> tuple[Traversal, ...]:
+def traversals(shape: KernelShape) -> tuple[Traversal, ...]:
     if shape.operation is Operation.CONV:
         if shape.ifm_depth <= CHANNEL_GROUP:
             return (Traversal.PART_KERNEL_FIRST,)
@@ -70,7 +87,7 @@ def traversals(shape: Shape) -> tuple[Traversal, ...]:
     return (others.get(shape.operation, Traversal.POOL),)
 
 
-def shram_layout(npu: U55Npu, shape: Shape, traversal: Traversal, block: Hwc) -> Shram:
+def shram_layout(npu: U55Npu, shape: KernelShape, traversal: Traversal, block: Hwc) -> Shram:
     inputs, accumulators = map(int, _banks(npu, shape, traversal, *block))
     top = _top(npu, shape)
     if shape.operation.is_elementwise:
@@ -78,7 +95,7 @@ def shram_layout(npu: U55Npu, shape: Shape, traversal: Traversal, block: Hwc) ->
     return Shram(OUTPUT_BANKS + inputs, OUTPUT_BANKS + inputs, top - accumulators, top, shape.accumulator_bits)
 
 
-def is_legal(npu: U55Npu, shape: Shape, traversal: Traversal, block: Hwc) -> bool:
+def is_legal(npu: U55Npu, shape: KernelShape, traversal: Traversal, block: Hwc) -> bool:
     return (
         all(
             0 < side <= most and side % unit == 0
@@ -90,7 +107,7 @@ def is_legal(npu: U55Npu, shape: Shape, traversal: Traversal, block: Hwc) -> boo
 
 
 @lru_cache(maxsize=1024)
-def legal_blocks(npu: U55Npu, shape: Shape, traversal: Traversal) -> Blocks:
+def legal_blocks(npu: U55Npu, shape: KernelShape, traversal: Traversal) -> Blocks:
     """The legal blocks that cut the output, or a stripe of it, into pieces of nearly equal size."""
     micro = npu.micro_block
     stripes = {round_up(rows, micro.height) for rows in (1, 2, 3, 4, 6, 8, 16) if rows < shape.ofm.height}
@@ -111,16 +128,18 @@ def _even_cuts(extent: int, unit: int, most: int) -> set[int]:
     }
 
 
-def _top(npu: U55Npu, shape: Shape) -> int:
-    return npu.banks if npu.shares_lut_memory and not shape.has_table else npu.banks - LUT_BANKS
+def _top(npu: U55Npu, shape: KernelShape) -> int:
+    return npu.banks if npu.shares_lut_memory and not shape.has_lut else npu.banks - LUT_BANKS
 
 
-def _fits(npu: U55Npu, shape: Shape, traversal: Traversal, *block: Any) -> Any:
+def _fits(npu: U55Npu, shape: KernelShape, traversal: Traversal, *block: Any) -> Any:
     inputs, accumulators = _banks(npu, shape, traversal, *block)
     return OUTPUT_BANKS + inputs * (1 + shape.has_second_map) + accumulators <= _top(npu, shape)
 
 
-def _banks(npu: U55Npu, shape: Shape, traversal: Traversal, height: Any, width: Any, depth: Any) -> tuple[Any, Any]:
+def _banks(
+    npu: U55Npu, shape: KernelShape, traversal: Traversal, height: Any, width: Any, depth: Any
+) -> tuple[Any, Any]:
     """The banks for one input and for the accumulators. The sides are numbers or arrays."""
     window, size, micro = shape.window, shape.ifm_element_bytes, npu.micro_block
     area = _input_side(height, window.stride_y, window.span_y, window, micro.height)

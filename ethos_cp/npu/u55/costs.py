@@ -10,53 +10,26 @@ import numpy as np
 from ethos_cp.hw.npu import ALIGNMENT_BYTES, BRICK_CHANNELS, Hwc
 from ethos_cp.hw.target import CONSTANTS, Target
 from ethos_cp.hw.u55 import rates
-from ethos_cp.hw.u55.rates import Layout, Traversal
-from ethos_cp.hw.u55.workload import Constants, KernelCost, Operand, Sweep, Workload, kernel_cost
+from ethos_cp.hw.u55.npus import as_u55
+from ethos_cp.hw.u55.rates import MapLayout, Traversal
+from ethos_cp.hw.u55.workload import ConstantStream, KernelCost, MapOperand, WindowAxis, Workload, kernel_cost
 from ethos_cp.integers import ceil_div, round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Kernel, Scaled, View
 from ethos_cp.npu.u55 import blocks, weights
+from ethos_cp.npu.u55.blocks import U55Config, as_u55_config
 from ethos_cp.options import Options
-from ethos_cp.schedule.storage import Storage
+from ethos_cp.schedule.costs import BlockCost, CommandSetting, KernelConfig, Storage
 
 SCALE_RECORD_BYTES = 10
 REREAD_CHARGE = 0.02
 SHORTLIST = 3  # by default, the blocks that get the exact cost, of those that the array estimate likes best
 
-# Typical bytes of commands, once unchanged registers are left out.
-KERNEL_BYTES = 120
-STRIPE_BYTES = 40
-SLICE_BYTES = 48
-DMA_BYTES = 32
-
 
 _Estimate = tuple[float, str, tuple[int, int, int]]  # cycles, traversal and block
 
 
-class Setting(NamedTuple):
-    """The circumstances of one command."""
-
-    rows: int
-    storages: tuple[Storage, ...]  # like the kernel's views
-    weight_region: int = CONSTANTS
-    depth: int | None = None  # of a slice; None for all channels
-
-
-class Fit(NamedTuple):
-    """A block config, and what one command costs with it."""
-
-    block: Hwc
-    traversal: Traversal
-    steady_cycles: float
-    bubble_cycles: float  # lost while the pipeline drains and fills around it
-    weight_bus_cycles: float  # for which it occupies the port of the constants
-
-    @property
-    def cycles(self) -> float:
-        return self.steady_cycles + self.bubble_cycles
-
-
-class _Work(NamedTuple):
+class _BlockWork(NamedTuple):
     """Arrays with one entry for each block."""
 
     blocks: blocks.Blocks
@@ -71,26 +44,25 @@ class _Work(NamedTuple):
 def ordering_of(kernel: Kernel, traversal: Traversal, block_depth: int) -> weights.Ordering:
     window = kernel.window
     bits = 8 * kernel.ifm.element_bytes
-    return weights.Ordering(weights.Traversal[traversal.name], block_depth, bits, window.dilation_y, window.dilation_x)
+    return weights.Ordering(traversal, block_depth, bits, window.dilation_y, window.dilation_x)
 
 
-class KernelCosts:
-    def __init__(self, kernel: Kernel, target: Target, options: Options, known: dict[object, KernelCosts]) -> None:
+class U55KernelCosts:
+    def __init__(self, kernel: Kernel, target: Target, options: Options, known: dict[object, U55KernelCosts]) -> None:
         """Networks repeat layers, so kernels that differ in their values alone share one search through `known`."""
-        self.kernel, self.target, self.options = kernel, target, options
+        self.kernel, self.target, self.npu, self.options = kernel, target, as_u55(target.npu), options
         self.shape = blocks.shape_of(kernel)
         sizes = kernel.ifm.element_bytes, kernel.ofm.element_bytes
         rescales = kernel.operand_scaling.scaled is not Scaled.BOTH
         self._class = rates.output_class(kernel.operation.name, *sizes, kernel.wide_accumulators, rescales)
         layouts = tuple((view.shape, view.stride_x, view.element_bytes) for view in kernel.views)
         self._twin = known.setdefault((self.shape, self._class, layouts, kernel.activation is None), self)
-        self._fits: dict[Setting, tuple[Fit, ...]] = {}
-        self._works: dict[tuple[Traversal, int, int], _Work] = {}
+        self._best: dict[CommandSetting, tuple[BlockCost, ...]] = {}
+        self._works: dict[tuple[Traversal, int, int], _BlockWork] = {}
         self._sizes: dict[tuple[Traversal, int, int, int, bool], int] = {}
 
-    def fits(self, setting: Setting) -> tuple[Fit, ...]:
-        """The best few, fastest first."""
-        if setting not in self._fits:
+    def best(self, setting: CommandSetting) -> tuple[BlockCost, ...]:
+        if setting not in self._best:
             if self._twin is self:
                 whole = setting.depth is None and setting.rows == self.shape.ofm.height
                 limit = self.options.block_config_limit
@@ -100,19 +72,22 @@ class KernelCosts:
                 )
                 found = [self._exact(setting, Hwc(*block), Traversal(name)) for _, name, block in ranked[:count]]
             else:
-                found = list(self._twin.fits(setting))
+                found = list(self._twin.best(setting))
                 if self.kernel.weights and setting.weight_region == CONSTANTS:  # here the stream's size matters
-                    found = [self._exact(setting, fit.block, fit.traversal) for fit in found]
-            self._fits[setting] = tuple(sorted(found, key=lambda fit: fit.cycles + self._tie_cycles(fit)))
-        return self._fits[setting]
+                    configs = [as_u55_config(cost.config) for cost in found]
+                    found = [self._exact(setting, each.block, each.traversal) for each in configs]
+            self._best[setting] = tuple(sorted(found, key=lambda cost: cost.cycles + self._tie_cycles(cost)))
+        return self._best[setting]
 
-    def constant_bytes(self, traversal: Traversal, block_depth: int, first: int, end: int, bound: bool = False) -> int:
-        """The weights and scales of some output channels: their likely size, or one to reserve."""
+    def constant_bytes(self, config: KernelConfig, first: int, end: int, bound: bool = False) -> int:
+        return self._constant_bytes(as_u55_config(config).traversal, config.block.depth, first, end, bound)
+
+    def _constant_bytes(self, traversal: Traversal, block_depth: int, first: int, end: int, bound: bool = False) -> int:
         if not self.kernel.weights:
             return 0
         key = traversal, block_depth, first, end, bound
         if key not in self._sizes:
-            npu, ordering = self.target.npu, ordering_of(self.kernel, traversal, block_depth)
+            npu, ordering = self.npu, ordering_of(self.kernel, traversal, block_depth)
             ordering = weights.canonical(ordering, npu, self.kernel.weights.values.shape)
             measure = self._estimator.bound_bytes if bound else self._estimator.size_bytes
             self._sizes[key] = measure(ordering, npu, first, end) + self._scale_bytes(end - first)
@@ -122,11 +97,11 @@ class KernelCosts:
     def forced_block(self) -> Hwc | None:
         forced = self.options.force_block_config and Hwc(*self.options.force_block_config)
         ways = blocks.traversals(self.shape)
-        return forced if forced and any(blocks.is_legal(self.target.npu, self.shape, t, forced) for t in ways) else None
+        return forced if forced and any(blocks.is_legal(self.npu, self.shape, t, forced) for t in ways) else None
 
     @cached_property
     def _traversals(self) -> tuple[Traversal, ...]:
-        npu, forced = self.target.npu, self.forced_block
+        npu, forced = self.npu, self.forced_block
         return tuple(
             t for t in blocks.traversals(self.shape) if not forced or blocks.is_legal(npu, self.shape, t, forced)
         )
@@ -137,14 +112,14 @@ class KernelCosts:
         return weights.SizeEstimator(self.kernel.weights.values, self.options.conservative)
 
     def _scale_bytes(self, channels: int) -> int:
-        cores = self.target.npu.cores
+        cores = self.npu.cores
         return cores * round_up(ceil_div(channels, cores) * SCALE_RECORD_BYTES, ALIGNMENT_BYTES)
 
-    def _tie_cycles(self, fit: Fit) -> float:
+    def _tie_cycles(self, cost: BlockCost) -> float:
         """Among near-equal blocks, prefers the smaller weight stream."""
-        return self.constant_bytes(fit.traversal, fit.block.depth, 0, self.shape.ofm.depth) / 4
+        return self.constant_bytes(cost.config, 0, self.shape.ofm.depth) / 4
 
-    def _estimates(self, setting: Setting, traversal: Traversal, count: int | None) -> list[_Estimate]:
+    def _estimates(self, setting: CommandSetting, traversal: Traversal, count: int | None) -> list[_Estimate]:
         """The best `count` blocks, all ranked at once by a coarse form of `kernel_cost`."""
         target, kernel, depth = self.target, self.kernel, setting.depth or self.shape.ofm.depth
         work = self._work(traversal, setting.rows, depth)
@@ -163,7 +138,7 @@ class KernelCosts:
         ports[regions[setting.storages[-1].region].port] += setting.rows * kernel.ofm.width * per_pixel
         if kernel.weights:
             memory = regions[setting.weight_region]
-            moved = work.spatial_blocks * self.constant_bytes(traversal, BRICK_CHANNELS, 0, depth)
+            moved = work.spatial_blocks * self._constant_bytes(traversal, BRICK_CHANNELS, 0, depth)
             ports[memory.port] += moved / target.bytes_per_cycle(memory)
             steady = np.maximum(steady, moved / rates.weight_bytes_per_cycle(target, memory))
         steady = np.maximum(steady, np.maximum(ports[0], ports[1]))
@@ -183,7 +158,7 @@ class KernelCosts:
         target, size = self.target, view.element_bytes
         memory = target.regions[storage.region]
         rate, total = target.bytes_per_cycle(memory), min(depth, view.depth)
-        slot_cycles = rates.burst_transfer(target, memory, 1, target.npu.bus_bytes, write).cycles
+        slot_cycles = rates.burst_transfer(target, memory, 1, self.npu.bus_bytes, write).cycles
         repeats: Array | int = 1
         piece: Array | int = np.minimum(sides.depth, total)
         if traversal.mixes_channels and not write:
@@ -192,15 +167,15 @@ class KernelCosts:
         if storage.bricked:
             brick = np.maximum(BRICK_CHANNELS * size / rate, slot_cycles / sides.width)
             return np.asarray(repeats * ceil_div(total, BRICK_CHANNELS) * brick)
-        piece = np.minimum(piece, BRICK_CHANNELS * target.npu.cores) if write else piece
+        piece = np.minimum(piece, BRICK_CHANNELS * self.npu.cores) if write else piece
         dense = np.maximum(total * size / rate, slot_cycles / sides.width)
         apart = -(-total // piece) * np.maximum(piece * size / rate, slot_cycles)
         return np.asarray(repeats * np.where(piece * size == view.stride_x, dense, apart))
 
-    def _work(self, traversal: Traversal, rows: int, depth: int) -> _Work:
+    def _work(self, traversal: Traversal, rows: int, depth: int) -> _BlockWork:
         if (traversal, rows, depth) in self._works:
             return self._works[traversal, rows, depth]
-        npu, kernel, window, width = self.target.npu, self.kernel, self.kernel.window, self.shape.ofm.width
+        npu, kernel, window, width = self.npu, self.kernel, self.kernel.window, self.shape.ofm.width
         micro, size = npu.micro_block, kernel.ifm.element_bytes
         if self.forced_block:
             sides = blocks.Blocks(*(np.array([side]) for side in self.forced_block))
@@ -234,7 +209,7 @@ class KernelCosts:
         slices = ceil_div(kernel.ifm.depth, rates.input_slice_depth(traversal, size)) if traversal.mixes_channels else 1
         rows_read = (rows - down) * window.stride_y + down * window.span_y
         columns_read = (width - across) * window.stride_x + across * window.span_x
-        work = self._works[traversal, rows, depth] = _Work(
+        work = self._works[traversal, rows, depth] = _BlockWork(
             sides,
             np.asarray(step_cycles * steps),
             output_rate * micro_rows * micro.height * micro_columns * micro.width * channels,
@@ -245,26 +220,27 @@ class KernelCosts:
         )
         return work
 
-    def _exact(self, setting: Setting, block: Hwc, traversal: Traversal) -> Fit:
+    def _exact(self, setting: CommandSetting, block: Hwc, traversal: Traversal) -> BlockCost:
         cost = kernel_cost(self.target, self._workload(setting, block, traversal))
         spatial_blocks = ceil_div(setting.rows, block.height) * ceil_div(self.shape.ofm.width, block.width)
         steady = float(cost.steady_cycles + _caution(sum(cost.port_cycles), cost.blocks))
         if setting.weight_region == CONSTANTS:  # reading weights again gets in the way of transfers
             steady += REREAD_CHARGE * cost.weight_cycles * (1 - 1 / spatial_blocks)
         bubble = float(_exposure(spatial_blocks) * _drain_cycles(cost))
-        return Fit(block, traversal, steady, bubble, cost.port_cycles[self.target.constants.port])
+        config = U55Config(block, traversal, blocks.shram_layout(self.npu, self.shape, traversal, block))
+        return BlockCost(config, steady, bubble, cost.port_cycles[self.target.constants.port])
 
-    def _workload(self, setting: Setting, block: Hwc, traversal: Traversal) -> Workload:
+    def _workload(self, setting: CommandSetting, block: Hwc, traversal: Traversal) -> Workload:
         kernel, window, depth = self.kernel, self.kernel.window, setting.depth or self.shape.ofm.depth
         rows_read = ceil_div((setting.rows - 1) * window.stride_y + window.span_y, window.zoom)
 
-        def operand(view: View, storage: Storage, rows: int, channels: int) -> Operand:
-            layout = Layout(storage.region, storage.bricked, view.element_bytes, abs(view.stride_x))
-            return Operand(layout, Hwc(min(rows, view.height), view.width, min(channels, view.depth)))
+        def operand(view: View, storage: Storage, rows: int, channels: int) -> MapOperand:
+            layout = MapLayout(storage.region, storage.bricked, view.element_bytes, abs(view.stride_x))
+            return MapOperand(layout, Hwc(min(rows, view.height), view.width, min(channels, view.depth)))
 
         depth_read = kernel.ifm.depth if traversal.mixes_channels else depth
         scale_bytes = self._scale_bytes(depth) if kernel.weights else 0
-        weight_bytes = self.constant_bytes(traversal, block.depth, 0, depth) - scale_bytes
+        weight_bytes = self._constant_bytes(traversal, block.depth, 0, depth) - scale_bytes
         pad_top = window.pad_top if setting.rows == kernel.ofm.height else 0
         return Workload(
             traversal,
@@ -272,10 +248,10 @@ class KernelCosts:
             tuple(operand(v, s, rows_read, depth_read) for v, s in zip(kernel.inputs, setting.storages, strict=False)),
             operand(kernel.ofm, setting.storages[-1], setting.rows, depth),
             block,
-            Sweep(window.height, window.stride_y, window.dilation_y, pad_top, window.zoom),
-            Sweep(window.width, window.stride_x, window.dilation_x, window.pad_left, window.zoom),
-            Constants(setting.weight_region, weight_bytes),
-            Constants(setting.weight_region, scale_bytes),
+            WindowAxis(window.height, window.stride_y, window.dilation_y, pad_top, window.zoom),
+            WindowAxis(window.width, window.stride_x, window.dilation_x, window.pad_left, window.zoom),
+            ConstantStream(setting.weight_region, weight_bytes),
+            ConstantStream(setting.weight_region, scale_bytes),
             kernel.activation is not None,
         )
 

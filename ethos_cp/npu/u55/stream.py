@@ -21,13 +21,13 @@ from ethos_cp.hw.u55.registers import (
     Code,
 )
 from ethos_cp.ir.program import ELEMENT_BYTES, BuiltIn, Kernel, Operation, Scale, Upscale
-from ethos_cp.lower.machinery.scaling import average_scale
 from ethos_cp.npu.u55.blockdep import blockdep
+from ethos_cp.npu.u55.blocks import as_u55_config
 from ethos_cp.options import Options
-from ethos_cp.schedule.launches import Copy, Work
-from ethos_cp.schedule.placed_views import Map, Span
+from ethos_cp.schedule.launches import DmaLaunch, KernelLaunch
+from ethos_cp.schedule.placed_views import ByteRange, PlacedView
 
-FIRST_TABLE_ACTIVATION = 16
+FIRST_LUT_ACTIVATION = 16
 _CLIP_TYPES = {None: 0, "uint8": 2, "int8": 3, "int16": 5}
 _UNSCALED = (Operation.MIN, Operation.MAX, Operation.CLZ, Operation.SHR, Operation.SHL)
 _MAP_FIELDS = "REGION BASE0 BASE1 BASE2 BASE3 HEIGHT0_M1 HEIGHT1_M1 WIDTH0_M1 STRIDE_Y STRIDE_X STRIDE_C"
@@ -39,27 +39,30 @@ _CORE_CODES = (
 
 
 class _Accesses(NamedTuple):
-    reads: list[Span]
-    writes: list[Span]
+    reads: list[ByteRange]
+    writes: list[ByteRange]
 
     def conflict(self, other: "_Accesses") -> bool:
         return _meet(self.writes, other.reads + other.writes) or _meet(self.reads, other.writes)
 
 
-def _meet(some: list[Span], others: list[Span]) -> bool:
+def _meet(some: list[ByteRange], others: list[ByteRange]) -> bool:
     return any(one.meets(other) for one in some for other in others)
 
 
-def table_span(npu: U55Npu, slot: int, size_bytes: int) -> Span:
+def lut_range(npu: U55Npu, slot: int, size_bytes: int) -> ByteRange:
     start = npu.lut_address + slot * LUT_SLOT_BYTES
-    return Span(SHRAM_REGION, start, start + size_bytes)
+    return ByteRange(SHRAM_REGION, start, start + size_bytes)
 
 
-def payload_of(npu: U55Npu, commands: Iterable[Work | Copy], options: Options) -> bytes:
+def payload_of(npu: U55Npu, commands: Iterable[KernelLaunch | DmaLaunch], options: Options) -> bytes:
     """The stream, behind the header that Arm's driver reads."""
     stream = _Stream(npu, options)
     for command in commands:
-        stream.add_work(command) if isinstance(command, Work) else stream.add_copy(command)
+        if isinstance(command, KernelLaunch):
+            stream.add_kernel(command)
+        else:
+            stream.add_dma(command)
     words = [*stream.words, 0xFFFF << 16 | Code.STOP]
     start = (len(words) & 0xFFFF) << 16 | len(words) >> 16 << 8 | ACTION_STREAM
     header = [ACTION_CONFIG, npu.config_word, registers.ARCHITECTURE_ID, *[ACTION_NOP] * 3, start]
@@ -72,51 +75,52 @@ class _Stream:
         self.words: list[int] = []
         self._registers: dict[int, int] = {}
         self._kernels: deque[_Accesses] = deque(maxlen=KERNELS_IN_FLIGHT)
-        self._copies: deque[_Accesses] = deque()
-        self._previous: Work | None = None
+        self._dmas: deque[_Accesses] = deque()
+        self._previous: KernelLaunch | None = None
         if npu.product:
             self._set(Code.PARALLEL_MODE, npu.cores - 1)
 
-    def add_copy(self, copy: Copy) -> None:
-        self._set(Code.DMA0_SRC_REGION, copy.source.region)
-        self._set(Code.DMA0_SRC, copy.source.start)
-        self._set(Code.DMA0_DST_REGION, copy.destination.region)
-        self._set(Code.DMA0_DST, copy.destination.start)
-        self._set(Code.DMA0_LEN, copy.source.end - copy.source.start)
-        accesses = _Accesses([], [copy.destination])
-        self._wait_for_conflicts(Code.DMA_WAIT, self._copies, accesses)
+    def add_dma(self, dma: DmaLaunch) -> None:
+        self._set(Code.DMA0_SRC_REGION, dma.source.region)
+        self._set(Code.DMA0_SRC, dma.source.start)
+        self._set(Code.DMA0_DST_REGION, dma.destination.region)
+        self._set(Code.DMA0_DST, dma.destination.start)
+        self._set(Code.DMA0_LEN, dma.source.end - dma.source.start)
+        accesses = _Accesses([], [dma.destination])
+        self._wait_for_conflicts(Code.DMA_WAIT, self._dmas, accesses)
         # DMA_START may block while its queue is full, but no stream of Vela's relies on that.
-        self._wait(Code.DMA_WAIT, self._copies, self.npu.dmas_in_flight - 1)
-        if copy.destination.region == SHRAM_REGION and self.npu.shares_lut_memory:
+        self._wait(Code.DMA_WAIT, self._dmas, self.npu.dmas_in_flight - 1)
+        if dma.destination.region == SHRAM_REGION and self.npu.shares_lut_memory:
             self._wait(Code.KERNEL_WAIT, self._kernels, 0)
         self._wait_for_conflicts(Code.KERNEL_WAIT, self._kernels, accesses)
-        if copy.is_held:
+        if dma.is_held:
             self._wait(Code.KERNEL_WAIT, self._kernels, 1)
-        self._copies.append(accesses)
+        self._dmas.append(accesses)
         self.words.append(Code.DMA_START)
 
-    def add_work(self, work: Work) -> None:
-        kernel, operation = work.kernel, work.kernel.operation
-        self._set_inputs(work)
-        self._set_output(work)
-        self._set_block(work)
+    def add_kernel(self, launch: KernelLaunch) -> None:
+        kernel, operation = launch.kernel, launch.kernel.operation
+        self._set_inputs(launch)
+        self._set_output(launch)
+        self._set_block(launch)
         if not operation.is_elementwise:
-            self._set_window(work)
-        self._set_weights(work)
-        self._set_scaling(work)
-        self._set_activation(kernel, work.table_slot)
-        safe = blockdep(self.npu, self._previous, work, self.options.conservative)
+            self._set_window(launch)
+        self._set_weights(launch)
+        self._set_scaling(launch)
+        self._set_activation(kernel, launch.lut_slot)
+        safe = blockdep(self.npu, self._previous, launch, self.options.conservative)
         self._set(Code.BLOCKDEP, min(self.options.max_block_dependency, safe))
 
-        accesses = _Accesses([span for ifm in work.inputs for span in ifm.spans()], work.ofm.spans())
-        accesses.reads.extend((*work.weights, *work.scales))
-        if kernel.lut and work.table_slot is not None:
-            accesses.reads.append(table_span(self.npu, work.table_slot, len(kernel.lut.data)))
+        reads = [*(each for ifm in launch.inputs for each in ifm.ranges()), *launch.weights, *launch.scales]
+        writes = launch.ofm.ranges()
+        if kernel.lut and launch.lut_slot is not None:
+            reads.append(lut_range(self.npu, launch.lut_slot, len(kernel.lut.data)))
         elif self.npu.shares_lut_memory:
-            accesses.writes.append(table_span(self.npu, 0, LUT_BANKS * BANK_BYTES))
-        self._wait_for_conflicts(Code.DMA_WAIT, self._copies, accesses)
+            writes.append(lut_range(self.npu, 0, LUT_BANKS * BANK_BYTES))
+        accesses = _Accesses(reads, writes)
+        self._wait_for_conflicts(Code.DMA_WAIT, self._dmas, accesses)
         self._kernels.append(accesses)
-        self._previous = work
+        self._previous = launch
         if operation.is_elementwise:
             self.words.append(ELEMENTWISE_MODES.index(operation.name) << 16 | Code.ELEMENTWISE)
         elif operation.name in POOL_MODES:
@@ -152,7 +156,7 @@ class _Stream:
         if code not in self._registers:
             self._set(code, value)
 
-    def _set_map(self, name: str, part: Map) -> None:
+    def _set_map(self, name: str, part: PlacedView) -> None:
         region, base0, base1, base2, base3, height0, height1, width0, stride_y, stride_x, stride_c = _MAP_CODES[name]
         self._set(region, part.region)
         self._set(base0, part.top_base)
@@ -174,8 +178,8 @@ class _Stream:
         else:
             set_ignored(stride_c, part.view.element_bytes)
 
-    def _set_inputs(self, work: Work) -> None:
-        kernel, ifm, scaling = work.kernel, work.inputs[0], work.kernel.operand_scaling
+    def _set_inputs(self, launch: KernelLaunch) -> None:
+        kernel, ifm, scaling = launch.kernel, launch.inputs[0], launch.kernel.operand_scaling
         self._set_map("IFM", ifm)
         self._set(Code.IFM_DEPTH_M1, ifm.depth - 1)
         self._set(Code.IFM_ZERO_POINT, kernel.ifm.zero_point)
@@ -184,7 +188,7 @@ class _Stream:
         upscale = Upscale.NONE if kernel.operation.is_elementwise else kernel.window.upscale
         self._set(Code.IFM_UPSCALE, UPSCALES.index(upscale.name))
         if kernel.ifm2:
-            second, ofm = work.inputs[1], work.ofm
+            second, ofm = launch.inputs[1], launch.ofm
             self._set_map("IFM2", second)
             self._set(Code.IFM2_ZERO_POINT, kernel.ifm2.zero_point)
             self._set(Code.IFM2_PRECISION, _precision(second, 2))
@@ -196,8 +200,8 @@ class _Stream:
             self._set(Code.IFM2_PRECISION, _precision(ifm._replace(bricked=False), 2))
             self._set(Code.IFM2_BROADCAST, 1 << 7 | kernel.swapped << 6)
 
-    def _set_output(self, work: Work) -> None:
-        kernel, ofm = work.kernel, work.ofm
+    def _set_output(self, launch: KernelLaunch) -> None:
+        kernel, ofm = launch.kernel, launch.ofm
         self._set_map("OFM", ofm)
         self._set(Code.OFM_HEIGHT_M1, ofm.height - 1)
         self._set(Code.OFM_WIDTH_M1, ofm.width - 1)
@@ -207,45 +211,45 @@ class _Stream:
         rounding = ROUNDINGS.index(kernel.rounding.name)
         self._set(Code.OFM_PRECISION, _precision(ofm, 1) | global_scale << 8 | rounding << 14)
 
-    def _set_block(self, work: Work) -> None:
-        block, shram = work.plan.block, work.plan.shram
+    def _set_block(self, launch: KernelLaunch) -> None:
+        block, shram = launch.plan.config.block, as_u55_config(launch.plan.config).shram
         self._set(Code.OFM_BLK_HEIGHT_M1, block.height - 1)
         self._set(Code.OFM_BLK_WIDTH_M1, block.width - 1)
         self._set(Code.OFM_BLK_DEPTH_M1, block.depth - 1)
         self._set(Code.IFM_IB_END, shram.input_end)
         self._set(Code.AB_START, shram.accumulator_start)
-        if work.kernel.ifm2 or work.kernel.scalar is not None:
+        if launch.kernel.ifm2 or launch.kernel.scalar is not None:
             self._set(Code.IFM2_IB_START, shram.second_input_start)
         self._set(Code.ACC_FORMAT, int(shram.accumulator_bits == 40))
 
-    def _set_window(self, work: Work) -> None:
-        window = work.kernel.window
-        for code, padding in enumerate(work.padding, Code.IFM_PAD_TOP):
+    def _set_window(self, launch: KernelLaunch) -> None:
+        window = launch.kernel.window
+        for code, padding in enumerate(launch.padding, Code.IFM_PAD_TOP):
             self._set(code, padding)
         self._set(Code.KERNEL_HEIGHT_M1, window.span_y - 1)
         self._set(Code.KERNEL_WIDTH_M1, window.span_x - 1)
         x, y = window.stride_x - 1, window.stride_y - 1
         strides = x & 1 | (y & 1) << 1 | x >> 1 << 6 | y >> 1 << 9
         dilations = (window.dilation_x - 1) << 3 | (window.dilation_y - 1) << 4
-        self._set(Code.KERNEL_STRIDE, strides | dilations | (work.plan.traversal is Traversal.PART_KERNEL_FIRST) << 2)
+        part_kernel_first = as_u55_config(launch.plan.config).traversal is Traversal.PART_KERNEL_FIRST
+        self._set(Code.KERNEL_STRIDE, strides | dilations | part_kernel_first << 2)
 
-    def _set_weights(self, work: Work) -> None:
-        if not work.weights:
+    def _set_weights(self, launch: KernelLaunch) -> None:
+        if not launch.weights:
             return
-        self._set(Code.WEIGHT_REGION, work.weights[0].region)
-        self._set(Code.SCALE_REGION, work.scales[0].region)
-        for codes, spans in zip(_CORE_CODES, zip(work.weights, work.scales, strict=True), strict=False):
-            for (base, length), span in zip(codes, spans, strict=True):
-                (self._set if span.end > span.start else self._set_unused)(base, span.start)
-                self._set(length, span.end - span.start)
+        self._set(Code.WEIGHT_REGION, launch.weights[0].region)
+        self._set(Code.SCALE_REGION, launch.scales[0].region)
+        for codes, ranges in zip(_CORE_CODES, zip(launch.weights, launch.scales, strict=True), strict=False):
+            for (base, length), each in zip(codes, ranges, strict=True):
+                (self._set if each.end > each.start else self._set_unused)(base, each.start)
+                self._set(length, each.end - each.start)
 
-    def _set_scaling(self, work: Work) -> None:
-        kernel, scale = work.kernel, work.kernel.scale
+    def _set_scaling(self, launch: KernelLaunch) -> None:
+        kernel, scale = launch.kernel, launch.kernel.scale
         if kernel.weights:
             return
-        if scale is None and kernel.operation is Operation.AVERAGE_POOL and not any(work.padding):
-            # The hardware divides by itself only in a command with padding.
-            scale = average_scale(kernel.window.height * kernel.window.width)
+        if kernel.operation is Operation.AVERAGE_POOL and any(launch.padding):
+            scale = None  # in a command with padding the hardware divides by itself
         self._set_scale(Code.OFM_SCALE, scale or Scale())
         if kernel.operation in (Operation.ADD, Operation.SUB):
             self._set_scale(Code.OPA_SCALE, kernel.operand_scaling.opa)
@@ -254,10 +258,10 @@ class _Stream:
     def _set_scale(self, code: Code, scale: Scale) -> None:
         self._set(code, int(scale.shift) << 32 | int(scale.multiplier))
 
-    def _set_activation(self, kernel: Kernel, table_slot: int | None) -> None:
+    def _set_activation(self, kernel: Kernel, lut_slot: int | None) -> None:
         function = BUILT_INS[kernel.activation.name] if isinstance(kernel.activation, BuiltIn) else 0
-        if table_slot is not None:
-            function = FIRST_TABLE_ACTIVATION + table_slot
+        if lut_slot is not None:
+            function = FIRST_LUT_ACTIVATION + lut_slot
         dtype = kernel.clip_type or kernel.ofm.dtype
         bits = min(16, 8 * ELEMENT_BYTES[dtype])
         lowest = 0 if dtype.startswith("u") else -(1 << bits - 1)
@@ -267,6 +271,6 @@ class _Stream:
         self._set(Code.ACTIVATION_MAX, high)
 
 
-def _precision(part: Map, size_bit: int) -> int:
+def _precision(part: PlacedView, size_bit: int) -> int:
     signed = not part.view.dtype.startswith("u")
     return signed | (part.view.element_bytes.bit_length() - 1) << size_bit | part.bricked << 6

@@ -1,1 +1,1 @@
-"""The CP-SAT models: one selects options, one places their boxes. Only this package imports OR-Tools."""
+"""The CP-SAT models: one selects modes, one places their boxes. Only this package imports OR-Tools."""

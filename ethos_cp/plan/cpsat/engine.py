@@ -11,14 +11,14 @@ from typing import Any, Literal
 from ortools.sat.python import cp_model
 
 from ethos_cp.errors import InternalError
-from ethos_cp.plan.solution import Stop
+from ethos_cp.plan.solution import StopReason
 
 # Deterministic time undercounts some searches, so the wall clock guards them, far beyond any normal run.
 GUARD_SECONDS = 60.0
 GUARD_FACTOR = 30.0
 
-Outcome = Literal["optimal", "feasible", "infeasible", "unknown"]
-_OUTCOMES: dict[object, Outcome] = {
+SolverOutcome = Literal["optimal", "feasible", "infeasible", "unknown"]
+_OUTCOMES: dict[object, SolverOutcome] = {
     cp_model.OPTIMAL: "optimal",
     cp_model.FEASIBLE: "feasible",
     cp_model.INFEASIBLE: "infeasible",
@@ -31,7 +31,7 @@ class Engine:
     """The allowance of one search, shared by all its models."""
 
     seconds_left: float  # deterministic
-    stopped_by: Stop | None = None
+    stopped_by: StopReason | None = None
     _deadline: float = field(init=False)
 
     def __post_init__(self) -> None:
@@ -47,7 +47,7 @@ class Engine:
 
     def solve(
         self, model: cp_model.CpModel, on_solution: Callable[[int, int, float], None] | None = None, **parameters: Any
-    ) -> tuple[Outcome, cp_model.CpSolver]:
+    ) -> tuple[SolverOutcome, cp_model.CpSolver]:
         solver = cp_model.CpSolver()
         fixed = {
             "num_workers": 1,

@@ -7,12 +7,12 @@ from ethos_cp.plan.problem import Problem
 
 
 def total_cycles(problem: Problem, v: Variables) -> LinearExpr:
-    running = v.total(v.chosen, lambda option: option.cycles)
-    waiting = v.total(v.chosen, lambda option: option.preload_cycles) - LinearExpr.sum(v.drawn)
+    running = v.total(v.chosen, lambda mode: mode.cycles)
+    waiting = v.total(v.chosen, lambda mode: mode.preload_cycles) - LinearExpr.sum(v.hidden_cycles)
     loading = LinearExpr.sum(
         [
-            use.table.load_cycles * (use.used - use.kept) + problem.table_clash_cycles * use.clashes
-            for use in v.tables.values()
+            use.lut.load_cycles * (use.used - use.kept) + problem.lut_clash_cycles * use.clashes
+            for use in v.luts.values()
         ]
     )
     return running + waiting + loading

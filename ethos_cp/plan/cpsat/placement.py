@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ortools.sat.python.cp_model import CpModel
 
-from ethos_cp.plan.cpsat.engine import Engine, Outcome
+from ethos_cp.plan.cpsat.engine import Engine, SolverOutcome
 from ethos_cp.plan.packing import Addresses, Packing
 from ethos_cp.plan.solution import BoxId
 
@@ -18,7 +18,7 @@ def place(
     unit: int,
     hint: Mapping[BoxId, int] | None = None,
     max_conflicts: int = MAX_CONFLICTS,
-) -> tuple[Outcome, Addresses]:
+) -> tuple[SolverOutcome, Addresses]:
     if any(box.size_bytes > cap_bytes for box in packing.boxes.values()):
         return "infeasible", {}
     model = CpModel()
@@ -47,7 +47,7 @@ def place(
 
 
 def crowded_turns(engine: Engine, packing: Packing, cap_bytes: int, unit: int, near: int, count: int) -> range | None:
-    """A short run of turns whose boxes cannot fit, looked for around `near`; None if none can be proved."""
+    """A short range of turns whose boxes cannot fit, looked for around `near`; None if none can be proved."""
 
     def cannot_fit(turns: range) -> bool:
         return place(engine, packing.within(turns[0], turns[-1]), cap_bytes, unit)[0] == "infeasible"

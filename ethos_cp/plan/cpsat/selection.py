@@ -1,4 +1,4 @@
-"""The selection model: which options run, where each value lives, and which tables stay."""
+"""The selection model: which modes run, where each value lives, and which tables stay."""
 
 from __future__ import annotations
 
@@ -11,22 +11,22 @@ from ortools.sat.python.cp_model import CpModel, CpSolver, LinearExpr
 from ethos_cp.plan import cost
 from ethos_cp.plan.bounds import promising
 from ethos_cp.plan.cpsat.constraints import FAMILIES
-from ethos_cp.plan.cpsat.engine import Engine, Outcome
+from ethos_cp.plan.cpsat.engine import Engine, SolverOutcome
 from ethos_cp.plan.cpsat.objective import total_cycles
 from ethos_cp.plan.cpsat.variables import make_variables
-from ethos_cp.plan.problem import Limits, Option, Problem
-from ethos_cp.plan.solution import Selection, TableUse
+from ethos_cp.plan.problem import Limits, Mode, Problem
+from ethos_cp.plan.solution import LutUse, Selection
 
 
 class Answer(NamedTuple):
-    outcome: Outcome
+    outcome: SolverOutcome
     selection: Selection | None
     bound_cycles: int
 
 
 class Selector:
     def __init__(self, problem: Problem, limits: Limits, most_cycles: int | None) -> None:
-        """Options that cannot be part of a plan within `most_cycles` are left out."""
+        """Modes that cannot be part of a plan within `most_cycles` are left out."""
         self.problem, self.limits, self.model = problem, limits, CpModel()
         indices = promising(problem, limits.memory_bytes, most_cycles)
         self.variables = make_variables(self.model, problem, indices, limits.memory_bytes)
@@ -45,16 +45,16 @@ class Selector:
         return Answer(outcome, selection, math.ceil(solver.best_objective_bound - 1e-6))
 
     def forbid(self, selection: Selection, turns: range) -> None:
-        """Rules out these turns' options, and any others that need all the same boxes or larger ones."""
-        v, options = self.variables, self.problem.options
-        chosen = [options[selection.options[turn]] for turn in turns]
+        """Rules out these turns' modes, and any others that need all the same boxes or larger ones."""
+        v, modes = self.variables, self.problem.modes
+        chosen = [modes[selection.modes[turn]] for turn in turns]
         terms = [
-            LinearExpr.sum([v.chosen[i] for i in v.starting[option.first] if _needs_no_less(options[i], option)])
-            for option in chosen
+            LinearExpr.sum([v.chosen[i] for i in v.starting[mode.first] if _needs_no_less(modes[i], mode)])
+            for mode in chosen
         ]
         terms += [
-            homes[selection.homes[index]]
-            for index, homes in v.homes.items()
+            storages[selection.storages[index]]
+            for index, storages in v.storages.items()
             if self.problem.values[index].first <= chosen[-1].last
             and self.problem.values[index].last >= chosen[0].first
         ]
@@ -62,52 +62,51 @@ class Selector:
 
     def _hint(self, selection: Selection) -> None:
         v, model, problem, cap_bytes = self.variables, self.model, self.problem, self.limits.memory_bytes
-        chosen = set(selection.options)
+        chosen = set(selection.modes)
         for index, variable in v.chosen.items():
             model.add_hint(variable, index in chosen)
-        for index, homes in v.homes.items():
-            for home, variable in enumerate(homes):
-                model.add_hint(variable, home == selection.homes[index])
-        for step, use in selection.tables.items():
-            model.add_hint(v.tables[step].position, use.slot // v.tables[step].table.slots)
-            model.add_hint(v.tables[step].kept, not use.loads)
-        for index, wait in zip(selection.options, cost.waits(problem, selection, cap_bytes), strict=True):
-            option = problem.options[index]
-            model.add_hint(v.drawn[option.first], option.preload_cycles - wait)
+        for index, storages in v.storages.items():
+            for storage, variable in enumerate(storages):
+                model.add_hint(variable, storage == selection.storages[index])
+        for step, use in selection.luts.items():
+            model.add_hint(v.luts[step].position, use.slot // v.luts[step].lut.slots)
+            model.add_hint(v.luts[step].kept, not use.loads)
+        for index, wait in zip(selection.modes, cost.waits(problem, selection, cap_bytes), strict=True):
+            mode = problem.modes[index]
+            model.add_hint(v.hidden_cycles[mode.first], mode.preload_cycles - wait)
 
     def _read(self, solver: CpSolver) -> Selection:
         v = self.variables
-        options = [index for index, variable in v.chosen.items() if solver.value(variable)]
-        homes = {index: [solver.value(home) for home in choices].index(1) for index, choices in v.homes.items()}
+        modes = [index for index, variable in v.chosen.items() if solver.value(variable)]
+        storages = {
+            index: [solver.value(storage) for storage in choices].index(1) for index, choices in v.storages.items()
+        }
         return Selection(
-            tuple(sorted(options, key=lambda index: self.problem.options[index].first)),
-            tuple(homes.get(index, 0) for index in range(len(self.problem.values))),
+            tuple(sorted(modes, key=lambda index: self.problem.modes[index].first)),
+            tuple(storages.get(index, 0) for index in range(len(self.problem.values))),
             {
-                step: TableUse(solver.value(use.slot), not solver.value(use.kept))
-                for step, use in v.tables.items()
+                step: LutUse(solver.value(use.slot), not solver.value(use.kept))
+                for step, use in v.luts.items()
                 if solver.value(use.used)
             },
         )
 
 
-def _needs_no_less(option: Option, other: Option) -> bool:
-    if (option.last, option.homes, [v for v, _ in option.rings]) != (
-        other.last,
-        other.homes,
-        [v for v, _ in other.rings],
-    ):
+def _needs_no_less(mode: Mode, other: Mode) -> bool:
+    has_same_rings = [value for value, _ in mode.rings] == [value for value, _ in other.rings]
+    if mode.last != other.last or mode.storages != other.storages or not has_same_rings:
         return False
-    if one := option.overlap:
+    if one := mode.overlap:
         rival = other.overlap
-        if not rival or one[:2] != rival[:2] or one.in_place > rival.in_place:
+        if not rival or (one.source, one.target) != (rival.source, rival.target) or one.in_place > rival.in_place:
             return False
         if one.below_bytes < rival.below_bytes or one.above_bytes < rival.above_bytes:
             return False
-    return _covers(_passing_boxes(option), _passing_boxes(other))
+    return _covers(_passing_boxes(mode), _passing_boxes(other))
 
 
-def _passing_boxes(option: Option) -> list[int]:
-    return sorted((*option.preloads, *option.scratch, *(size for _, size in option.rings)), reverse=True)
+def _passing_boxes(mode: Mode) -> list[int]:
+    return sorted((*mode.preloads, *mode.scratch, *(size for _, size in mode.rings)), reverse=True)
 
 
 def _covers(sizes: list[int], others: list[int]) -> bool:

@@ -1,18 +1,16 @@
 """Turns a driver payload into commands."""
 
-import struct
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from ethos_cp.errors import InputError
-from ethos_cp.hw.driver import ACTION_CONFIG, ACTION_NOP, ACTION_STREAM, PAYLOAD_BIT, PAYLOAD_TAG
+from ethos_cp.hw.driver import PAYLOAD_BIT
 from ethos_cp.hw.npu import BRICK_CHANNELS, LUT_SLOTS, Hwc
-from ethos_cp.hw.registry import NPUS
 from ethos_cp.hw.u55 import registers
 from ethos_cp.hw.u55.npus import U55Npu
 from ethos_cp.hw.u55.registers import SHRAM_REGION, Code
 from ethos_cp.ir.program import BuiltIn, OperandScaling, Operation, Rounding, Scale, Scaled, Upscale, Window
+from ethos_cp.sim.payload import malformed, unwrap
 from ethos_cp.sim.u55.decoded import (
     Command,
     DmaCommand,
@@ -53,13 +51,9 @@ _WEIGHT_BASES = (Code.WEIGHT_BASE, Code.WEIGHT1_BASE)
 _SCALE_BASES = (Code.SCALE_BASE, Code.SCALE1_BASE)
 
 
-def _malformed(cause: str) -> InputError:
-    return InputError(f"the NPU payload is malformed: {cause}. Compile the model again for an Ethos-U55 or U65.")
-
-
 def _choose(choices: Sequence[T], value: int, field: str) -> T:
     if value >= len(choices):
-        raise _malformed(f"{field} has the reserved value {value}")
+        raise malformed(f"{field} has the reserved value {value}")
     return choices[value]
 
 
@@ -77,7 +71,7 @@ class _Registers(dict[int, int]):
 
     def __init__(self, npu: U55Npu) -> None:
         self.npu = npu
-        self.address_bits = 40 if npu.product else 32
+        self.address_bits = npu.address_bits
         self.address_mask = (1 << self.address_bits) - 1
         self._unset: set[int] = set()
 
@@ -103,6 +97,8 @@ class _Registers(dict[int, int]):
 def decode(payload: bytes) -> Stream:
     """Decodes the first input of an `ethos-u` operator, as far as its STOP."""
     npu, offset_bytes, words = unwrap(payload)
+    if not isinstance(npu, U55Npu):
+        raise malformed(f"it is for {npu.name}, unlike the model's first")
     state = _Registers(npu)
     commands: list[Command] = []
     for position, code, value in instructions(words):
@@ -118,36 +114,7 @@ def decode(payload: bytes) -> Stream:
             commands.append(KernelWait(position, value & 0xF))
         elif code == Code.STOP:
             return Stream(npu, (*commands, Stop(position)), len(words), offset_bytes)
-    raise _malformed("the command stream has no STOP")
-
-
-def unwrap(payload: bytes) -> tuple[U55Npu, int, Sequence[int]]:
-    """The NPU that the driver's header names, the stream's offset in bytes, and the stream's words."""
-    if not payload.startswith(PAYLOAD_TAG):
-        raise _malformed(f"it does not start with {PAYLOAD_TAG.decode()}")
-    words = struct.unpack_from(f"<{len(payload) // 4}I", payload)
-    npu, index = None, 1
-    while index < len(words):
-        word, index = words[index], index + 1
-        if word & 0xFF == ACTION_CONFIG & 0xFF and index < len(words):
-            npu, index = _npu_of(words[index]), index + 2
-        elif word & 0xFF == ACTION_STREAM:
-            count = word >> 16 | (word & 0xFF00) << 8
-            if npu is None:
-                raise _malformed("it names no NPU before its command stream")
-            if index + count > len(words):
-                raise _malformed(f"it holds {len(words) - index} of the command stream's {count} words")
-            return npu, 4 * index, words[index : index + count]
-        elif word & 0xFF != ACTION_NOP:
-            raise _malformed(f"its header has the unknown or incomplete action {word:#010x}")
-    raise _malformed("it has no command stream")
-
-
-def _npu_of(config_word: int) -> U55Npu:
-    for npu in NPUS.values():
-        if npu.config_word == config_word:
-            return npu
-    raise _malformed(f"its configuration word {config_word:#010x} matches no supported NPU")
+    raise malformed("the command stream has no STOP")
 
 
 def instructions(words: Sequence[int]) -> Iterator[tuple[int, int, int]]:
@@ -156,10 +123,10 @@ def instructions(words: Sequence[int]) -> Iterator[tuple[int, int, int]]:
     for position, word in numbered:
         code, value = word & 0xFFFF, word >> 16
         if code not in _CODES:
-            raise _malformed(f"word {position} of the command stream has the unknown code {code:#06x}")
+            raise malformed(f"word {position} of the command stream has the unknown code {code:#06x}")
         if code & PAYLOAD_BIT:
             if position + 1 == len(words):
-                raise _malformed("the command stream ends inside an instruction")
+                raise malformed("the command stream ends inside an instruction")
             value = value << 32 | next(numbered)[1]
         yield position, code, value
 
@@ -203,7 +170,7 @@ def _kernel(state: _Registers, position: int, operation: Operation) -> KernelCom
     fields = (_elementwise_fields if elementwise else _window_fields)(state, operation, shape)
     precision, activation = state[Code.OFM_PRECISION], state[Code.ACTIVATION]
     if activation & 0xFFF not in _ACTIVATIONS or activation >> 12 not in _CLIP_TYPES:
-        raise _malformed(f"the activation has the reserved value {activation:#x}")
+        raise malformed(f"the activation has the reserved value {activation:#x}")
     lut_slot, built_in = _ACTIVATIONS[activation & 0xFFF]
     clip_type = _CLIP_TYPES[activation >> 12]
     signed = ofm.signed if clip_type is None else clip_type != "uint8"

@@ -7,28 +7,14 @@ import numpy as np
 
 from ethos_cp.hw.npu import BRICK_CHANNELS
 from ethos_cp.ir.graph import Array
+from ethos_cp.sim.boxes import ByteBox
 from ethos_cp.sim.u55.decoded import DmaCommand, DmaEnd, FeatureMap
 
-Span = tuple[int, int]  # half open
-Area = tuple[Span, Span, Span]  # rows, columns, channels
+Interval = tuple[int, int]  # half open
+Area = tuple[Interval, Interval, Interval]  # rows, columns, channels
 
 
-class Box(NamedTuple):
-    """Evenly spaced runs of bytes within `start` to `end`. With no shape it is all of them."""
-
-    start: int
-    end: int
-    shape: tuple[int, ...] = ()
-    strides: tuple[int, ...] = ()
-
-    def of(self, memory: Array) -> Array:
-        """A view of these bytes."""
-        if not self.shape:
-            return memory[self.start : self.end]
-        return np.ndarray(self.shape, memory.dtype, memory, self.start, self.strides)
-
-
-Footprint = list[Box]
+ByteBoxes = list[ByteBox]
 
 
 class Tile(NamedTuple):
@@ -46,7 +32,11 @@ def whole(feature_map: FeatureMap) -> Area:
     return (0, height), (0, width), (0, depth)
 
 
-def tiles(feature_map: FeatureMap, rows: Span, columns: Span) -> Iterator[Tile]:
+def all_tiles(feature_map: FeatureMap) -> Iterator[Tile]:
+    return tiles(feature_map, (0, feature_map.shape.height), (0, feature_map.shape.width))
+
+
+def tiles(feature_map: FeatureMap, rows: Interval, columns: Interval) -> Iterator[Tile]:
     (top, bottom), (left, right), width0 = rows, columns, feature_map.width0
     for side, x_origin, x0, x1, fold in (
         (0, 0, left, min(right, width0), feature_map.height0),
@@ -60,7 +50,7 @@ def tiles(feature_map: FeatureMap, rows: Span, columns: Span) -> Iterator[Tile]:
                 yield Tile(y0, x0, y1 - y0, x1 - x0, feature_map.bases[tile] + offset)
 
 
-def map_bytes(feature_map: FeatureMap, base: int, area: Area | None = None, whole_bricks: bool = False) -> Footprint:
+def map_bytes(feature_map: FeatureMap, base: int, area: Area | None = None, whole_bricks: bool = False) -> ByteBoxes:
     """The bytes of a feature map in a region that starts at `base`. In bricks, an area starts at a whole brick."""
     rows, columns, (first, last) = area or whole(feature_map)
     size, boxes = feature_map.element_bytes, []
@@ -92,7 +82,7 @@ def element_addresses(feature_map: FeatureMap, base: int) -> Array:
     return addresses
 
 
-def dma_bytes(command: DmaCommand, end: DmaEnd, base: int) -> Footprint:
+def dma_bytes(command: DmaCommand, end: DmaEnd, base: int) -> ByteBoxes:
     axes = (command.rows, end.row_stride), (command.planes, end.plane_stride)
     return [_box(base + end.address, command.row_bytes, *axes)]
 
@@ -103,7 +93,7 @@ def dma_view(memory: Array, command: DmaCommand, end: DmaEnd, base: int) -> Arra
     return np.ndarray(shape, memory.dtype, memory, base + end.address, strides)
 
 
-def _box(start: int, run_bytes: int, *axes: tuple[int, int]) -> Box:
+def _box(start: int, run_bytes: int, *axes: tuple[int, int]) -> ByteBox:
     """Repeats a run along each (count, stride), innermost first, and joins runs that touch."""
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
@@ -118,7 +108,7 @@ def _box(start: int, run_bytes: int, *axes: tuple[int, int]) -> Box:
         else:
             shape, strides, reach = (count, *shape), (stride, *strides), reach + (count - 1) * stride
     end = start + reach + run_bytes
-    return Box(start, end, (*shape, run_bytes), (*strides, 1)) if shape else Box(start, end)
+    return ByteBox(start, end, (*shape, run_bytes), (*strides, 1)) if shape else ByteBox(start, end)
 
 
 class Canvas:
@@ -127,14 +117,14 @@ class Canvas:
     def __init__(self, size_bytes: int) -> None:
         self._paint = np.zeros(size_bytes, bool)
 
-    def meet(self, some: Footprint, others: Footprint) -> bool:
+    def meet(self, some: ByteBoxes, others: ByteBoxes) -> bool:
         for one in some:
             for other in others:
                 if one.start < other.end and other.start < one.end and self._boxes_meet(one, other):
                     return True
         return False
 
-    def count(self, footprint: Footprint) -> int:
+    def count(self, footprint: ByteBoxes) -> int:
         """How many different bytes there are."""
         if len(footprint) == 1 and not footprint[0].shape:
             return footprint[0].end - footprint[0].start
@@ -147,7 +137,7 @@ class Canvas:
             hull[:] = False
         return found
 
-    def _boxes_meet(self, one: Box, other: Box) -> bool:
+    def _boxes_meet(self, one: ByteBox, other: ByteBox) -> bool:
         if not one.shape and not other.shape:
             return True
         painted = one.of(self._paint)

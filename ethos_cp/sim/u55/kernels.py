@@ -8,8 +8,8 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import BuiltIn, Operation, Scale, Scaled, Upscale
-from ethos_cp.sim.u55 import arithmetic
-from ethos_cp.sim.u55.arithmetic import rescale
+from ethos_cp.sim import arithmetic
+from ethos_cp.sim.arithmetic import rescale
 from ethos_cp.sim.u55.decoded import KernelCommand
 from ethos_cp.sim.u55.weights import Scales
 
@@ -24,7 +24,7 @@ class Operands(NamedTuple):
     ifm2: Array | None
     weights: Array | None  # (output, y, x, input)
     scales: Scales | None
-    table: Array | None  # bytes
+    lut: Array | None  # bytes
 
 
 def compute(command: KernelCommand, operands: Operands) -> Array:
@@ -37,7 +37,7 @@ def compute(command: KernelCommand, operands: Operands) -> Array:
         results = _elementwise(command, ifm, operands.ifm2)
     else:
         results = _POOLS[command.operation](command, ifm)
-    return _activate(command, results, operands.table)
+    return _activate(command, results, operands.lut)
 
 
 def clamp_type(command: KernelCommand) -> str:
@@ -45,7 +45,7 @@ def clamp_type(command: KernelCommand) -> str:
     return command.clip_type or command.ofm.dtype
 
 
-def table_bytes(command: KernelCommand) -> int:
+def lut_bytes(command: KernelCommand) -> int:
     return 256 * command.ofm.element_bytes if clamp_type(command).endswith("int8") else 2048
 
 
@@ -175,7 +175,7 @@ def _elementwise(command: KernelCommand, ifm: Array, ifm2: Array | None) -> Arra
     return _ELEMENTWISE[command.operation](command, a, b)
 
 
-def _activate(command: KernelCommand, results: Array, table: Array | None) -> Array:
+def _activate(command: KernelCommand, results: Array, lut: Array | None) -> Array:
     limits = np.iinfo(clamp_type(command))
     if limits.bits == 32:
         return np.asarray(results.clip(limits.min, limits.max))
@@ -183,9 +183,9 @@ def _activate(command: KernelCommand, results: Array, table: Array | None) -> Ar
         results = _BUILT_INS[command.built_in](results)
     low, high = (min(max(end, limits.min), limits.max) for end in command.clamp)
     results = (results + command.ofm.zero_point).clip(low, high)
-    if table is None:
+    if lut is None:
         return results
     if limits.bits == 8:
-        return np.asarray(table.view(command.ofm.dtype)[results - limits.min], np.int64)
-    bases, slopes = table.view(np.int16).astype(np.int64).reshape(-1, 2).T
+        return np.asarray(lut.view(command.ofm.dtype)[results - limits.min], np.int64)
+    bases, slopes = lut.view(np.int16).astype(np.int64).reshape(-1, 2).T
     return arithmetic.interpolate(results - limits.min - 32768, bases, slopes)

@@ -1,7 +1,6 @@
 """Estimates the cycles that a compiled model takes, from its command streams alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ethos_cp.errors import InputError
@@ -11,49 +10,13 @@ from ethos_cp.hw.u55.npus import KERNELS_IN_FLIGHT
 from ethos_cp.hw.u55.registers import SHRAM_REGION
 from ethos_cp.hw.u55.workload import by_port, kernel_cost
 from ethos_cp.ir.image import Image
-from ethos_cp.sim.bus import Bus, Lane, Span
+from ethos_cp.sim.bus import Bus, Lane, Stretch
+from ethos_cp.sim.timing import Bound, CommandTiming, Timing, Traffic
 from ethos_cp.sim.u55.decode import decode
 from ethos_cp.sim.u55.decoded import DmaCommand, DmaEnd, DmaWait, KernelCommand, KernelWait, Stream
-from ethos_cp.sim.u55.timing_kernels import Bound, Tail, bound_of, follow, macs_of, memory_region, workload_of
-
-__all__ = ["Bound", "CommandTiming", "Timing", "Traffic", "time_image", "time_streams"]
+from ethos_cp.sim.u55.timing_kernels import Tail, bound_of, follow, macs_of, memory_region, workload_of
 
 WORD_BYTES = 4
-
-
-class Traffic(NamedTuple):
-    """Bus traffic in whole beats. Each field is indexed by region, like `Target.regions`: constants, arena, cache."""
-
-    read_bytes: tuple[float, ...]
-    written_bytes: tuple[float, ...]
-    busy_cycles: tuple[float, ...]
-
-
-class CommandTiming(NamedTuple):
-    """A kernel or a DMA. It starts once the one before it of its kind has ended, so that no time is counted twice."""
-
-    call: int  # index into Image.calls
-    command: int  # index into Stream.commands
-    is_dma: bool
-    start: float  # cycles since the first call began
-    end: float
-    bound: Bound
-    macs: int
-    mac_cycles: float
-    output_cycles: float
-    traffic: Traffic
-
-
-@dataclass(frozen=True)
-class Timing:
-    cycles: int  # of the NPU; operators on the CPU are not counted
-    call_cycles: tuple[int, ...]
-    commands: tuple[CommandTiming, ...] = field(repr=False)
-    traffic: Traffic  # of all commands, and of fetching the streams
-
-    @property
-    def macs(self) -> int:
-        return sum(command.macs for command in self.commands)
 
 
 def time_image(image: Image, target: Target) -> Timing:
@@ -67,9 +30,9 @@ def time_streams(streams: Sequence[Stream], target: Target) -> Timing:
         if stream.npu != target.npu:
             raise InputError(f"the model was compiled for {stream.npu.name}, not {target.npu.name}: name that NPU")
         start = sum(call_cycles)
-        run = _Run(target, stream, start)
-        commands += run.execute(call)
-        call_cycles.append(round(run.bus.now) - start)
+        timer = _StreamTimer(target, stream, start)
+        commands += timer.execute(call)
+        call_cycles.append(round(timer.bus.now) - start)
     stream_bytes = WORD_BYTES * sum(stream.words for stream in streams)
     fetch_cycles = stream_bytes / target.bytes_per_cycle(target.constants)
     parts = [Traffic((stream_bytes, 0, 0), (0, 0, 0), (fetch_cycles, 0, 0)), *(each.traffic for each in commands)]
@@ -78,15 +41,33 @@ def time_streams(streams: Sequence[Stream], target: Target) -> Timing:
 
 
 class _Started(NamedTuple):
-    """A command whose span has yet to run."""
+    """A command whose stretch has yet to run."""
 
     command: int
     is_dma: bool
-    span: Span
-    details: tuple[Bound, int, float, float, Traffic]
+    stretch: Stretch
+    bound: Bound
+    traffic: Traffic
+    macs: int = 0
+    mac_cycles: float = 0.0
+    output_cycles: float = 0.0
+
+    def timed(self, call: int) -> CommandTiming:
+        return CommandTiming(
+            call=call,
+            command=self.command,
+            is_dma=self.is_dma,
+            start=self.stretch.start,
+            end=self.stretch.end,
+            bound=self.bound,
+            macs=self.macs,
+            mac_cycles=self.mac_cycles,
+            output_cycles=self.output_cycles,
+            traffic=self.traffic,
+        )
 
 
-class _Run:
+class _StreamTimer:
     """One stream. Commands are taken in order, so one that has to wait holds up all behind it."""
 
     def __init__(self, target: Target, stream: Stream, start: float) -> None:
@@ -111,7 +92,7 @@ class _Run:
                 self.bus.drain(self.dmas if isinstance(command, DmaWait) else self.kernels, command.outstanding)
         self.bus.drain(self.kernels, 0)
         self.bus.drain(self.dmas, 0)
-        return [CommandTiming(call, index, dma, span.start, span.end, *rest) for index, dma, span, rest in started]
+        return [each.timed(call) for each in started]
 
     def _fetch(self, needed: int) -> None:
         """Waits for the stream's first `needed` words. Fetching runs a little ahead of them."""
@@ -128,9 +109,9 @@ class _Run:
         cost = kernel_cost(self.target, workload_of(command))
         self.tail = follow(self.tail, self.kernels.clock, cost, command.blockdep)
         bound = bound_of(cost, self.tail.end - self.kernels.horizon)
-        span = self.bus.add(self.kernels, self.tail.end, cost.port_cycles)
+        stretch = self.bus.add(self.kernels, self.tail.end, cost.port_cycles)
         traffic = Traffic(cost.read_bytes, cost.written_bytes, cost.busy_cycles)
-        return _Started(index, False, span, (bound, macs_of(command), cost.mac.total, cost.output.total, traffic))
+        return _Started(index, False, stretch, bound, traffic, macs_of(command), cost.mac.total, cost.output.total)
 
     def _start_dma(self, index: int, command: DmaCommand) -> _Started:
         """A second transfer in flight hides its latency behind the first."""
@@ -140,12 +121,12 @@ class _Run:
         write_latency = self._dma_end(command, command.destination, written_bytes, busy_cycles, write=True)
         ports = by_port(self.target, busy_cycles)
         self.dma_sent = max(self.dmas.clock + read_latency, self.dma_sent) + max(ports)
-        span = self.bus.add(self.dmas, max(self.dma_sent + write_latency, self.dmas.horizon + 1), ports)
+        stretch = self.bus.add(self.dmas, max(self.dma_sent + write_latency, self.dmas.horizon + 1), ports)
         bound = Bound.AXI0 if ports[0] >= ports[1] else Bound.AXI1
         if max(ports) < read_latency + write_latency:
             bound = Bound.LATENCY
         traffic = Traffic(tuple(read_bytes), tuple(written_bytes), tuple(busy_cycles))
-        return _Started(index, True, span, (bound, 0, 0.0, 0.0, traffic))
+        return _Started(index, True, stretch, bound, traffic)
 
     def _dma_end(self, command: DmaCommand, end: DmaEnd, moved: list[float], busy: list[float], write: bool) -> int:
         """Adds one side of a transfer to the tallies by region, and returns its latency."""

@@ -1,13 +1,13 @@
 """Passes kernels through the NPU's pipeline: input fetch, MAC array, output unit and write."""
 
-from enum import Enum
 from math import prod
 from typing import NamedTuple
 
 from ethos_cp.hw.u55 import rates
-from ethos_cp.hw.u55.rates import Layout, Traversal
-from ethos_cp.hw.u55.workload import Constants, KernelCost, Operand, Sweep, Workload
+from ethos_cp.hw.u55.rates import MapLayout, Traversal
+from ethos_cp.hw.u55.workload import ConstantStream, KernelCost, MapOperand, WindowAxis, Workload
 from ethos_cp.ir.program import Operation, Scaled
+from ethos_cp.sim.timing import Bound
 from ethos_cp.sim.u55.decoded import FeatureMap, KernelCommand, Range
 
 _TRAVERSALS = {
@@ -17,17 +17,6 @@ _TRAVERSALS = {
     Operation.MAX_POOL: Traversal.POOL,
     Operation.AVERAGE_POOL: Traversal.POOL,
 }
-
-
-class Bound(Enum):
-    """What takes most of a command's time."""
-
-    MAC = "MAC"
-    OUTPUT = "output"
-    AXI0 = "AXI0"
-    AXI1 = "AXI1"
-    WEIGHTS = "weights"  # too few bytes in flight to cover the memory's latency
-    LATENCY = "latency"  # filling and draining the pipeline
 
 
 class Tail(NamedTuple):
@@ -63,8 +52,8 @@ def workload_of(command: KernelCommand) -> Workload:
         tuple(map(_operand, command.inputs)),
         _operand(command.ofm),
         command.block,
-        Sweep(window.height, window.stride_y, window.dilation_y, window.pad_top, window.zoom),
-        Sweep(window.width, window.stride_x, window.dilation_x, window.pad_left, window.zoom),
+        WindowAxis(window.height, window.stride_y, window.dilation_y, window.pad_top, window.zoom),
+        WindowAxis(window.width, window.stride_x, window.dilation_x, window.pad_left, window.zoom),
         _constants(command.weights),
         _constants(command.scales),
         command.lut_slot is not None or command.built_in is not None,
@@ -76,16 +65,16 @@ def memory_region(region: int) -> int:
     return region if region <= 2 else 1
 
 
-def _operand(feature_map: FeatureMap) -> Operand:
+def _operand(feature_map: FeatureMap) -> MapOperand:
     region = memory_region(feature_map.region)
-    layout = Layout(region, feature_map.bricked, feature_map.element_bytes, feature_map.stride_x)
-    return Operand(layout, feature_map.shape)
+    layout = MapLayout(region, feature_map.bricked, feature_map.element_bytes, feature_map.stride_x)
+    return MapOperand(layout, feature_map.shape)
 
 
-def _constants(ranges: tuple[Range, ...]) -> Constants:
+def _constants(ranges: tuple[Range, ...]) -> ConstantStream:
     if not ranges:
-        return Constants()
-    return Constants(memory_region(ranges[0].region), sum(part.size_bytes for part in ranges))
+        return ConstantStream()
+    return ConstantStream(memory_region(ranges[0].region), sum(part.size_bytes for part in ranges))
 
 
 def macs_of(command: KernelCommand) -> int:

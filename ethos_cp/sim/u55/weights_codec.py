@@ -35,7 +35,7 @@ class _Coding(NamedTuple):
 
 
 @dataclass
-class _Lane:
+class _ReadLane:
     """The chunks of all weights, or of all zero runs."""
 
     codings: list[_Coding] = field(default_factory=list)
@@ -62,55 +62,57 @@ class _Palette(NamedTuple):
 
 def decode_mlw(stream: bytes, most_values: int = 1 << 28) -> Array:
     """The int16 values of one stream, in the order in which the NPU takes them."""
-    walk = _walked(stream)
-    if not walk.slices:
+    parser = _walked(stream)
+    if not parser.slices:
         return np.zeros(0, np.int16)
-    counts = np.array([coding.symbols for coding in walk.weights.codings])
-    values = _look_up(_symbols(walk.weights, walk.windows, paired=True), walk, counts)
-    if not walk.runs.codings:
+    counts = np.array([coding.symbols for coding in parser.weights.codings])
+    values = _look_up(_symbols(parser.weights, parser.windows, paired=True), parser, counts)
+    if not parser.runs.codings:
         return values
-    return _insert_zeros(values, _symbols(walk.runs, walk.windows, paired=False), walk.slices, counts, most_values)
+    return _insert_zeros(
+        values, _symbols(parser.runs, parser.windows, paired=False), parser.slices, counts, most_values
+    )
 
 
 def codings_in(stream: bytes) -> set[str]:
     """In words, each way in which the stream codes weights."""
-    walk, found = _walked(stream), set[str]()
-    if not walk.slices:
+    parser, found = _walked(stream), set[str]()
+    if not parser.slices:
         return found
-    counts = np.array([coding.symbols for coding in walk.weights.codings])
-    highest = np.maximum.reduceat(_symbols(walk.weights, walk.windows, paired=True), counts.cumsum() - counts)
-    for piece, index in zip(walk.slices, highest, strict=True):
-        size = len(walk.palettes[piece.palette].entries)
+    counts = np.array([coding.symbols for coding in parser.weights.codings])
+    highest = np.maximum.reduceat(_symbols(parser.weights, parser.windows, paired=True), counts.cumsum() - counts)
+    for piece, index in zip(parser.slices, highest, strict=True):
+        size = len(parser.palettes[piece.palette].entries)
         palette = "a palette of 32 entries" if size == _FULL_PALETTE else "a palette of under 32 entries"
         found.add("no palette" if not size else f"{'outside' if index >= size else 'within'} {palette}")
         found.add(f"{piece.index_code}, {'with' if piece.has_runs else 'without'} zero runs")
-    found.update(f"zero runs with a divisor of {1 << coding.remainder_bits}" for coding in walk.runs.codings)
-    if len(walk.palettes) > 1:
+    found.update(f"zero runs with a divisor of {1 << coding.remainder_bits}" for coding in parser.runs.codings)
+    if len(parser.palettes) > 1:
         found.add("several palettes in one stream")
     return found
 
 
-def _walked(stream: bytes) -> "_Walk":
-    walk = _Walk(stream)
+def _walked(stream: bytes) -> "_Parser":
+    parser = _Parser(stream)
     try:
-        walk.read_slices()
+        parser.read_slices()
     except IndexError:
         raise _damaged("it ends in the middle of a slice") from None
-    return walk
+    return parser
 
 
 def _damaged(reason: str) -> InputError:
     return InputError(f"a weight stream is damaged: {reason}. Compile the model again")
 
 
-class _Walk:
+class _Parser:
     def __init__(self, stream: bytes) -> None:
         self.end = 8 * len(stream)
         self.at = 0
         # Entry n is the eight bytes from byte n on, so any field is one look-up and one shift away.
         self.windows = np.ndarray((len(stream),), "<i8", bytes(stream) + bytes(8), strides=(1,)).astype(np.int64)
         self.window = self.windows.data
-        self.weights, self.runs = _Lane(), _Lane()
+        self.weights, self.runs = _ReadLane(), _ReadLane()
         self.slices: list[_Slice] = []
         self.palettes: list[_Palette] = []
 
@@ -222,7 +224,7 @@ class _Walk:
         self.at = at
 
 
-def _symbols(lane: _Lane, windows: Array, paired: bool) -> Array:
+def _symbols(lane: _ReadLane, windows: Array, paired: bool) -> Array:
     """The numbers in a lane. Weights have `paired` unary codes: a slot counts up to two, not one."""
     first_chunk, wanted, remainder_bits, slots, truncated = np.array(lane.codings).T
     unary = np.array(lane.unary, np.int32)
@@ -256,14 +258,14 @@ def _symbols(lane: _Lane, windows: Array, paired: bool) -> Array:
     return np.asarray(quotients << width | remainders & (np.uint16(1) << width) - 1)
 
 
-def _look_up(indices: Array, walk: _Walk, counts: Array) -> Array:
+def _look_up(indices: Array, parser: _Parser, counts: Array) -> Array:
     if indices.max() > 511:
         raise _damaged("an index needs more than 9 bits")
-    codes = np.array([palette.offset - len(palette.entries) for palette in walk.palettes])[:, None] + np.arange(512)
-    for row, palette in zip(codes, walk.palettes, strict=True):
+    codes = np.array([palette.offset - len(palette.entries) for palette in parser.palettes])[:, None] + np.arange(512)
+    for row, palette in zip(codes, parser.palettes, strict=True):
         row[: len(palette.entries)] = palette.entries
-    table = np.where(codes & 1, -(codes >> 1), codes >> 1).astype(np.int16)
-    values = table.take(np.repeat([512 * piece.palette for piece in walk.slices], counts) + indices)
+    lut = np.where(codes & 1, -(codes >> 1), codes >> 1).astype(np.int16)
+    values = lut.take(np.repeat([512 * piece.palette for piece in parser.slices], counts) + indices)
     if np.abs(values).max() > 255:
         raise _damaged("a weight lies outside -255..255")
     return np.asarray(values)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Quantisation, Tensor
-from ethos_cp.ir.runtime import weight_zero_point
+from ethos_cp.ir.semantics import weight_zero_point
 from ethos_cp.simplify.channels.roles import Channelwise, Mixer, bias_of
 from ethos_cp.simplify.parts import holding, reshape, rewired, taken, values
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
-from ethos_cp.simplify.channels.roles import Mixer, Role, Router, bias_of, centred
-from ethos_cp.simplify.parts import POOLS, RELUS, RESHAPES, activation, kinds, same_meaning, values, zero_point
+from ethos_cp.ir.semantics import activation_clamp, centred_weights, fused_activation, output_and_padding, zero_point_of
+from ethos_cp.simplify.channels.roles import Mixer, Role, Router, bias_of
+from ethos_cp.simplify.parts import POOLS, RELUS, RESHAPES, kinds, same_meaning, values
 
-_CLAMPS = {"RELU": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 # These count only with one quantisation on both sides: otherwise the runtimes disagree even on RELU6.
 _STAY_IN_RANGE = POOLS | RELUS | RESHAPES | kinds("CONCATENATION PAD REDUCE_MAX REDUCE_MIN RESIZE_NEAREST_NEIGHBOR")
 _KEEP_ZERO = kinds("ABS HARD_SWISH LEAKY_RELU MEAN PRELU")
@@ -30,7 +30,7 @@ class Ranges(dict[Tensor, Array]):
         return _clamp(tensor, "NONE").repeat(depth, axis=1)
 
     def centred(self, tensor: Tensor) -> Array:
-        return self[tensor] - zero_point(tensor)
+        return self[tensor] - zero_point_of(tensor)
 
 
 def find_ranges(roles: Sequence[Role]) -> Ranges:
@@ -39,7 +39,7 @@ def find_ranges(roles: Sequence[Role]) -> Ranges:
         op, output = role.op, role.output
         found = role.routed(ranges) if isinstance(role, Router) else _unclamped(role, ranges)
         if found is not None:
-            clamped = found.clip(*_clamp(output, op.kind if op.kind in RELUS else activation(op)))
+            clamped = found.clip(*_clamp(output, op.kind if op.kind in RELUS else fused_activation(op)))
             ranges[output] = np.broadcast_to(clamped, (2, output.shape[-1]))
     return ranges
 
@@ -52,9 +52,9 @@ def windows(op: Op) -> Array:
     for axis, letter in ((1, "h"), (2, "w")):
         size, taps, count = (tensor.shape[axis] for tensor in (*op.operands[:2], op.outputs[0]))
         reach = np.arange(taps) * op.options.get(f"dilation_{letter}_factor", 1)
-        places = np.arange(count)[:, None] * op.options.get(f"stride_{letter}", 1) + reach
-        if op.options.get("padding", "SAME") == "SAME":
-            places -= max(places[-1, -1] + 1 - size, 0) // 2
+        stride = op.options.get(f"stride_{letter}", 1)
+        _, padding = output_and_padding(op, size, int(reach[-1]) + 1, stride)
+        places = np.arange(count)[:, None] * stride + reach - padding
         inside = (places >= 0) & (places < size)
         patterns.append(inside[np.append(True, (inside[1:] != inside[:-1]).any(axis=1))])
     rows, columns = patterns
@@ -65,13 +65,8 @@ def _scales(tensor: Tensor) -> Array:
     return np.array(tensor.quantisation.scales if tensor.quantisation else np.nan)
 
 
-def _clamp(output: Tensor, kind: str) -> Array:
-    limits = np.iinfo(output.dtype)
-    if kind not in _CLAMPS:
-        return np.array([[limits.min], [limits.max]], float)
-    with np.errstate(over="ignore"):
-        steps = (np.array(_CLAMPS[kind], np.float32) / _scales(output).astype(np.float32)).astype(float)[:, None]
-    return np.asarray(np.trunc(steps + np.copysign(0.5, steps)) + zero_point(output)).clip(limits.min, limits.max)
+def _clamp(output: Tensor, activation: str) -> Array:
+    return np.array(activation_clamp(activation, output), float)[:, None]
 
 
 def _unclamped(role: Role, ranges: Ranges) -> Array | None:
@@ -81,11 +76,11 @@ def _unclamped(role: Role, ranges: Ranges) -> Array | None:
         return _requantised(_sums(role, ranges), _scales(source) * _scales(op.operands[1]), output)
     if op.kind in _STAY_IN_RANGE and same_meaning(source, output):
         parts = [ranges[tensor] for tensor in (op.operands if op.kind == "CONCATENATION" else [source])]
-        return _hull([*parts, np.full_like(parts[0], zero_point(output))] if op.kind == "PAD" else parts)
+        return _hull([*parts, np.full_like(parts[0], zero_point_of(output))] if op.kind == "PAD" else parts)
     if op.kind in ("QUANTIZE", "RELU"):
         return _requantised(ranges.centred(source), _scales(source), output)
     if op.kind in _KEEP_ZERO:
-        return np.where(ranges.centred(source).any(axis=0), _OUTWARDS * np.inf, zero_point(output))
+        return np.where(ranges.centred(source).any(axis=0), _OUTWARDS * np.inf, zero_point_of(output))
     if op.kind == "MUL":
         a, b = (ranges.centred(tensor) for tensor in op.operands)
         return _requantised(_hull([a * b, a * b[::-1]]), _scales(source) * _scales(op.operands[1]), output)
@@ -109,7 +104,7 @@ def _sums(role: Role, ranges: Ranges) -> Array:
         middle = np.einsum("oti,i->to", role.weights, (high + low) / 2)
         spread = np.einsum("oti,i->to", np.abs(role.weights, dtype=np.int16), (high - low) / 2)
     else:
-        weights = centred(op).reshape(-1, len(low)).astype(float)
+        weights = centred_weights(op, values(op.operands[1])).reshape(-1, len(low)).astype(float)
         middle, spread = weights * (high + low) / 2, np.abs(weights) * (high - low) / 2
     patterns, bias = windows(op), bias_of(op)
     sums = _hull([patterns @ (middle - spread), patterns @ (middle + spread)])
@@ -122,6 +117,6 @@ def _requantised(sums: Array, unit: Array, output: Tensor) -> Array:
     steps = sums * factor
     # The first of two roundings errs by at most one count. 16-bit kernels may keep only 15 bits of the multiplier.
     slack = factor * (sums != 0) + np.abs(steps) * 2.0 ** (-13 if output.dtype == "int16" else -20)
-    bounds = np.floor(steps + 0.5 + _OUTWARDS * slack) + zero_point(output)
+    bounds = np.floor(steps + 0.5 + _OUTWARDS * slack) + zero_point_of(output)
     is_safe = (np.abs(sums) * np.maximum(1, 2 * factor) < 2**31).all(axis=0)  # from overflow
     return np.asarray(np.where(is_safe, bounds, _OUTWARDS * np.inf))

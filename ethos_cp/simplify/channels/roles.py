@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
-from ethos_cp.ir.runtime import weight_zero_point
+from ethos_cp.ir.semantics import centred_weights
 from ethos_cp.simplify.evaluate import keeps_meaning
 from ethos_cp.simplify.parts import (
     ELEMENTWISE,
@@ -45,7 +45,9 @@ class Mixer(Role):
 
     @cached_property
     def weights(self) -> Array:
-        return centred(self.op).reshape(self.output.shape[-1], -1, self.op.operands[0].shape[-1])
+        return centred_weights(self.op, values(self.op.operands[1])).reshape(
+            self.output.shape[-1], -1, self.op.operands[0].shape[-1]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +85,6 @@ class Router(Role):
     def routed(self, by_input: dict[Tensor, Array]) -> Array:
         """Carries something that is known for each input channel, on its last axis, to the output."""
         return np.concatenate([by_input[tensor][..., channels] for tensor, channels, _ in self.routes], axis=-1)
-
-
-def centred(op: Op) -> Array:
-    weights, offset = op.operands[1], weight_zero_point(op)
-    return values(weights).astype(np.int16) - offset if offset else values(weights)
 
 
 def bias_of(op: Op) -> Tensor | None:

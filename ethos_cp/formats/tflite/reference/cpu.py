@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ethos_cp.errors import InputError
-from ethos_cp.formats.tflite import Source, write_graph
+from ethos_cp.formats.tflite.reader import TfliteFile
 from ethos_cp.formats.tflite.reference import micro_kernels, sandbox
 from ethos_cp.formats.tflite.reference.sandbox import Refusal, Runtime
 from ethos_cp.formats.tflite.vocabulary import NPU_CUSTOM_CODE
+from ethos_cp.formats.tflite.writer import write_graph
 from ethos_cp.ir.graph import Array, Graph, Op, Quantisation, Tensor
-from ethos_cp.sim.u55.machine import initial_state
+from ethos_cp.ir.runtime import initial_state
 
 Values = Mapping[Tensor, Any]
 _Kernel = Callable[[Sequence[Array]], list[Array]]  # from the computed inputs to the outputs, then the variables
@@ -22,7 +23,7 @@ _MOST_ITERATIONS = 10_000
 _MOST_ELEMENTS = 1 << 28
 
 
-def require_runnable(model: Source) -> None:
+def require_runnable(model: TfliteFile) -> None:
     if any(op.custom_code == NPU_CUSTOM_CODE for graph in model.subgraphs[1:] for op in graph.ops):
         raise InputError("only the first subgraph's ethos-u operators can be simulated: compile with ethos-cp")
     used = (t for graph in model.subgraphs for op in graph.ops for t in (*op.operands, *op.outputs))
@@ -36,7 +37,7 @@ def require_runnable(model: Source) -> None:
 class Cpu:
     """Holds one model's state between inferences."""
 
-    def __init__(self, source: Source, use_micro: bool) -> None:
+    def __init__(self, source: TfliteFile, use_micro: bool) -> None:
         self._subgraphs = source.subgraphs
         self._use_micro = use_micro
         self._kernels: dict[tuple[Op, tuple[tuple[int, ...], ...]], _Kernel] = {}

@@ -10,7 +10,7 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Quantisation, Tensor
 from ethos_cp.ir.program import Rounding
-from ethos_cp.sim.u55 import arithmetic
+from ethos_cp.sim import arithmetic
 
 # From an operator and its inputs' values to its outputs, then its variables. All values are int64.
 Imitation = Callable[[Op, Mapping[Tensor, Array]], list[Array]]

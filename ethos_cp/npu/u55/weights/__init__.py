@@ -2,6 +2,6 @@
 
 from ethos_cp.npu.u55.weights.encode import encode_scales, encode_weights
 from ethos_cp.npu.u55.weights.estimate import SizeEstimator
-from ethos_cp.npu.u55.weights.ordering import Ordering, Traversal, canonical
+from ethos_cp.npu.u55.weights.ordering import Ordering, canonical
 
-__all__ = ["Ordering", "SizeEstimator", "Traversal", "canonical", "encode_scales", "encode_weights"]
+__all__ = ["Ordering", "SizeEstimator", "canonical", "encode_scales", "encode_weights"]

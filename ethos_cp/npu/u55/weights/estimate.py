@@ -6,10 +6,11 @@ import numpy as np
 
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.hw.u55.npus import U55Npu
+from ethos_cp.hw.u55.rates import Traversal
 from ethos_cp.integers import round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.npu.u55.weights.codings import CODES, COST_ROWS, MAX_PALETTE, UNCODABLE, codes_of, palettes_for
-from ethos_cp.npu.u55.weights.ordering import INPUT_GROUP, Ordering, Traversal
+from ethos_cp.npu.u55.weights.ordering import INPUT_GROUP, Ordering
 from ethos_cp.npu.u55.weights.search import MAX_SLICE, SWITCH_BITS
 
 _BAND = 16  # output channels that share a histogram; depth slices start at multiples of it

@@ -1,21 +1,15 @@
 """The order in which the NPU takes weights, with the zeros that fill its micro-blocks."""
 
 from dataclasses import dataclass, replace
-from enum import Enum
 
 import numpy as np
 
 from ethos_cp.hw.u55.npus import SUB_KERNEL_SIDE, U55Npu
+from ethos_cp.hw.u55.rates import Traversal
 from ethos_cp.integers import round_up
 from ethos_cp.ir.graph import Array
 
 INPUT_GROUP = 8
-
-
-class Traversal(Enum):
-    DEPTH_FIRST = "depth_first"
-    PART_KERNEL_FIRST = "part_kernel_first"
-    DEPTHWISE = "depthwise"
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,10 @@ import numpy as np
 from ethos_cp.hw.npu import LUT_SLOT_BYTES
 from ethos_cp.hw.u55.registers import SHRAM_REGION
 from ethos_cp.ir.image import Image, NpuCall
-from ethos_cp.sim.layout import Layout
-from ethos_cp.sim.u55.decode import decode, instructions, unwrap
+from ethos_cp.sim.memory_map import MemoryMap
+from ethos_cp.sim.payload import unwrap
+from ethos_cp.sim.u55 import shram
+from ethos_cp.sim.u55.decode import decode, instructions
 from ethos_cp.sim.u55.decoded import DmaCommand, DmaWait, KernelCommand, KernelWait
 from ethos_cp.sim.u55.envelope.settings import kernel_traits
 from ethos_cp.sim.u55.footprint import Canvas, dma_view, map_bytes
@@ -26,19 +28,21 @@ class Classified(NamedTuple):
 
 def classify(image: Image) -> Iterator[Classified]:
     """In the order of the streams. The image must be free of hazards."""
-    layout = Layout(image, strict=False)
+    memory_map = MemoryMap(image, strict=False)
     for call in image.calls:
-        yield from _Walk(layout, call).commands()
+        yield from _Classifier(memory_map, call).commands()
 
 
-class _Walk:
+class _Classifier:
     """Performs the transfers alone, which is enough to see each command's weights and table."""
 
-    def __init__(self, layout: Layout, call: NpuCall) -> None:
-        self.payload, self.stream, self.tables = call.payload, decode(call.payload), layout.tables
-        self.bases = {number: region.base for number, region in layout.regions(call, self.stream.npu).items()}
-        self.memory, self.canvas = np.zeros(layout.size_bytes, np.uint8), Canvas(layout.size_bytes)
-        for place, data in layout.constants:
+    def __init__(self, memory_map: MemoryMap, call: NpuCall) -> None:
+        self.payload, self.stream, self.luts = call.payload, decode(call.payload), memory_map.luts
+        self.bases = {
+            number: region.base for number, region in shram.regions(memory_map, call, self.stream.npu).items()
+        }
+        self.memory, self.canvas = np.zeros(memory_map.size_bytes, np.uint8), Canvas(memory_map.size_bytes)
+        for place, data in memory_map.constants:
             place.of(self.memory)[:] = data
         self.previous: KernelCommand | None = None
 
@@ -76,7 +80,7 @@ class _Walk:
             yield from (f"weights: {coding}" for coding in _codings_in(stream))
         if command.weights and command.weights[0].region != command.scales[0].region:
             yield "weights: in another region than their scales"
-        if command.lut_slot is not None and self.stream.npu.shares_lut_memory and self.has_identity_table(command):
+        if command.lut_slot is not None and self.stream.npu.shares_lut_memory and self.has_identity_lut(command):
             yield "activation: the identity table on 16 banks"
         second, previous = command.ifm2, self.previous
         if previous and command.blockdep and second and second.shape != command.ofm.shape:
@@ -84,6 +88,6 @@ class _Walk:
             if self.canvas.meet(read, written):
                 yield "waits: BLOCKDEP above 0 into a broadcast input"
 
-    def has_identity_table(self, command: KernelCommand) -> bool:
-        table = self.tables.of(self.memory)[(command.lut_slot or 0) * LUT_SLOT_BYTES :][:LUT_SLOT_BYTES]
-        return command.ofm.element_bytes == 1 and np.array_equal(table, np.arange(256) ^ 128 * command.ofm.signed)
+    def has_identity_lut(self, command: KernelCommand) -> bool:
+        lut = self.luts.of(self.memory)[(command.lut_slot or 0) * LUT_SLOT_BYTES :][:LUT_SLOT_BYTES]
+        return command.ofm.element_bytes == 1 and np.array_equal(lut, np.arange(256) ^ 128 * command.ofm.signed)

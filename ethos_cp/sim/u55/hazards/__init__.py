@@ -1,1 +1,31 @@
-"""What U55 and U65 ask of a stream."""
+"""Finds, without computing a value, every reason why hardware might not do what a compiled model says."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from ethos_cp.ir.image import Image, NpuCall
+from ethos_cp.ir.intent import Intent
+from ethos_cp.sim.hazards import arena
+from ethos_cp.sim.hazards.kinds import Hazard
+from ethos_cp.sim.memory_map import MemoryMap
+from ethos_cp.sim.u55.hazards.contents import check_contents
+from ethos_cp.sim.u55.hazards.stream import Ledger, check_call
+
+MOST_HAZARDS = 1000
+
+
+def find_hazards(image: Image, strict: bool = False, intent: Intent | None = None) -> tuple[Hazard, ...]:
+    """The search stops at `MOST_HAZARDS`."""
+    memory_map = MemoryMap(image, strict)
+    found = tuple(islice(_hazards(memory_map), MOST_HAZARDS))
+    return found if found or intent is None else tuple(islice(check_contents(memory_map, intent), MOST_HAZARDS))
+
+
+def _hazards(memory_map: MemoryMap) -> Iterator[Hazard]:
+    ledger = Ledger(memory_map)
+    yield from (Hazard(*finding) for finding in arena.check_ends(memory_map))
+    for number, moment in enumerate(memory_map.moments()):
+        yield from (Hazard(*finding, number) for finding in arena.check_step(memory_map, moment))
+        if isinstance(moment.step, NpuCall):
+            for finding, position in check_call(ledger, moment.step, moment):
+                yield Hazard(*finding, number, position)

@@ -1,7 +1,7 @@
 """How far a kernel may run ahead of the one before it."""
 
 from ethos_cp.sim.u55.decoded import FeatureMap, KernelCommand
-from ethos_cp.sim.u55.footprint import Area, Canvas, Footprint, Span, map_bytes
+from ethos_cp.sim.u55.footprint import Area, ByteBoxes, Canvas, Interval, map_bytes
 from ethos_cp.sim.u55.shram import ifm_slice_depth
 
 
@@ -46,11 +46,11 @@ def _block(command: KernelCommand, number: int) -> Area:
     )
 
 
-def _piece(number: int, size: int, extent: int) -> Span:
+def _piece(number: int, size: int, extent: int) -> Interval:
     return number * size, min(extent, (number + 1) * size)
 
 
-def _job_bytes(command: KernelCommand, source: FeatureMap, base: int, job: int) -> Footprint:
+def _job_bytes(command: KernelCommand, source: FeatureMap, base: int, job: int) -> ByteBoxes:
     """A job is a block, or one slice of a block's input channels. A large window counts as one job, which is safe."""
     height, width, depth = source.shape
     mixes, window = command.operation.mixes_channels, command.window
@@ -61,7 +61,7 @@ def _job_bytes(command: KernelCommand, source: FeatureMap, base: int, job: int) 
     if mixes:
         channels = _piece(part, ifm_slice_depth(command), depth)
 
-    def seen(outputs: Span, stride: int, span: int, padding: int, extent: int) -> Span:
+    def seen(outputs: Interval, stride: int, span: int, padding: int, extent: int) -> Interval:
         if extent == 1 and command.operation.is_elementwise:
             return 0, 1  # broadcast
         first, end = outputs[0] * stride - padding, (outputs[1] - 1) * stride + span - padding

@@ -9,26 +9,27 @@ from ethos_cp.ir.graph import Array, Tensor
 from ethos_cp.ir.image import NpuCall
 from ethos_cp.ir.intent import Intent, KernelIntent, Labels
 from ethos_cp.sim.hazards.kinds import Hazard, Kind
-from ethos_cp.sim.layout import Layout, Region
+from ethos_cp.sim.memory_map import MappedRegion, MemoryMap
+from ethos_cp.sim.u55 import shram
 from ethos_cp.sim.u55.decode import decode
 from ethos_cp.sim.u55.decoded import DmaCommand, FeatureMap, KernelCommand
-from ethos_cp.sim.u55.footprint import tiles, whole
-from ethos_cp.sim.u55.kernels import table_bytes
+from ethos_cp.sim.u55.footprint import all_tiles
+from ethos_cp.sim.u55.kernels import lut_bytes
 
 _NOTHING = -1
 
 
-def check_contents(layout: Layout, intent: Intent) -> Iterator[Hazard]:
+def check_contents(memory_map: MemoryMap, intent: Intent) -> Iterator[Hazard]:
     """Only for an image that has no other hazard, since it takes every address to be in range."""
-    memory, kernels = _Memory(layout, intent), iter(intent.kernels)
-    memory.fill(layout.initial_tensors)
-    for number, step in enumerate(layout.image.steps):
+    memory, kernels = _Memory(memory_map, intent), iter(intent.kernels)
+    memory.fill(memory_map.initial_tensors)
+    for number, step in enumerate(memory_map.image.steps):
         if not isinstance(step, NpuCall):
             yield from (Hazard(Kind.WRONG_VALUE, fault, number) for fault in memory.check_tensors(step.operands))
             memory.fill(step.outputs)
             continue
         stream = decode(step.payload)
-        regions = layout.regions(step, stream.npu)
+        regions = shram.regions(memory_map, step, stream.npu)
         memory.labels[regions[0].base :][: regions[0].end] = np.arange(regions[0].end)
         for command in stream.commands:
             if isinstance(command, DmaCommand):
@@ -40,10 +41,10 @@ def check_contents(layout: Layout, intent: Intent) -> Iterator[Hazard]:
 
 
 class _Memory:
-    def __init__(self, layout: Layout, intent: Intent) -> None:
-        self.layout, self.intent = layout, intent
+    def __init__(self, memory_map: MemoryMap, intent: Intent) -> None:
+        self.memory_map, self.intent = memory_map, intent
         self.dtype = np.dtype(np.int32 if max(intent.names) < 1 << 30 else np.int64)
-        self.labels = np.full(layout.size_bytes, _NOTHING, self.dtype)
+        self.labels = np.full(memory_map.size_bytes, _NOTHING, self.dtype)
 
     def fill(self, tensors: Iterable[Tensor]) -> None:
         for _, held, wanted in self._planned(tensors):
@@ -53,11 +54,11 @@ class _Memory:
         for tensor, held, wanted in self._planned(tensors):
             yield from self._compare(f"the tensor '{tensor.name}'", held, wanted)
 
-    def copy(self, command: DmaCommand, regions: Mapping[int, Region]) -> None:
+    def copy(self, command: DmaCommand, regions: Mapping[int, MappedRegion]) -> None:
         source, destination = (regions[end.region].base + end.address for end in (command.source, command.destination))
         self.labels[destination:][: command.size_bytes] = self.labels[source:][: command.size_bytes]
 
-    def run(self, command: KernelCommand, meant: KernelIntent, regions: Mapping[int, Region]) -> Iterator[str]:
+    def run(self, command: KernelCommand, meant: KernelIntent, regions: Mapping[int, MappedRegion]) -> Iterator[str]:
         for name, source, labels in zip(("the IFM", "the IFM2"), command.inputs, meant.inputs, strict=False):
             for held, wanted, _ in self._pieces(source, labels, regions):
                 yield from self._compare(name, held, wanted)
@@ -66,20 +67,20 @@ class _Memory:
         ):
             if size_bytes and (region, address) != (0, first):
                 yield from self._check_run("the weights or scales", regions[region].base + address, size_bytes, first)
-        if command.lut_slot is not None and meant.table is not None:
-            start = self.layout.tables.start + command.lut_slot * LUT_SLOT_BYTES
-            yield from self._check_run("the table", start, table_bytes(command), meant.table)
+        if command.lut_slot is not None and meant.lut is not None:
+            start = self.memory_map.luts.start + command.lut_slot * LUT_SLOT_BYTES
+            yield from self._check_run("the table", start, lut_bytes(command), meant.lut)
         for held, wanted, spare in self._pieces(command.ofm, meant.output, regions):
             held[...], spare[...] = wanted, _NOTHING  # a partial brick may be written whole
 
     def _planned(self, tensors: Iterable[Tensor]) -> Iterator[tuple[Tensor, Array, Array]]:
         for tensor in tensors:
             if tensor in self.intent.tensors:
-                held = self.layout.places[tensor].of(self.labels)
+                held = self.memory_map.places[tensor].of(self.labels)
                 yield tensor, held, self.intent.tensors[tensor] + np.arange(len(held), dtype=self.dtype)
 
     def _pieces(
-        self, feature_map: FeatureMap, labels: Labels, regions: Mapping[int, Region]
+        self, feature_map: FeatureMap, labels: Labels, regions: Mapping[int, MappedRegion]
     ) -> Iterator[tuple[Array, Array, Array]]:
         """As (y, x, brick, byte): the labels that a part holds, those that it should, and the rest of its bricks."""
         pixel_bytes, unit = feature_map.shape.depth * feature_map.element_bytes, self.dtype.itemsize
@@ -87,7 +88,7 @@ class _Memory:
         full, rest = divmod(pixel_bytes, brick_bytes)
         strides = (feature_map.stride_y * unit, feature_map.stride_x * unit, feature_map.stride_c * unit, unit)
         in_pixel = np.arange(pixel_bytes, dtype=self.dtype)
-        for top, left, height, width, address in tiles(feature_map, *whole(feature_map)[:2]):
+        for top, left, height, width, address in all_tiles(feature_map):
             start = (regions[feature_map.region].base + address) * unit
             held = np.ndarray((height, width, full + bool(rest), brick_bytes), self.dtype, self.labels, start, strides)
             rows = np.arange(top, top + height, dtype=self.dtype) * labels.stride_y + labels.first

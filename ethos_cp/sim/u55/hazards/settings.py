@@ -10,7 +10,7 @@ from ethos_cp.ir.program import Operation, Upscale
 from ethos_cp.sim.hazards.kinds import Finding, Kind
 from ethos_cp.sim.u55 import shram
 from ethos_cp.sim.u55.decoded import DmaCommand, FeatureMap, KernelCommand
-from ethos_cp.sim.u55.kernels import clamp_type, is_padded, table_bytes
+from ethos_cp.sim.u55.kernels import clamp_type, is_padded, lut_bytes
 from ethos_cp.sim.u55.weights import SCALE_RECORD_BYTES
 
 _WEIGHTED = (Operation.CONV, Operation.DEPTHWISE)
@@ -130,8 +130,8 @@ def check_kernel(command: KernelCommand, npu: U55Npu, strict: bool) -> Iterator[
     for _, address, size_bytes in (*command.weights, *command.scales):
         if size_bytes and (address | size_bytes) % ALIGNMENT_BYTES:
             yield Kind.ALIGNMENT, f"weights or scales of {size_bytes} bytes at {address}: both must be multiples of 16"
-    if command.lut_slot is not None and command.lut_slot * LUT_SLOT_BYTES % table_bytes(command):
-        yield Kind.ALIGNMENT, f"a table of {table_bytes(command)} bytes cannot start in slot {command.lut_slot}"
+    if command.lut_slot is not None and command.lut_slot * LUT_SLOT_BYTES % lut_bytes(command):
+        yield Kind.ALIGNMENT, f"a table of {lut_bytes(command)} bytes cannot start in slot {command.lut_slot}"
 
 
 def check_dma(command: DmaCommand, npu: U55Npu) -> Iterator[Finding]:

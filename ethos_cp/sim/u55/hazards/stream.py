@@ -14,14 +14,15 @@ from ethos_cp.hw.npu import ALIGNMENT_BYTES, BRICK_CHANNELS, LUT_SLOT_BYTES, Hwc
 from ethos_cp.hw.u55 import registers
 from ethos_cp.hw.u55.npus import KERNELS_IN_FLIGHT, U55Npu
 from ethos_cp.ir.image import NpuCall
+from ethos_cp.sim.boxes import ByteBox
 from ethos_cp.sim.hazards.kinds import Finding, Kind
-from ethos_cp.sim.layout import Layout, Moment, Region
+from ethos_cp.sim.memory_map import MappedRegion, MemoryMap, Moment
 from ethos_cp.sim.u55 import shram
 from ethos_cp.sim.u55.decode import decode
 from ethos_cp.sim.u55.decoded import Command, DmaCommand, DmaWait, FeatureMap, KernelCommand, KernelWait, Stream
-from ethos_cp.sim.u55.footprint import Box, Canvas, Footprint, dma_bytes, dma_view, element_addresses, map_bytes
+from ethos_cp.sim.u55.footprint import ByteBoxes, Canvas, dma_bytes, dma_view, element_addresses, map_bytes
 from ethos_cp.sim.u55.hazards import blockdep, settings
-from ethos_cp.sim.u55.kernels import is_padded, table_bytes
+from ethos_cp.sim.u55.kernels import is_padded, lut_bytes
 
 _SECOND_CORE_BASES = registers.Code.WEIGHT1_BASE, registers.Code.SCALE1_BASE
 _MOST_REPEATS = 64  # of one byte in one feature map; it bounds the time that a damaged stream can take
@@ -30,12 +31,12 @@ _MOST_REPEATS = 64  # of one byte in one feature map; it bounds the time that a 
 class Ledger:
     """One flag for each byte of a layout."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.defined = np.zeros(layout.size_bytes, bool)
-        self.written = np.zeros(layout.size_bytes, bool)  # by the current operator
-        self.canvas = Canvas(layout.size_bytes)
-        for place, _ in layout.constants:
+    def __init__(self, memory_map: MemoryMap) -> None:
+        self.memory_map = memory_map
+        self.defined = np.zeros(memory_map.size_bytes, bool)
+        self.written = np.zeros(memory_map.size_bytes, bool)  # by the current operator
+        self.canvas = Canvas(memory_map.size_bytes)
+        for place, _ in memory_map.constants:
             place.of(self.defined)[:] = True
 
 
@@ -47,17 +48,17 @@ def check_call(ledger: Ledger, call: NpuCall, moment: Moment) -> Iterator[tuple[
         yield (Kind.DRIVER, str(error)), None
         return
     yield from ((finding, None) for finding in _check_header(call.payload, stream))
-    if ledger.layout.strict and len(stream.commands) == 1:
+    if ledger.memory_map.strict and len(stream.commands) == 1:
         yield (Kind.DRIVER, "the call does no work, yet makes the driver invalidate the CPU's results"), None
-    places = ledger.layout.places
+    places = ledger.memory_map.places
     for place in moment.lost:
         place.of(ledger.defined)[:] = False
     for tensor in filter(places.__contains__, moment.before):
         places[tensor].of(ledger.defined)[:] = True
         places[tensor].of(ledger.written)[:] = False
-    walk = _Walk(ledger, ledger.layout.regions(call, stream.npu), stream.npu)
+    checker = _Checker(ledger, shram.regions(ledger.memory_map, call, stream.npu), stream.npu)
     for command in stream.commands:
-        for finding in walk.check(command):
+        for finding in checker.check(command):
             yield finding, command.position
     for tensor in filter(places.__contains__, moment.after):
         if tensor in call.outputs or (tensor.is_variable and tensor in call.inputs):
@@ -82,25 +83,25 @@ def _check_header(payload: bytes, stream: Stream) -> Iterator[Finding]:
         yield Kind.DRIVER, f"the architecture is {architecture >> 28}.{architecture >> 20 & 255}, not the NPU's"
 
 
-def _extent(footprint: Footprint) -> int:
+def _extent(footprint: ByteBoxes) -> int:
     return sum(box.end - box.start for box in footprint)
 
 
 class _Access(NamedTuple):
     name: str
     region: int
-    boxes: Footprint
+    boxes: ByteBoxes
     feature_map: FeatureMap | None = None
 
 
 class _InFlight(NamedTuple):
     command: KernelCommand | DmaCommand
-    reads: Footprint
-    writes: Footprint
+    reads: ByteBoxes
+    writes: ByteBoxes
 
 
-class _Walk:
-    def __init__(self, ledger: Ledger, regions: dict[int, Region], npu: U55Npu) -> None:
+class _Checker:
+    def __init__(self, ledger: Ledger, regions: dict[int, MappedRegion], npu: U55Npu) -> None:
         self.ledger, self.regions, self.npu = ledger, regions, npu
         self.meet = ledger.canvas.meet
         # Starting a kernel implies that those beyond the queue's depth have finished, as Vela's streams show. None of
@@ -128,7 +129,7 @@ class _Walk:
         reads = self.reads(command)
         writes = map_bytes(ofm, ofm_base, whole_bricks=True)  # a partial brick may be written whole
         findings = [
-            *settings.check_kernel(command, self.npu, self.ledger.layout.strict),
+            *settings.check_kernel(command, self.npu, self.ledger.memory_map.strict),
             *self.check_ranges(reads, _Access("OFM", ofm.region, writes, ofm)),
         ]
         yield from findings
@@ -136,17 +137,17 @@ class _Walk:
             return
         yield from self.check_defined(reads)
         yield from self.check_overlaps(command, reads, writes)
-        destroys_tables = shram.destroys_tables(command, self.npu)
+        destroys_luts = shram.destroys_luts(command, self.npu)
         if self.kernels and command.blockdep and all(kind is not Kind.BLOCK for kind, _ in findings):
-            yield from self.check_blockdep(command, reads, destroys_tables)
-        tables = [self.ledger.layout.tables] if destroys_tables else []
-        flight = _InFlight(command, [box for read in reads for box in read.boxes], writes + tables)
+            yield from self.check_blockdep(command, reads, destroys_luts)
+        luts = [self.ledger.memory_map.luts] if destroys_luts else []
+        flight = _InFlight(command, [box for read in reads for box in read.boxes], writes + luts)
         yield from self.check_waits(flight, self.dmas, "DMA")
         self.kernels.append(flight)
         partial = ofm.bricked and ofm.shape.depth % BRICK_CHANNELS
         for box in flight.writes:
             box.of(self.ledger.written)[...] = True
-        for box in flight.writes if partial else tables:
+        for box in flight.writes if partial else luts:
             box.of(self.ledger.defined)[...] = False
         for box in map_bytes(ofm, ofm_base) if partial else writes:
             box.of(self.ledger.defined)[...] = True
@@ -159,10 +160,10 @@ class _Walk:
         for name, ranges in (("weights", command.weights), ("scales", command.scales)):
             for region, address, size_bytes in ranges:
                 start = self.base(region) + address
-                reads.append(_Access(name, region, [Box(start, start + size_bytes)] if size_bytes else []))
+                reads.append(_Access(name, region, [ByteBox(start, start + size_bytes)] if size_bytes else []))
         if command.lut_slot is not None:
-            start = self.ledger.layout.tables.start + command.lut_slot * LUT_SLOT_BYTES
-            reads.append(_Access("table", registers.SHRAM_REGION, [Box(start, start + table_bytes(command))]))
+            start = self.ledger.memory_map.luts.start + command.lut_slot * LUT_SLOT_BYTES
+            reads.append(_Access("table", registers.SHRAM_REGION, [ByteBox(start, start + lut_bytes(command))]))
         return reads
 
     def dma(self, command: DmaCommand) -> Iterator[Finding]:
@@ -218,7 +219,7 @@ class _Walk:
             else:
                 yield Kind.UNDEFINED_READ, f"in the {name}, which starts at byte {start} of region {region}"
 
-    def check_overlaps(self, command: KernelCommand, reads: list[_Access], writes: Footprint) -> Iterator[Finding]:
+    def check_overlaps(self, command: KernelCommand, reads: list[_Access], writes: ByteBoxes) -> Iterator[Finding]:
         ofm = command.ofm
         height, width, depth = ofm.shape
         stored = height * width * (depth + -depth % BRICK_CHANNELS * ofm.bricked) * ofm.element_bytes
@@ -231,7 +232,7 @@ class _Walk:
             if self.meet(boxes, writes) and not (source and self.in_place(command, source)):
                 yield Kind.OVERLAP, f"the OFM overlaps the {name} other than exactly in place"
 
-    def repeats_bytes(self, source: FeatureMap, boxes: Footprint) -> bool:
+    def repeats_bytes(self, source: FeatureMap, boxes: ByteBoxes) -> bool:
         """Within one tile. Vela repeats a map's edge by pointing another tile at it."""
         if source.shape.height > source.height0 or source.shape.width > source.width0:
             source = source._replace(shape=Hwc(*map(min, source.shape, (source.height0, source.width0, 1 << 16))))
@@ -251,10 +252,10 @@ class _Walk:
         read, written = (element_addresses(side, self.base(side.region)) for side in (source, ofm))
         return np.array_equal(read, written)
 
-    def check_blockdep(self, command: KernelCommand, reads: list[_Access], destroys_tables: bool) -> Iterator[Finding]:
+    def check_blockdep(self, command: KernelCommand, reads: list[_Access], destroys_luts: bool) -> Iterator[Finding]:
         previous, _, written = self.kernels[-1]
         assert isinstance(previous, KernelCommand)
-        if destroys_tables and previous.lut_slot is not None:
+        if destroys_luts and previous.lut_slot is not None:
             yield Kind.BLOCKDEP, f"it is {command.blockdep}, but must be 0 to spare the table of the kernel before"
         for name, region, boxes, source in reads:
             if not self.meet(boxes, written):

@@ -6,20 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.errors import InputError
-from ethos_cp.hw.npu import ALIGNMENT_BYTES
-from ethos_cp.hw.u55.npus import BANK_BYTES, LUT_BANKS, U55Npu
-from ethos_cp.hw.u55.registers import SHRAM_REGION
+from ethos_cp.hw.npu import ALIGNMENT_BYTES, LUT_SLOT_BYTES, LUT_SLOTS
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.image import Image, NpuCall
-from ethos_cp.sim.u55.footprint import Box
+from ethos_cp.sim.boxes import ByteBox
 
 MAX_REGIONS = 8
 _MAX_BYTES = 1 << 30
 _GAP_BYTES = 64  # after each memory, so that a partial brick at its end can be read whole
 
 
-class Region(NamedTuple):
-    """A stream may use addresses `first` to `end`. Address 0 is at `base` in the layout."""
+class MappedRegion(NamedTuple):
+    """A stream may use addresses `first` to `end`. Address 0 is at `base` in the memory map."""
 
     base: int
     end: int
@@ -31,18 +29,18 @@ class Moment(NamedTuple):
     step: NpuCall | Op
     before: tuple[Tensor, ...]  # those that this step or a later one still needs
     after: tuple[Tensor, ...]
-    lost: tuple[Box, ...]  # where, outside the tensors of `before`, nothing from the NPU's last call is left
+    lost: tuple[ByteBox, ...]  # where, outside the tensors of `before`, nothing from the NPU's last call is left
 
 
 def operands(step: NpuCall | Op) -> tuple[Tensor, ...]:
     return step.inputs if isinstance(step, NpuCall) else step.operands
 
 
-class Layout:
-    """The arena comes first, then tensors that the runtime places, the cache, the table banks and the constants.
+class MemoryMap:
+    """The arena comes first, then tensors that the runtime places, the cache, the lookup tables and the constants.
 
     Vela leaves values in the scratch tensor for a later call without declaring them. That works in TensorFlow Lite
-    Micro, within one inference. A `strict` layout keeps only declared tensors, as other runtimes do.
+    Micro, within one inference. A `strict` map keeps only declared tensors, as other runtimes do.
     """
 
     def __init__(self, image: Image, strict: bool) -> None:
@@ -50,11 +48,11 @@ class Layout:
         self.size_bytes = 0
         self.arena = self._reserve(image.arena_bytes)
         self.places = {
-            tensor: Box(offset, offset + tensor.size_bytes)
+            tensor: ByteBox(offset, offset + tensor.size_bytes)
             for tensor, offset in image.offsets.items()
             if tensor.size_bytes and tensor.data is None
         }
-        self.constants: list[tuple[Box, Array]] = []
+        self.constants: list[tuple[ByteBox, Array]] = []
         for call in image.calls:
             for tensor in (*call.inputs, *call.outputs):
                 if tensor not in self.places and tensor.size_bytes:
@@ -62,7 +60,7 @@ class Layout:
                     if tensor.data is not None:
                         self.constants.append((self.places[tensor], tensor.data.reshape(-1).view(np.uint8)))
         self.cache = self._reserve(image.cache_bytes)
-        self.tables = self._reserve(LUT_BANKS * BANK_BYTES)
+        self.luts = self._reserve(LUT_SLOTS * LUT_SLOT_BYTES)
         self._flash = {data: self._reserve(len(data)) for data in dict.fromkeys(call.constants for call in image.calls)}
         self.constants += [(place, np.frombuffer(data, np.uint8)) for data, place in self._flash.items()]
         if self.size_bytes > _MAX_BYTES or any(place.start < 0 for place in self.places.values()):
@@ -72,23 +70,22 @@ class Layout:
         used = [tensor for step in image.steps for tensor in operands(step)]
         self.variables = tuple(tensor for tensor in dict.fromkeys([*used, *image.outputs]) if tensor.is_variable)
 
-    def _reserve(self, size_bytes: int) -> Box:
-        place = Box(self.size_bytes, self.size_bytes + size_bytes)
+    def _reserve(self, size_bytes: int) -> ByteBox:
+        place = ByteBox(self.size_bytes, self.size_bytes + size_bytes)
         self.size_bytes = place.end + -place.end % ALIGNMENT_BYTES + _GAP_BYTES
         return place
 
-    def regions(self, call: NpuCall, npu: U55Npu) -> dict[int, Region]:
-        """Region n is the operator's input n + 1, continuing through its outputs."""
-        scratch = Region(call.scratch_offset, call.scratch_bytes)
+    def regions(self, call: NpuCall) -> dict[int, MappedRegion]:
+        """Region n is the operator's input n + 1, continuing through its outputs. A family adds its own memory."""
+        scratch = MappedRegion(call.scratch_offset, call.scratch_bytes)
         regions = {
-            0: Region(self._flash[call.constants].start, len(call.constants), writable=False),
+            0: MappedRegion(self._flash[call.constants].start, len(call.constants), writable=False),
             1: scratch,
-            2: scratch if call.cache_bytes is None else Region(self.cache.start, call.cache_bytes),
-            SHRAM_REGION: Region(self.tables.start - npu.lut_address, npu.banks * BANK_BYTES, first=npu.lut_address),
+            2: scratch if call.cache_bytes is None else MappedRegion(self.cache.start, call.cache_bytes),
         }
         for number, tensor in zip(range(3, MAX_REGIONS), (*call.inputs, *call.outputs), strict=False):
             if place := self.places.get(tensor):
-                regions[number] = Region(place.start, place.end - place.start, tensor.data is None)
+                regions[number] = MappedRegion(place.start, place.end - place.start, tensor.data is None)
         return regions
 
     def moments(self) -> Iterator[Moment]:
@@ -96,7 +93,7 @@ class Layout:
         last_use = {tensor: number for number, step in enumerate(steps) for tensor in operands(step)}
         last_use |= dict.fromkeys((*self.image.outputs, *self.variables), len(steps))
         live = tuple(tensor for tensor in self.initial_tensors if tensor in last_use)
-        internal = Box(self.cache.start, self.tables.end)
+        internal = ByteBox(self.cache.start, self.luts.end)
         lost = [self.arena, internal]
         for number, step in enumerate(steps):
             after = tuple(t for t in dict.fromkeys((*live, *step.outputs)) if last_use.get(t, 0) > number)
@@ -108,7 +105,7 @@ class Layout:
                 lost = [self.arena, internal]
             else:
                 end = step.scratch_offset + step.scratch_bytes
-                lost = [Box(0, step.scratch_offset), Box(end, self.arena.end), internal]
+                lost = [ByteBox(0, step.scratch_offset), ByteBox(end, self.arena.end), internal]
 
     @property
     def initial_tensors(self) -> tuple[Tensor, ...]:

@@ -13,9 +13,9 @@ from ethos_cp.cli import main
 
 MODEL = MODELS / "tiny_mobilenet.tflite"
 CASES = {
-    "cascades": (target_for(), Options(optimise="Size", solver="greedy")),
-    "cpu": (target_for("ethos-u55-32"), Options(solver="greedy", ignore_ops=("ADD",))),
-    "cache": (target_for("ethos-u65-512", "Dedicated_Sram_384KB"), Options(solver="greedy")),
+    "cascades": (target_for(), Options(optimise="Size")),
+    "cpu": (target_for("ethos-u55-32"), Options(ignore_ops=("ADD",))),
+    "cache": (target_for("ethos-u65-512", "Dedicated_Sram_384KB"), Options()),
 }
 
 

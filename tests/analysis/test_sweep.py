@@ -8,19 +8,18 @@ from devkit.targets import target_for
 from ethos_cp import InputError, Options
 
 MODEL = MODELS / "tiny_keywords.tflite"
-GREEDY = Options(solver="greedy")
 
 
 def sweep(*arguments, **keywords):
     with ThreadPoolExecutor(1) as executor:
-        return ethos_cp.sweep(*arguments, GREEDY, **{"executor": executor, "progress": False} | keywords)
+        return ethos_cp.sweep(*arguments, **{"executor": executor, "progress": False} | keywords)
 
 
 def test_local_processes_give_a_row_for_each_point(capsys):
-    table = ethos_cp.sweep([MODEL], ["ethos-u55-32", target_for()], [16, 100_000], GREEDY)
+    table = ethos_cp.sweep([MODEL], ["ethos-u55-32", target_for()], [16, 100_000])
     assert table.accelerator.tolist() == ["ethos-u55-32"] * 2 + ["ethos-u55-128"] * 2
-    assert table.status.tolist() == ["failed", "greedy"] * 2
-    alone = ethos_cp.compile(MODEL, target_for(), Options(solver="greedy", arena_cache_size=100_000))
+    assert table.status.tolist() == ["failed", "optimal"] * 2
+    alone = ethos_cp.compile(MODEL, target_for(), Options(arena_cache_size=100_000))
     assert table.loc[3, ["cycles", "file_bytes"]].tolist() == [alone.cycles, len(alone.model)]
     assert f"{table.least_bytes[2]} bytes" in table.error[2]
     assert "4/4" in capsys.readouterr().err
@@ -31,8 +30,8 @@ def test_failures_of_any_kind_are_rows():
         return {"share": 1 / (compilation.options.optimise == "Size")}
 
     models = {"missing": "nowhere.tflite", "junk": b"junk", "good": MODEL}
-    table = sweep(models, [target_for()], [None, Options(optimise="Size", solver="greedy")], measure=measure)
-    assert table.status.tolist() == ["failed"] * 5 + ["greedy"]
+    table = sweep(models, [target_for()], [None, Options(optimise="Size")], measure=measure)
+    assert table.status.tolist() == ["failed"] * 5 + ["optimal"]
     assert "nowhere.tflite" in table.error[0]
     assert table.error[4].startswith("ZeroDivisionError")
     assert table.share[5] == 1
@@ -60,7 +59,7 @@ def test_a_dask_cluster_gives_the_same_rows():
     points = [MODEL], [target_for()], [16, None]
     with distributed.LocalCluster(**local) as cluster, distributed.Client(cluster) as client:
         table = sweep(*points, executor=client.get_executor(pure=False))
-    assert table.status.tolist() == ["failed", "greedy"]
+    assert table.status.tolist() == ["failed", "optimal"]
     assert table.drop(columns="seconds").equals(sweep(*points).drop(columns="seconds"))
 
 

@@ -1,4 +1,4 @@
-"""The NPU's rounding, tables and built-in functions, on int64 arrays."""
+"""Fixed-point rounding, tables and built-in functions, on int64 arrays."""
 
 import numpy as np
 

@@ -28,9 +28,9 @@ def test_the_curve_falls_from_the_least_sram_and_each_point_can_be_compiled(targ
 
 def test_a_budget_ends_the_curve():
     with pytest.raises(BudgetError) as refusal:
-        ethos_cp.explore(MODEL, target_for(), replace(GREEDY, arena_cache_size=16))
+        ethos_cp.explore(MODEL, target_for(), Options(arena_cache_size=16))
     least = refusal.value.least_bytes
-    front = ethos_cp.explore(MODEL, target_for(), replace(GREEDY, arena_cache_size=least))
+    front = ethos_cp.explore(MODEL, target_for(), Options(arena_cache_size=least))
     assert front.points.budget_bytes.tolist() == [least]
 
 
@@ -39,7 +39,7 @@ def test_an_interrupt_keeps_the_points_so_far():
         if progress.stage.startswith("2 of"):
             raise KeyboardInterrupt
 
-    assert len(ethos_cp.explore(MODEL, target_for(), GREEDY, progress=interrupt).points) == 2
+    assert len(ethos_cp.explore(MODEL, target_for(), progress=interrupt).points) == 2
 
 
 @pytest.mark.parametrize("arguments", [{"points": 1}, {"options": Options(optimise="Size")}])

@@ -1,0 +1,27 @@
+"""What emitting needs from an NPU. Each family's back end answers."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+from ethos_cp.ir.program import Kernel
+from ethos_cp.schedule.costs import KernelConfig
+from ethos_cp.schedule.launches import DmaLaunch, KernelLaunch
+from ethos_cp.schedule.placed_views import ByteRange
+
+
+class WeightStreams(NamedTuple):
+    """One for each core."""
+
+    weights: tuple[bytes, ...]
+    scales: tuple[bytes, ...]
+
+
+class Encoder(Protocol):
+    def weight_streams(self, kernel: Kernel, config: KernelConfig, channels: range) -> WeightStreams:
+        """For some output channels of a kernel that has weights."""
+
+    def lut_range(self, slot: int, size_bytes: int) -> ByteRange:
+        """Where a DMA puts a table."""
+
+    def payload(self, launches: Iterable[KernelLaunch | DmaLaunch]) -> bytes:
+        """One segment's stream, with its waits, behind the header that Arm's driver reads."""

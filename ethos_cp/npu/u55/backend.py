@@ -1,0 +1,87 @@
+"""The back end for Ethos-U55 and U65."""
+
+from collections.abc import Iterable
+
+from ethos_cp.emit.encoder import WeightStreams
+from ethos_cp.hw.target import Target
+from ethos_cp.hw.u55 import rates
+from ethos_cp.hw.u55.npus import U55Npu, as_u55
+from ethos_cp.hw.u55.rates import CHANNEL_GROUP, OutputClass, Traversal
+from ethos_cp.integers import round_up
+from ethos_cp.ir.program import Kernel, Operation
+from ethos_cp.npu.backend import Backend
+from ethos_cp.npu.u55 import weights
+from ethos_cp.npu.u55.blocks import U55Config, as_u55_config
+from ethos_cp.npu.u55.capabilities import CAPABILITIES
+from ethos_cp.npu.u55.costs import U55KernelCosts, ordering_of
+from ethos_cp.npu.u55.stream import lut_range, payload_of
+from ethos_cp.options import Options
+from ethos_cp.schedule.costs import CommandBytes, KernelConfig
+from ethos_cp.schedule.launches import DmaLaunch, KernelLaunch
+from ethos_cp.schedule.placed_views import ByteRange
+
+
+def u55_backend(target: Target, options: Options) -> Backend:
+    return Backend(CAPABILITIES, _CostModel(target, options), _Encoder(as_u55(target.npu), options), U55Config)
+
+
+class _CostModel:
+    command_bytes = CommandBytes(kernel=120, stripe=40, slice=48, dma=32, first=96)
+    shallow_depth = CHANNEL_GROUP // 2
+
+    def __init__(self, target: Target, options: Options) -> None:
+        self.target, self._npu, self._options = target, as_u55(target.npu), options
+        self.row_granule = self._npu.micro_block.height
+        # On 16 banks every load waits, so a clash adds nothing.
+        self.lut_clash_cycles = 0 if self._npu.shares_lut_memory else rates.KERNEL_START_CYCLES
+        self._known: dict[object, U55KernelCosts] = {}
+
+    def costs_of(self, kernel: Kernel) -> U55KernelCosts:
+        return U55KernelCosts(kernel, self.target, self._options, self._known)
+
+    def busy_cycles(self, kernel: Kernel) -> float:
+        """Of the MAC array or the output unit, whichever is busier. It is close only for a shallow convolution."""
+        npu = self._npu
+        window, micro, size = kernel.window, npu.micro_block, kernel.ifm.element_bytes
+        taps, dilation = (window.height, window.width), (window.dilation_y, window.dilation_x)
+        depth = kernel.ifm.depth if kernel.operation.mixes_channels else 1
+        steps = rates.mac_steps(Traversal.PART_KERNEL_FIRST, taps, dilation, depth, size)
+        mac = steps * rates.STEP_CYCLES / (micro.height * micro.width * micro.depth * npu.cores)
+        kind = OutputClass.MUL if kernel.wide_accumulators else OutputClass.OTHER
+        output = rates.output_cycles_per_element(npu, kind, kernel.activation is not None)
+        pixels = round_up(kernel.ofm.height, micro.height) * round_up(kernel.ofm.width, micro.width)
+        return max(mac, output) * pixels * rates.padded_depth(npu, kernel.ofm.depth)
+
+    def padded_depth(self, depth: int) -> int:
+        return rates.padded_depth(self._npu, depth)
+
+    def reads_only_nhwc(self, kernel: Kernel) -> bool:
+        return kernel.operation is Operation.REDUCE_SUM and (kernel.ifm.element_bytes == 4 or self._npu.cores > 1)
+
+
+class _Encoder:
+    """Remembers the weights that it has encoded, so that several plans of one program share the work."""
+
+    def __init__(self, npu: U55Npu, options: Options) -> None:
+        self._npu, self._options = npu, options
+        self._done: dict[tuple[object, ...], WeightStreams] = {}
+
+    def weight_streams(self, kernel: Kernel, config: KernelConfig, channels: range) -> WeightStreams:
+        source, part, npu = kernel.weights, slice(channels.start, channels.stop), self._npu
+        assert source
+        values = source.values[part]
+        ordering = ordering_of(kernel, as_u55_config(config).traversal, config.block.depth)
+        ordering = weights.canonical(ordering, npu, values.shape)
+        key = source, ordering, channels
+        if key not in self._done:
+            self._done[key] = WeightStreams(
+                weights.encode_weights(values, ordering, npu, self._options.conservative),
+                weights.encode_scales(source.biases[part], source.multipliers[part], source.shifts[part], npu),
+            )
+        return self._done[key]
+
+    def lut_range(self, slot: int, size_bytes: int) -> ByteRange:
+        return lut_range(self._npu, slot, size_bytes)
+
+    def payload(self, launches: Iterable[KernelLaunch | DmaLaunch]) -> bytes:
+        return payload_of(self._npu, launches, self._options)

@@ -1,0 +1,92 @@
+"""Runs a compiled model over real bytes. Each family adds how one `ethos-u` operator runs.
+
+Commands run one after another. That is what the hardware computes only if the model has no hazard.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from ethos_cp.errors import InputError
+from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.image import Image, NpuCall
+from ethos_cp.ir.runtime import initial_state
+from ethos_cp.sim.boxes import ByteBox
+from ethos_cp.sim.memory_map import MemoryMap
+
+# Takes a CPU operator and the values of its computed inputs; gives its outputs, and any variable that it changed.
+RunOnCpu = Callable[[Op, Mapping[Tensor, Any]], Mapping[Tensor, Any]]
+
+
+_thread_pools = cache(ThreadpoolController)
+
+
+class Machine(ABC):
+    """Keeps variables from one inference to the next. Every byte that nothing vouches for holds junk."""
+
+    def __init__(self, image: Image, run_on_cpu: RunOnCpu, strict: bool = False) -> None:
+        self._memory_map = memory_map = MemoryMap(image, strict)
+        self._run_on_cpu = run_on_cpu
+        self._random = np.random.default_rng(0)
+        self._memory = np.zeros(memory_map.size_bytes, np.uint8)
+        self._unplaced: dict[Tensor, Any] = {}
+        for place, data in memory_map.constants:
+            place.of(self._memory)[:] = data
+        for tensor in memory_map.variables:
+            self._store(tensor, initial_state(tensor))
+
+    def run(self, inputs: Sequence[Array]) -> tuple[Array, ...]:
+        """One inference."""
+        image = self._memory_map.image
+        for tensor, value in zip(image.inputs, inputs, strict=True):
+            self._store(tensor, value)
+        for moment in self._memory_map.moments():
+            step = moment.step
+            if isinstance(step, NpuCall):
+                self._forget(moment.lost, moment.before)
+                # On a busy machine, BLAS threads that wait for each other make small products several times slower.
+                with _thread_pools().limit(limits=1, user_api="blas"):
+                    self._call(step)
+            else:
+                values = {tensor: self._load(tensor) for tensor in step.operands if tensor.data is None}
+                for tensor, value in self._run_on_cpu(step, values).items():
+                    self._store(tensor, value)
+        return tuple(self._load(tensor) for tensor in image.outputs)
+
+    def _load(self, tensor: Tensor) -> Any:
+        if tensor.data is not None:
+            return tensor.data
+        if place := self._memory_map.places.get(tensor):
+            return place.of(self._memory).copy().view(tensor.dtype).reshape(tensor.shape)
+        if tensor not in self._unplaced:
+            raise InputError(f"nothing in the compiled model writes tensor '{tensor.name}'. Compile it again")
+        return self._unplaced[tensor]
+
+    def _store(self, tensor: Tensor, value: Any) -> None:
+        place = self._memory_map.places.get(tensor)
+        if place is None:
+            self._unplaced[tensor] = value
+        elif value.nbytes == tensor.size_bytes:
+            place.of(self._memory)[:] = np.frombuffer(value.tobytes(), np.uint8)
+        else:
+            raise InputError(
+                f"tensor '{tensor.name}' needs {value.nbytes} bytes, but the memory plan gives it {tensor.size_bytes}. "
+                "Give it a fixed shape"
+            )
+
+    def _spoil(self, place: ByteBox) -> None:
+        place.of(self._memory)[:] = np.frombuffer(self._random.bytes(place.end - place.start), np.uint8)
+
+    def _forget(self, lost: Sequence[ByteBox], live: Sequence[Tensor]) -> None:
+        kept = [(place, place.of(self._memory).copy()) for place in map(self._memory_map.places.get, live) if place]
+        for place in lost:
+            self._spoil(place)
+        for place, data in kept:
+            place.of(self._memory)[:] = data
+
+    @abstractmethod
+    def _call(self, call: NpuCall) -> None: ...

@@ -73,7 +73,7 @@ def refusing_more_memory(compile, model, target, options):
 
 def proving_too_much(compile, model, target, options):
     """Every other request is met by the same plan, for which the first claims ten times the cycles."""
-    found = compile(model, target, Options(solver="greedy", arena_cache_size=4000))
+    found = compile(model, target, Options(arena_cache_size=4000))
     cycles = found.predicted_cycles * (10 if options == found.options else 1)
     return replace(found, predicted_cycles=cycles, proof=replace(found.proof, bound_cycles=cycles))
 

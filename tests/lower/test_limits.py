@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from devkit.builder import Builder
 from devkit.cases import CASES, build, number, pick, transposed
-from devkit.lowering import lowered
+from devkit.lowering import lowered, objection
 from ethos_cp.errors import UnmetRequestError
 from ethos_cp.formats.tflite import TfliteFile, read
 from ethos_cp.formats.tflite.reference.cpu import Cpu
@@ -22,7 +22,6 @@ from ethos_cp.npu.u55.capabilities import CAPABILITIES
 from ethos_cp.options import Options
 from ethos_cp.pipeline.cpu_operators import require_npu, why_malformed
 from tests.lower.interpreter import lower_and_check
-from tests.support import objection
 
 
 def _layer(b, depth, weight=127, bias=0, dtype="int8", zero_point=0):

@@ -4,13 +4,12 @@ import pytest
 
 from devkit.builder import Builder
 from devkit.cases import atrous
-from devkit.lowering import lowered
+from devkit.lowering import lowered, objection
 from ethos_cp.formats.tflite import read
 from ethos_cp.ir.program import Operation, Segment
 from ethos_cp.options import Options
 from ethos_cp.simplify import simplify
 from tests.lower.interpreter import lower_and_check
-from tests.support import objection
 
 
 def _kernels(b, *outputs, **options):

@@ -10,7 +10,7 @@ from devkit.bundled import MODELS
 from devkit.targets import NPUS
 from ethos_cp import BudgetError
 from ethos_cp.hw.u55.registers import SHRAM_REGION, Code
-from ethos_cp.schedule.costs import KernelCosts
+from ethos_cp.npu.u55.costs import U55KernelCosts
 from ethos_cp.sim.u55.decode import decode
 from ethos_cp.sim.u55.decoded import DmaCommand, KernelCommand
 from tests.support import compile_and_verify
@@ -262,8 +262,8 @@ def test_blockdep_keeps_to_its_limit(limit):
 
 
 def test_a_block_config_limit_of_0_costs_every_block_in_full(monkeypatch):
-    costed, exact = [], KernelCosts._exact
-    monkeypatch.setattr(KernelCosts, "_exact", lambda *arguments: costed.append(arguments[2]) or exact(*arguments))
+    costed, exact = [], U55KernelCosts._exact
+    monkeypatch.setattr(U55KernelCosts, "_exact", lambda *arguments: costed.append(arguments[2]) or exact(*arguments))
 
     def blocks(limit):
         costed.clear()

@@ -10,6 +10,7 @@ import ethos_cp
 from devkit.builder import Builder
 from devkit.targets import target_for
 from ethos_cp.cli import main
+from ethos_cp.formats.registry import read_compiled
 from ethos_cp.formats.tflite import read, read_image, write_graph
 from ethos_cp.ir.graph import Graph, Op
 from ethos_cp.options import Options
@@ -65,7 +66,7 @@ def assert_the_runtime_fits(model):
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
     kinds = tuple({op.kind for op in read(model).graph.ops})
     data = ethos_cp.compile(model, target_for(), Options(ignore_ops=kinds)).model
-    footprint = Footprint.of(len(data), read(data), read_image(data), target_for())
+    footprint = Footprint.of(read_compiled(data), target_for())
     outputs = []
     for file, arena_bytes in ((data, footprint.tensor_arena_bytes), (model, 1 << 23)):
         interpreter = runtime.Interpreter.from_bytes(file, arena_size=arena_bytes)

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from devkit.lowering import objection
 from ethos_cp.formats.tflite import read, write_graph
 from ethos_cp.options import Options
 from ethos_cp.simplify import simplify
 from ethos_cp.verify import run_reference
-from tests.support import objection
 
 
 def _simplified(model, runs=4, **settings):

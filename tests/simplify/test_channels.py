@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from devkit.builder import Builder
+from devkit.lowering import objection
 from ethos_cp.formats.tflite import read
 from ethos_cp.options import Options
 from ethos_cp.verify import without_softmax
-from tests.support import objection
 
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 

@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from devkit.builder import Builder
+from devkit.lowering import objection
 from ethos_cp.options import Options
 from tests.lower.rules.strategies import builders, kernels_of, npus
-from tests.support import compile_and_verify, objection
+from tests.support import compile_and_verify
 
 KIND = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 

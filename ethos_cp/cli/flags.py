@@ -15,7 +15,7 @@ from ethos_cp.hw.registry import NPUS
 from ethos_cp.hw.target import Target
 from ethos_cp.options import LEVERS, Allocator, Goal, Options, Solver
 
-T = TypeVar("Value")
+T = TypeVar("T")
 
 # Vela's switches, and the levers that each turns off. The first kind stand alone; the second take True or False.
 _DISABLING_FLAGS = {

@@ -13,7 +13,7 @@ from ethos_cp.formats.tflite.limits import MAX_CONSTANT_BYTES, MAX_RANK
 from ethos_cp.formats.tflite.vocabulary import DTYPES, KINDS, NPU_CUSTOM_CODE, Record, listed, read_options, text
 from ethos_cp.ir.graph import Array, Graph, Op, Quantisation, Tensor
 
-T = TypeVar("Item")
+T = TypeVar("T")
 
 _MAX_ELEMENTS = 1 << 40  # keeps NumPy's own sums from overflowing
 _NUMPY_DTYPES = {"bool", "complex64", "complex128", "float16", "float32", "float64"} | {

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -225,6 +226,18 @@ class Builder:
         rows = self.samples[x] if keep else self.samples[x].reshape(SAMPLE_COUNT, -1, depth)
         layer = {"per_channel": False, "fused_activation_function": activation, **layer}
         return self.weighted("FULLY_CONNECTED", x, (units, depth), lambda weights: rows @ weights.T, **layer)
+
+    def matmul(self, left: Tensor, right: Tensor, adj_y: bool = False) -> Tensor:
+        samples = self.samples[left] @ (self.samples[right].mT if adj_y else self.samples[right])
+        return self.computed("BATCH_MATMUL", [left, right], samples, adj_x=False, adj_y=adj_y)
+
+    def with_int4_weights(self, result: Tensor) -> Tensor:
+        """Drops the low four bits of the weights of the layer that was added last."""
+        x, weights, *rest = self.ops[-1].inputs
+        halves = np.append(weights.data.reshape(-1) >> 4, [0] * (weights.size % 2)).astype(np.uint8) & 15
+        packed = replace(weights, dtype="int4", data=halves[::2] | halves[1::2] << 4)
+        self.ops[-1] = replace(self.ops[-1], inputs=(x, packed, *rest))
+        return result
 
     def weighted(
         self,

@@ -107,7 +107,7 @@ def computed_weights(b):
     return b.computed("FULLY_CONNECTED", [x, weights, bias], samples, fused_activation_function=pick(b, *ACTIVATIONS))
 
 
-@only("int8")
+@only("int8", "int16")
 def batch_matmul(b):
     rows, units, depth = (pick(b, 1, 2, 5, 18) for _ in range(3))
     batches = pick(b, ((), ()), ((3,), (3,)), ((2, 3), ()), ((1,), (2,)), ((2, 1), (1, 3)))
@@ -248,6 +248,12 @@ def gather(b, x):
     return _like(b, "GATHER", [x, b.constant(indices)], _empty(x).take(indices, axis), axis=axis)
 
 
+def gather_nd(b, x):
+    axes = x.shape[: number(b, 1, len(x.shape))]
+    indices = b.rng.integers(axes, size=(number(b, 1, 9), len(axes)))
+    return _like(b, "GATHER_ND", [x, b.constant(indices)], _empty(x)[tuple(indices.T)])
+
+
 def pad(b, x):
     margins = [(pick(b, 0, 0, 1, 3), pick(b, 0, 0, 2, 8)) for _ in x.shape]
     if pick(b, True, False):
@@ -265,7 +271,7 @@ def mirror_pad(b, x):
 
 MOVES = (
     *(reshape, squeeze, transpose, reverse, tile, broadcast, plain_slice, strided_slice),
-    *(split, concatenate, pack, gather, pad, mirror_pad),
+    *(split, concatenate, pack, gather, gather_nd, pad, mirror_pad),
 )
 
 

@@ -23,6 +23,10 @@ LEVERS = {
     "prefetch": "weight transfers that start in an earlier layer",
     "dead-channels": "removal of channels that are constant or never read",
     "column-folding": "folding columns into the channels of shallow convolutions",
+    "forms": "kernels that are regrouped, flattened or transposed to fill the MAC array",
+    "two-pass-prelu": "PReLU as a ReLU and a depthwise layer",
+    "unstacking": "an LSTM's gates, and the lines of a product of two computed matrices, taken one at a time",
+    "partial-sums": "fully connected layers that sum their input a few rows at a time",
 }
 
 
@@ -45,6 +49,7 @@ class Options:
     allocation_alignment: int = 16
     cpu_tensor_alignment: int = 16
     tensor_allocator: Allocator = "CpSat"
+    prove: bool = False  # go on with a search that has stalled close to its bound
 
     def __post_init__(self) -> None:
         _one_of("optimise", self.optimise, get_args(Goal))

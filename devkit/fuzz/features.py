@@ -9,7 +9,7 @@ from unittest.mock import patch
 from ethos_cp import simplify
 from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.hw.target import ARENA
-from ethos_cp.ir.program import Upscale
+from ethos_cp.ir.program import CHOICES, Upscale
 from ethos_cp.lower.rules import RULES
 from ethos_cp.schedule.liveness import buffers_of
 from ethos_cp.sim.u55.decode import decode
@@ -55,7 +55,7 @@ def _rule_name(rule) -> str:
 def expected() -> set[str]:
     """What a long campaign must reach."""
     names = [f"rewrite: {name}" for name in (*_WATCHED, *map(_rule_name, simplify._RULES))]
-    names += [f"variant: {name}" for name in ("plain", "gathered", "upright")]
+    names += [f"variant: {name}" for name in ("plain", *CHOICES)]
     names += [f"operator: {kind}" for kind in RULES]
     return {*names, *(f"execution: {name}" for name in _WAYS)}
 
@@ -66,7 +66,7 @@ def features_of(compilation: Compilation) -> set[str]:
         *(f"operator: {op.kind}" for op in compilation.graph.ops if op.index not in on_cpu and op.kind in RULES),
         *(f"execution: {name}" for name, is_used in _WAYS.items() if is_used(build)),
         *(f"type: {kernel.ifm.dtype}" for kernel in build.kernels),
-        f"variant: {compilation.schedule.variant}",
+        *(f"variant: {word.partition(':')[0]}" for word in compilation.schedule.variant.split()),
         f"status: {compilation.status}",
         f"npu: {compilation.target.npu.name}",
         f"memory mode: {compilation.target.memory_mode}",
@@ -125,6 +125,8 @@ _WAYS = {
         and any(p.region == ARENA and buffer not in b.program.ports.values() for buffer, p in b.places.items())
     ),
     "kernels reordered": lambda b: [plan.kernel for plan in b.plans] != list(range(len(b.plans))),
+    "regrouped rows": lambda b: any(plan.form.startswith("regrouped") for plan in b.plans),
+    "flat or transposed kernel": lambda b: any(plan.form in ("flat", "transposed") for plan in b.plans),
     "NHCWB16": lambda b: any(work.ofm.bricked for work in b.work),
     "upscaling": lambda b: any(work.window.upscale is not Upscale.NONE for work in b.work),
     "wait for a kernel": lambda b: any(isinstance(command, KernelWait) for command in b.commands),

@@ -46,6 +46,8 @@ BLOCKS = {
     motifs.known_values: (2, 5),
     motifs.streaming: (2, 2),
     motifs.feedback: (1, 1),
+    **dict.fromkeys((motifs.attention_block, motifs.unrolled_cell, motifs.cropped), (3, 2)),
+    **dict.fromkeys((motifs.flattened, motifs.sloped, motifs.packed_weights), (3, 1)),
     **dict.fromkeys((layers.grouped, layers.dense, layers.prelu, layers.softmax, layers.unstacked), (1, 1)),
     **dict.fromkeys((layers.space_and_batch, layers.attention, layers.inverse_root, layers.lstm), (1, 2)),
     **dict.fromkeys((motifs.excite, motifs.shuffle, motifs.best_channel, motifs.widened), (1, 1)),

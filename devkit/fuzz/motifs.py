@@ -176,3 +176,62 @@ def feedback(b, x):
     total = b.add(x, state)
     b.ops.append(Op("RELU", (total,), (state,)))
     return total
+
+
+@only("int8", "int16")
+def attention_block(b, x):
+    """Each pixel is a token."""
+    x = b.max_pool(x, (-(-x.shape[1] // 4), -(-x.shape[2] // 5)), padding="SAME")
+    tokens, heads, depth = b.reshape(x, (-1, x.shape[3])), pick(b, 1, 1, 2, 3), pick(b, 4, 9, 16)
+    count = tokens.shape[0]
+
+    def projected():
+        return b.transpose(b.reshape(b.fully_connected(tokens, heads * depth), (count, heads, depth)), (1, 0, 2))
+
+    mixed = b.matmul(b.softmax(b.matmul(projected(), projected(), adj_y=True)), projected())
+    joined = b.reshape(b.transpose(mixed, (1, 0, 2)), (count, -1))
+    return b.reshape(b.add(tokens, b.fully_connected(joined, x.shape[3])), x.shape)
+
+
+@only("int8", "int16")
+def unrolled_cell(b, x):
+    """Each row is a time step. As converters do, it may list every step's input product first."""
+    x = b.max_pool(x, (-(-x.shape[1] // 6), -(-x.shape[2] // 2)), padding="SAME")
+    rows, units = b.reshape(x, (x.shape[0] * x.shape[1], -1)), pick(b, 8, 20, 48)
+    steps = b.op_with_outputs(
+        "SPLIT", [b.constant(0), rows], [(1, rows.shape[1])] * rows.shape[0], num_splits=rows.shape[0]
+    )
+    weights = [b.rng.normal(0, depth**-0.5, (units, depth)) for depth in (rows.shape[1], units)]
+    products = (b.fully_connected(step, units, weights=weights[0], bias=False) for step in steps)
+    hidden = None
+    for product in list(products) if b.chance(0.5) else products:
+        total = b.add(product, b.fully_connected(hidden, units, weights=weights[1], bias=False)) if hidden else product
+        hidden = b.mul(b.unary("LOGISTIC", total), b.unary("TANH", total))
+    return b.reshape(hidden, (1, 1, 1, units))
+
+
+def cropped(b, x):
+    """As a view, the part would keep the whole alive."""
+    x = pointwise(b, x, pick(b, 16, 32))
+    shape = (x.shape[0], -(-x.shape[1] // 3), -(-x.shape[2] // 2), x.shape[3])
+    part = b.op("SLICE", [x, b.constant((0, x.shape[1] // 3, 0, 0)), b.constant(shape)], shape)
+    return pick(b, lambda b, x: b.mean(x, keep_dims=True), convolution)(b, part)
+
+
+@only("int8", "uint8")
+def flattened(b, x):
+    """A wide map before a fully connected layer."""
+    x = pointwise(b, b.max_pool(x, (1, -(-x.shape[2] // 8)), padding="SAME"), 8 if x.shape[3] > 4 else 16)
+    return b.reshape(b.fully_connected(x, 4), (x.shape[0], 1, 1, 4))
+
+
+@only("int8")
+def sloped(b, x):
+    """A PReLU whose slopes lie on both sides of 1."""
+    x = pointwise(b, x, 8)
+    return b.binary("PRELU", x, b.random((8,), -1, 1.5))
+
+
+@only("int8")
+def packed_weights(b, x):
+    return b.with_int4_weights(pick(b, convolution, depthwise)(b, x))

@@ -18,11 +18,14 @@ from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.analysis.figures import file_figures
 from ethos_cp.formats.tflite import read, read_image
 from ethos_cp.formats.tflite.reference.cpu import Cpu
+from ethos_cp.options import LEVERS
 from ethos_cp.sim.u55.machine import U55Machine
 from ethos_cp.verify import judge, run_reference
 
 RUNS = 3
 REBUILT_ONE_IN = 8
+LEVERS_TRIED = 3
+NOTABLY_FASTER = 0.97
 
 
 class Fault(NamedTuple):
@@ -101,6 +104,7 @@ def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
     yield from _misaligned(case, compilation)
     yield from _strays(case, compilation)
     yield from _broken_pairs(case, compilation)
+    yield from _harmful_levers(case, compilation)
     if compilation.bound > compilation.objective:
         yield Fault("the bound is above the objective", f"{compilation.bound} > {compilation.objective}")
     if options.preserve_inputs and not _keeps_inputs(compilation, reference):
@@ -134,6 +138,23 @@ def _broken_pairs(case: Case, compilation: Compilation) -> Iterator[Fault]:
     looser = list(looser_requests(compilation))
     if _attempt(case, **(changes := looser[turn % len(looser)])) is None:
         yield Fault("a looser request is refused", str(changes))
+
+
+def _harmful_levers(case: Case, compilation: Compilation) -> Iterator[Fault]:
+    """Without a lever, no plan may be smaller than the least, or notably faster than the optimum."""
+    options = case.options
+    if compilation.status != "optimal" or options.max_cycles is not None or options.max_flash is not None:
+        return
+    levers = [lever for lever in LEVERS if lever not in options.disable]
+    for turn in range(LEVERS_TRIED):
+        lever = levers[(len(case.model) // 16 + turn * len(levers) // LEVERS_TRIED) % len(levers)]
+        if not (other := _attempt(case, disable=(*options.disable, lever))):
+            continue
+        if options.optimise == "Size" and other.objective < compilation.objective:
+            yield Fault("less than the least without a lever", f"{lever}: {other.objective} < {compilation.objective}")
+        is_within = other.sram_bytes <= (compilation.budget.size_bytes or 0)
+        if options.optimise == "Performance" and is_within and other.cycles < NOTABLY_FASTER * compilation.cycles:
+            yield Fault("faster than the optimum without a lever", f"{lever}: {other.cycles} < {compilation.cycles}")
 
 
 def _no_looser(case: Case, limits: dict) -> dict:

@@ -18,7 +18,6 @@ from ethos_cp.hw.target import Target
 from ethos_cp.options import Options
 from ethos_cp.pipeline.compiler import Compiler
 from ethos_cp.pipeline.goals import meet_goal
-from ethos_cp.plan import bounds
 from ethos_cp.plan.history import Listener
 from ethos_cp.plan.solution import Progress
 
@@ -92,7 +91,7 @@ def explore(
     try:
         build(int(most_bytes))
         try:
-            build(bounds.least_bytes(compiler.problems.smallest().problem))
+            build(compiler.problems.least_bytes)
         except BudgetError as error:
             build(error.least_bytes)
         while len(_unbeaten(built)) < points and len(built) < TRIES_PER_POINT * points:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ethos_cp.cli import flags, vela_flags
+from ethos_cp.cli import flags, startup, vela_flags
 from ethos_cp.cli.files import require_writable, write_files
 from ethos_cp.cli.outputs import planned_outputs
 from ethos_cp.cli.terminal import say, status_line, tell
@@ -71,6 +71,8 @@ def run(arguments: argparse.Namespace) -> int:
     outputs = planned_outputs(arguments, target)
     require_writable(arguments.output_dir, outputs)
     data = _read_model(arguments)
+    if arguments.owns_process and options.solver == "cpsat" and not arguments.plan:
+        startup.load_solver_without_pandas()
 
     from ethos_cp.report.dumps import DUMPS
     from ethos_cp.report.outcome import Outcome

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from ethos_cp.cli import startup
 from ethos_cp.cli.terminal import flush, tell
 from ethos_cp.errors import EthosCpError, InputError
 from ethos_cp.version import VERSION
@@ -35,8 +36,10 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str | os.PathLike[str]] | None = None) -> int:
     """Runs one command line, given without the program's name, and returns its exit status."""
     words = [os.fspath(word) for word in (sys.argv[1:] if argv is None else argv)]
+    if owns_process := argv is None:
+        startup.collect_rarely()
     try:
-        return _run(words)
+        return _run(words, owns_process)
     except EthosCpError as error:
         tell(f"error: {error}")
         return _BAD_INPUT if isinstance(error, InputError) else _FAILED
@@ -48,6 +51,9 @@ def main(argv: Sequence[str | os.PathLike[str]] | None = None) -> int:
             raise
         tell(_explained(error))
         return _FAILED
+    finally:
+        if owns_process:
+            startup.skip_last_collection()
 
 
 def _explained(error: Exception) -> str:
@@ -58,7 +64,7 @@ def _explained(error: Exception) -> str:
     return f"internal error: {error!r}. Please report this; {_DEBUG_VARIABLE}=1 shows where it happened"
 
 
-def _run(words: list[str]) -> int:
+def _run(words: list[str], owns_process: bool) -> int:
     is_named = bool(words) and words[0] in COMMANDS
     name = words[0] if is_named else _DEFAULT_COMMAND
     command = importlib.import_module(f"ethos_cp.cli.{name}")
@@ -68,6 +74,7 @@ def _run(words: list[str]) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=VERSION)
+    parser.set_defaults(owns_process=owns_process)
     command.add_arguments(parser)
     try:
         arguments, unknown = parser.parse_known_args(words[is_named:])

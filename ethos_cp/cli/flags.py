@@ -85,6 +85,7 @@ def add_search_flags(parser: argparse.ArgumentParser) -> None:
     add("--solver", **one_of(get_args(Solver)), help="cpsat (the default) improves on the greedy plan")
     seconds = checked(partial(parse_number, least=0))
     add("--time-limit", type=seconds, metavar="S", help=f"deterministic seconds (default: {Options.time_limit:g})")
+    add("--prove", action="store_true", help="go on with a search that has stalled within 0.1%% of its bound")
     add("--ignore-ops", action="extend", type=checked(_operators), metavar="OP[,OP...]", help="keep these on the CPU")
     disable = partial(add, dest="disable", action="extend")
     disable("--disable", type=checked(_levers), metavar="LEVER[,LEVER...]", help=f"do without: {', '.join(LEVERS)}")

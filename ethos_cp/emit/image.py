@@ -18,7 +18,6 @@ from ethos_cp.ir.image import Image, NpuCall
 from ethos_cp.ir.intent import Intent
 from ethos_cp.ir.program import Kernel, Lut, Program, Segment, View
 from ethos_cp.options import Options
-from ethos_cp.schedule import luts
 from ethos_cp.schedule.costs import CostModel
 from ethos_cp.schedule.decisions import KernelPlan, Place, Schedule, Turn, WeightBuffer
 from ethos_cp.schedule.geometry import geometries_of
@@ -108,7 +107,7 @@ class _Emitter:
         first_queued: dict[int, int] = {}
         for number, turn in turns:
             first_queued[number] = len(queued)
-            kernels = [self._kernel(plan) for plan in turn.kernels]
+            kernels = [plan.as_run(self.kernels[plan.kernel]) for plan in turn.kernels]
             located: dict[tuple[int, int], _Located] = {}
             for stripe in turn.stripes:
                 kernel, plan = kernels[stripe.member], turn.kernels[stripe.member]
@@ -128,9 +127,6 @@ class _Emitter:
                         launch = launch._replace(weights=found.weights, scales=found.scales, sources=found.sources)
                     queued.append(QueuedKernel(launch, idle_cycles, self._lut_load(kernel, stripe.lut_slot, slots)))
         return interleave(self.model, queued, transfers)
-
-    def _kernel(self, plan: KernelPlan) -> Kernel:
-        return luts.with_identity(self.kernels[plan.kernel]) if plan.keeps_luts else self.kernels[plan.kernel]
 
     def _locate(self, view: View, rows: range, width: int, channels: range) -> PlacedView:
         buffer = view.buffer

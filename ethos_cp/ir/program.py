@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -229,6 +229,20 @@ class CpuOp:
     reason: str  # the limit that it broke, the value found, and what to change
 
 
+class Choice(NamedTuple):
+    """Another way to compute part of a model, which trades memory for cycles. A plain program takes none."""
+
+    kind: str  # one of CHOICES
+    op_index: int | None = None  # None stands for every operator
+
+    def is_in(self, taken: Collection[Choice]) -> bool:
+        return self in taken or Choice(self.kind) in taken
+
+
+# Each kind, and whether it is for speed. The others are for memory.
+CHOICES = {"gathered": True, "two-pass": True, "copied": False, "apart": False, "summed": False, "upright": False}
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     steps: tuple[Segment | CpuOp, ...]
@@ -237,6 +251,8 @@ class Program:
     # Every tensor that the output file names and the arena plan places. Each fills a buffer of its own, densely.
     # Constants, and tensors that the runtime must place, are absent.
     ports: Mapping[Tensor, Buffer]
+    # The choices that exist, taken or not, each with the buffers whose size or lifetime it bears on.
+    choices: Mapping[Choice, Set[Buffer]] = field(default_factory=dict)
 
     @property
     def kernels(self) -> Iterator[Kernel]:

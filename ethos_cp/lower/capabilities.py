@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.lower.machinery.copy_shapes import CopyCycles
-from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.rule import Rule
 
 

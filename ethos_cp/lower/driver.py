@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence, Set
 
 from ethos_cp.ir.graph import Graph, Op, Tensor
-from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Program, Segment
+from ethos_cp.ir.program import Buffer, Choice, CpuOp, Kernel, Program, Segment
+from ethos_cp.lower.machinery.choices import Choices
 from ethos_cp.lower.machinery.regions import Item, read_by, written_by
 from ethos_cp.lower.passes.conservative import conventional
 from ethos_cp.lower.passes.copies import make_copies
@@ -13,14 +14,15 @@ from ethos_cp.lower.passes.lasting import keep_alive
 from ethos_cp.lower.passes.padding import fold_padding
 from ethos_cp.lower.passes.partition import partition
 from ethos_cp.lower.passes.sharing import share
-from ethos_cp.lower.translator import Translator
+from ethos_cp.lower.translator import Translation, Translator
 
 
-def lower(graph: Graph, translator: Translator) -> Program:
+def lower(graph: Graph, translator: Translator, taken: Set[Choice] = frozenset()) -> Program:
     """`translator` may have seen some of the operators already."""
     buffers, options, unsized = translator.buffers, translator.options, _unsized(graph)
+    choices = Choices(taken)
 
-    def verdict(op: Op) -> list[Item] | str:
+    def verdict(op: Op) -> Translation | str:
         found = translator.verdict(op)
         if not isinstance(found, str) and not unsized.isdisjoint(op.operands):
             return "inputs must have a known size, found one that is set at run time: export it with its shape"
@@ -29,11 +31,11 @@ def lower(graph: Graph, translator: Translator) -> Program:
     folded = fold_padding(graph, lambda op: not isinstance(verdict(op), str))
     # An NPU operator whose results nothing reads is dropped.
     graph = folded.needed(lambda op: op.touches_state or isinstance(verdict(op), str))
-    items = {op: found for op in graph.ops if not isinstance(found := verdict(op), str)}
+    items = {op: translator.items(op, choices) for op in graph.ops if not isinstance(verdict(op), str)}
     steps: list[Segment | CpuOp] = []
     for ops in filter(None, partition(graph, items)):
         if ops[0] in items:
-            steps.append(_segment(graph, ops, [item for op in ops for item in items[op]], translator))
+            steps.append(_segment(graph, ops, [item for op in ops for item in items[op]], translator, choices))
         else:
             steps += [CpuOp(op, str(verdict(op))) for op in ops]
     state = (tensor for step in steps if isinstance(step, Segment) for tensor in step.inputs if tensor.is_variable)
@@ -41,7 +43,7 @@ def lower(graph: Graph, translator: Translator) -> Program:
     steps += keep_alive(steps, [tensor for tensor in lasting if _is_placed(tensor) and tensor not in graph.outputs])
     named = (*(tensor for step in steps for tensor in _tensors(step)), *graph.outputs, *graph.inputs)
     ports = {tensor: buffers.of(tensor) for tensor in named if _is_placed(tensor) and tensor not in unsized}
-    return Program(tuple(steps), graph.inputs, graph.outputs, ports)
+    return Program(tuple(steps), graph.inputs, graph.outputs, ports, choices.offered())
 
 
 def _unsized(graph: Graph) -> set[Tensor]:
@@ -60,7 +62,7 @@ def _tensors(step: Segment | CpuOp) -> tuple[Tensor, ...]:
     return tuple(tensor for tensor in (*step.op.operands, *step.op.outputs) if not tensor.is_variable)
 
 
-def _segment(graph: Graph, ops: Sequence[Op], items: list[Item], translator: Translator) -> Segment:
+def _segment(graph: Graph, ops: Sequence[Op], items: list[Item], translator: Translator, choices: Choices) -> Segment:
     members, buffers = set(ops), translator.buffers
     made = [tensor for op in ops for tensor in op.outputs]
     outputs = tuple(t for t in made if t in graph.outputs or not members.issuperset(graph.consumers(t)))
@@ -68,15 +70,17 @@ def _segment(graph: Graph, ops: Sequence[Op], items: list[Item], translator: Tra
     operands = dict.fromkeys(tensor for op in ops for tensor in op.operands)
     inputs = tuple(tensor for tensor in operands if _is_placed(tensor) and buffers.of(tensor) in touched)
     ports = {buffers.of(tensor) for tensor in (*inputs, *outputs)}
-    return Segment(tuple(_kernels(items, ports, translator)), inputs, outputs)
+    return Segment(tuple(_kernels(items, ports, translator, choices)), inputs, outputs)
 
 
-def _kernels(items: list[Item], ports: Set[Buffer], translator: Translator) -> Iterator[Kernel]:
+def _kernels(items: list[Item], ports: Set[Buffer], translator: Translator, choices: Choices) -> Iterator[Kernel]:
     buffers, options, capabilities = translator.buffers, translator.options, translator.capabilities
     may_retype = not options.conservative
-    items = share(fuse(share(items, ports, options), ports, may_retype), ports, options)
+    items = share(fuse(share(items, ports, options, choices), ports, choices, may_retype), ports, options, choices)
     # The copies that remain can take on tables too.
-    items = share(fuse(list(make_copies(items, buffers, capabilities)), ports, may_retype), ports, options)
+    items = share(
+        fuse(list(make_copies(items, buffers, capabilities)), ports, choices, may_retype), ports, options, choices
+    )
     kernels = make_copies(items, buffers, capabilities)
     if options.conservative:
         kernels = conventional(kernels, buffers, capabilities.limits)

@@ -1,9 +1,9 @@
 """The supported-operators page, made from the rows that decide where each operator runs."""
 
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.lower.capabilities import Capabilities
 from ethos_cp.lower.machinery.builder import MAX_COMMANDS
-from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.rule import Rule
 
 # The U55 and U65 table of Vela 5.2's SUPPORTED_OPS.md, with the limits there that matter most in practice.

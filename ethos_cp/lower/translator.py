@@ -1,27 +1,35 @@
 """The verdict on one operator: its kernels, or why it stays on the CPU."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from functools import cache
 from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 
 from ethos_cp.errors import InternalError
 from ethos_cp.ir.graph import Op, Tensor
-from ethos_cp.ir.program import Kernel, Origin
+from ethos_cp.ir.program import Choice, Kernel, Origin
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.capabilities import Capabilities
 from ethos_cp.lower.machinery.builder import Buffers, Builder
+from ethos_cp.lower.machinery.choices import Choices
 from ethos_cp.lower.machinery.headroom import largest_steps, require_headroom
 from ethos_cp.lower.machinery.ranges import out_of_range
-from ethos_cp.lower.machinery.regions import Item
+from ethos_cp.lower.machinery.regions import Item, written_by
 from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, Rule, either
 from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.options import Options
 
 MAX_TENSOR_BYTES = (1 << 31) - 1  # arena offsets are int32
 _QUANTISE = "quantise the whole model to integers"
+_LEVERS = {"two-pass": "two-pass-prelu", "apart": "unstacking"}  # for each kind of choice that a rule offers
+
+
+class Translation(NamedTuple):
+    items: list[Item]
+    offered: Set[str]  # kinds of `Choice`
 
 
 class Translator:
@@ -35,41 +43,48 @@ class Translator:
         barred: Mapping[Origin, str] = MappingProxyType({}),
     ) -> None:
         """`barred` holds further operators to leave on the CPU, with the reasons."""
-        self.capabilities, self.options = capabilities, options
-        self.buffers = buffers = Buffers()
+        self.capabilities, self.options, self.buffers = capabilities, options, Buffers()
+        self._why_malformed, self._barred = why_malformed, barred
+        self._translated = cache(self._translate)
 
-        def verdict(op: Op) -> list[Item] | str:
-            try:
-                return barred.get(_origin(op)) or _translate(op, capabilities, options, buffers)
-            except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
-                # A file can hold any mix of shapes and options. If this one makes sense, the fault is ours.
-                if reason := why_malformed(op):
-                    return reason
-                raise InternalError(
-                    f"lowering {op.kind} {op.name!r} raised {error!r}, so nothing was written. Please report this; "
-                    f"meanwhile --ignore-ops {op.kind} leaves it to the CPU"
-                ) from error
-
-        self.verdict = cache(verdict)
+    def verdict(self, op: Op) -> Translation | str:
+        return self._translated(op, frozenset())
 
     def on_npu(self, op: Op) -> bool:
         return not isinstance(self.verdict(op), str)
 
+    def items(self, op: Op, choices: Choices) -> list[Item]:
+        """Of an operator on the NPU. A choice that breaks a limit changes nothing."""
+        plain = self.verdict(op)
+        assert not isinstance(plain, str)
+        offered = [Choice(kind, op.index) for kind in sorted(plain.offered) if self.options.allows(_LEVERS[kind])]
+        other = self._translated(op, frozenset(choice.kind for choice in offered if choices.is_taken(choice)))
+        items = plain.items if isinstance(other, str) else other.items
+        for choice in offered:
+            choices.offer(choice, map(written_by, items))
+        return items
 
-def _origin(op: Op) -> Origin:
-    return Origin(op.index, op.kind, op.name)
-
-
-def _translate(op: Op, capabilities: Capabilities, options: Options, buffers: Buffers) -> list[Item] | str:
-    if op.kind in options.ignore_ops:
-        return f"--ignore-ops names {op.kind}: take it off that list"
-    if op.kind not in capabilities.rules:
-        return f"the NPU cannot run {op.custom_code or op.kind}: use a supported operator, or link its CPU kernel"
-    build = Builder(_origin(op), buffers, capabilities.limits, options.conservative)
-    try:
-        return _apply(capabilities.rules[op.kind], op, build)
-    except UnsupportedError as error:
-        return str(error)
+    def _translate(self, op: Op, taken: frozenset[str]) -> Translation | str:
+        origin, rules = Origin(op.index, op.kind, op.name), self.capabilities.rules
+        if origin in self._barred:
+            return self._barred[origin]
+        if op.kind in self.options.ignore_ops:
+            return f"--ignore-ops names {op.kind}: take it off that list"
+        if op.kind not in rules:
+            return f"the NPU cannot run {op.custom_code or op.kind}: use a supported operator, or link its CPU kernel"
+        build = Builder(origin, self.buffers, self.capabilities.limits, self.options.conservative, taken)
+        try:
+            return Translation(_apply(rules[op.kind], op, build), build.offered)
+        except UnsupportedError as error:
+            return str(error)
+        except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+            # A file can hold any mix of shapes and options. If this one makes sense, the fault is ours.
+            if reason := self._why_malformed(op):
+                return reason
+            raise InternalError(
+                f"lowering {op.kind} {op.name!r} raised {error!r}, so nothing was written. Please report this; "
+                f"meanwhile --ignore-ops {op.kind} leaves it to the CPU"
+            ) from error
 
 
 def _apply(rule: Rule, op: Op, build: Builder) -> list[Item]:
@@ -97,7 +112,8 @@ def _tensor_objections(rule: Rule, op: Op) -> Iterator[str | None]:
     ):
         for tensor in tensors:
             if tensor.dtype not in types:
-                yield f"the {role} type must be {either(types)}, found {tensor.dtype}: {_QUANTISE}"
+                fix = f"quantise this operator to {types[0]}" if tensor.dtype in QUANTISED_TYPES else _QUANTISE
+                yield f"the {role} type must be {either(types)}, found {tensor.dtype}: {fix}"
             may_be_empty = op.kind == "CONCATENATION" and role == "input"
             if min(tensor.shape, default=1) < (0 if may_be_empty else 1):
                 yield f"tensors must not be empty, found the shape {tensor.shape}: export the model with fixed shapes"

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from time import perf_counter
 
 from ethos_cp.emit.image import emit
@@ -28,8 +28,10 @@ from ethos_cp.plan.history import Listener
 from ethos_cp.plan.search import Result
 from ethos_cp.plan.solution import Progress, Proof
 from ethos_cp.schedule.decisions import Schedule
-from ethos_cp.schedule.problems import BuiltProblem, ProblemBuilder
+from ethos_cp.schedule.problems import Lowering, ProblemBuilder
 from ethos_cp.schedule.resolve import resolve
+from ethos_cp.schedule.sequenced import BuiltProblem
+from ethos_cp.schedule.variants import choices_named
 from ethos_cp.sim.registry import simulator_for
 from ethos_cp.simplify import simplify
 
@@ -44,22 +46,25 @@ class Compiler:
             self.source_sha256 = hashlib.sha256(data).hexdigest()
             self.source = read_source(data)
             self.source.require_compilable()
-        self.program = self._lowered({})
+        self._lowered = self._lowering({})
         if options.conservative:
-            self.program = within_envelope(self.program, self.backend, options, self._lowered)
+            self._lowered = within_envelope(self._lowered, self.backend, options, self._lowering)
+        self.program = self._lowered(frozenset())
         if options.require_npu:
             require_npu(self.program, nested_ops(self.source))
         if not self.program.steps:
             raise InputError("the model computes nothing: its outputs are its inputs or constants, so export it again")
 
-    def _lowered(self, barred: Mapping[Origin, str]) -> Program:
+    def _lowering(self, barred: Mapping[Origin, str]) -> Lowering:
         with self.stage("simplify"):
             translator = Translator(
                 self.backend.capabilities, self.options, partial(why_malformed, self.source), barred
             )
             graph = simplify(self.source.graph, self.options, translator.on_npu)
+        lowered = cache(partial(lower, graph, translator))
         with self.stage("lower"):
-            return lower(graph, translator)
+            lowered(frozenset())
+        return lowered
 
     @property
     def uses_cache(self) -> bool:
@@ -69,7 +74,17 @@ class Compiler:
 
     @cached_property
     def problems(self) -> ProblemBuilder:
-        return ProblemBuilder(self.program, self.backend.cost_model, self.options, self.uses_cache)
+        def report(text: str) -> None:
+            if self.progress:
+                self.progress(Progress(f"pose: {text}"))
+
+        model, limits = self.backend.cost_model, self.backend.capabilities.limits
+        with self.stage("pose"):
+            return ProblemBuilder(self._lowered, model, limits, self.options, self.uses_cache, report)
+
+    def variant(self, name: str) -> Program | None:
+        taken = choices_named(name)
+        return None if taken is None else self.problems.program(taken)
 
     @cached_property
     def default_budget_bytes(self) -> int:
@@ -91,7 +106,8 @@ class Compiler:
 
     def build(self, schedule: Schedule, predicted_cycles: int, proof: Proof, options: Options | None = None) -> Build:
         """The file for a schedule, once its streams have passed the hazard check. It records `options` as its own."""
-        options, program = options or self.options, self.problems.programs[schedule.variant]
+        options, program = options or self.options, self.variant(schedule.variant)
+        assert program
         with self.stage("emit"):
             emitted = emit(program, schedule, self.backend.cost_model, self.backend.encoder, options)
         with self.stage("check"):

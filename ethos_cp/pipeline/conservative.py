@@ -7,8 +7,9 @@ from ethos_cp.emit.image import Emitted, emit
 from ethos_cp.ir.program import Origin, Program
 from ethos_cp.npu.backend import Backend
 from ethos_cp.options import LEVERS, Options
+from ethos_cp.plan.bounds import UNREACHED
 from ethos_cp.plan.search import Search
-from ethos_cp.schedule.problems import ProblemBuilder
+from ethos_cp.schedule.problems import Lowering, ProblemBuilder
 from ethos_cp.schedule.resolve import resolve
 from ethos_cp.sim.registry import simulator_for
 
@@ -16,21 +17,21 @@ _REASON = "--conservative allows only what Vela emits, found '{}': leave that fl
 
 
 def within_envelope(
-    program: Program, backend: Backend, options: Options, lower_without: Callable[[Mapping[Origin, str]], Program]
-) -> Program:
+    lowered: Lowering, backend: Backend, options: Options, lowering_without: Callable[[Mapping[Origin, str]], Lowering]
+) -> Lowering:
     """Emits the program in the plainest way, and leaves to the CPU each operator that then leaves the envelope."""
     plainest = replace(options, solver="greedy", disable=tuple(set(LEVERS) - {"nhwc"}))
-    model = backend.cost_model
+    model, limits = backend.cost_model, backend.capabilities.limits
     barred: dict[Origin, str] = {}
-    while any(program.kernels):
-        built = ProblemBuilder(program, model, plainest, use_cache=False).smallest()
+    while any(lowered(frozenset()).kernels):
+        built = ProblemBuilder(lowered, model, limits, plainest, use_cache=False).hurried(UNREACHED)
         schedule = resolve(model, built, Search(built.problem, plainest).smallest().plan)
         found = dict(outside_envelope(built.program, emit(built.program, schedule, model, backend.encoder, plainest)))
         if found.keys() <= barred.keys():
             break
         barred |= {origin: _REASON.format(trait) for origin, trait in found.items()}
-        program = lower_without(barred)
-    return program
+        lowered = lowering_without(barred)
+    return lowered
 
 
 def outside_envelope(program: Program, emitted: Emitted) -> Iterator[tuple[Origin, str]]:

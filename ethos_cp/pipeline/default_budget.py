@@ -34,7 +34,9 @@ def default_budget_bytes(graph: Graph, count_edges: bool) -> int:
             and not any(user.kind in _JOINS for user in graph.consumers(tensor))  # it may be part of the result
         ]
         inputs = [tensor for tensor in op.operands if tensor.data is None]
-        if _is_separate(op):
+        if op.kind in ("FULLY_CONNECTED", "BATCH_MATMUL") and len(inputs) > 1 and op.operands[1].data is None:
+            peak_bytes = max(peak_bytes, needs.total([*held, *inputs, *op.outputs]) + _product_bytes(op))
+        elif _is_separate(op):
             peak_bytes = max(peak_bytes, needs.total([*held, *inputs, *op.outputs]))
         elif op.kind in ("ADD", "SUB", "MUL"):
             peak_bytes = max(peak_bytes, needs.total([*held, *inputs]))
@@ -57,6 +59,14 @@ def _softmax_bytes(result: Tensor) -> int:
     """Its 32-bit intermediates: two at once for 8 bits, and one for 16."""
     fits_npu = result.size <= _MAX_SOFTMAX_ROWS * math.prod(result.shape[-1:])
     return result.size * {"int8": 8, "uint8": 8, "int16": 4}.get(result.dtype, 0) * fits_npu
+
+
+def _product_bytes(op: Op) -> int:
+    """The 32-bit products of one line of a computed matrix with all of the other."""
+    left, right, *_ = op.operands
+    if left.dtype != "int8" or any(tensor.data is not None for tensor in op.operands):
+        return 0
+    return 4 * min(math.prod(left.shape[-2:]), math.prod(right.shape[-2:]))
 
 
 def _union(masks: Iterable[int]) -> int:

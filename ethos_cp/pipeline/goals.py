@@ -15,7 +15,7 @@ from ethos_cp.pipeline.limits import is_hopeless, misses, plans_below
 from ethos_cp.plan import bounds, cost, greedy
 from ethos_cp.plan.problem import Limits
 from ethos_cp.plan.search import Result, Search
-from ethos_cp.schedule.problems import BuiltProblem
+from ethos_cp.schedule.sequenced import BuiltProblem
 
 EASING = 1.25
 FLASH_TRIES = 6
@@ -26,7 +26,12 @@ NAMED_LAYERS = 5
 def meet_goal(compiler: Compiler, options: Options | None = None) -> Build:
     """`options` may differ from the compiler's own in the budget alone."""
     goal = _Goal(compiler, options or compiler.options)
-    best = goal.first_choice()
+    try:
+        best = goal.no_worse_than_greedy(goal.first_choice())
+    except KeyboardInterrupt:  # before any search had a plan to keep; a second one ends the compile
+        if not (hurried := goal.hurried()):
+            raise
+        return hurried
     if not goal.is_met_by(best):
         best = goal.least_that_meets_limits(best)
     return replace(best, notes=tuple(goal.notes_on(best)))
@@ -39,8 +44,10 @@ class _Solved(NamedTuple):
 
 
 class _Goal:
-    def __init__(self, compiler: Compiler, options: Options) -> None:
+    def __init__(self, compiler: Compiler, options: Options, is_greedy: bool = False) -> None:
         self.compiler, self.options, target = compiler, options, compiler.target
+        self.problems = compiler.problems.without_solver() if is_greedy else compiler.problems
+        self._searching = replace(options, solver="greedy") if is_greedy else options
         budget = target.arena_cache_size if options.arena_cache_size is None else options.arena_cache_size
         self.limit_bytes = budget if compiler.uses_cache or not target.has_cache else None
         given = Budget(budget, "memory mode" if options.arena_cache_size is None else "flag")
@@ -54,22 +61,54 @@ class _Goal:
             if found:
                 return found
         with compiler.stage("pose"):
-            built = compiler.problems.smallest()
+            built = self.problems.smallest()
         if self.options.optimise == "Performance" and limit_bytes is None and (found := self._fastest(self._eased)):
             return found
         with compiler.stage("search"):
-            search = Search(built.problem, self.options, compiler.progress)
+            search = Search(built.problem, self._searching, compiler.progress)
             result = search.smallest()
         if limit_bytes is not None and result.plan.height_bytes() > limit_bytes:
             raise _over_budget(built, limit_bytes, result.plan.height_bytes())
         return replace(self._within_flash(built, search, result, result.plan.height_bytes()), budget=self.limit)
+
+    def no_worse_than_greedy(self, best: Build) -> Build:
+        """An order is chosen by an estimate, so CP-SAT's may lose to the heuristics' once both are planned."""
+        if not self.problems.is_reordered or best.proof.stopped_by == "interrupt":
+            return best
+
+        def merit(build: Build) -> tuple[int, int]:
+            by_size = self.options.optimise == "Size" or best.budget.origin != build.budget.origin
+            return build.sram_bytes * by_size, build.predicted_cycles
+
+        try:
+            other = _Goal(self.compiler, self.options, is_greedy=True).first_choice()
+        except (BudgetError, KeyboardInterrupt):
+            return best
+        if merit(best) <= merit(other) or not self.is_met_by(other):
+            return best
+        proof = best.proof.bounded_by(other.proof.bound_cycles)
+        return replace(other, proof=replace(proof, bound_bytes=min(proof.bound_bytes, other.proof.bound_bytes)))
+
+    def hurried(self) -> Build | None:
+        """The first plan that the greedy solver finds among the fewest modes, if it keeps the limits."""
+        compiler, options = self.compiler, replace(self.options, solver="greedy")
+        budget = self.limit if self.is_named else self._default
+        cap_bytes = budget.size_bytes if options.optimise == "Performance" else None
+        built = self.problems.hurried(cap_bytes)
+        search = Search(built.problem, options)
+        result = (cap_bytes and search.fastest(Limits(cap_bytes))) or search.smallest()
+        if self.limit_bytes is not None and result.plan.height_bytes() > self.limit_bytes:
+            return None
+        build = compiler.realise(built, result, self.options)
+        proof = replace(result.proof, bound_cycles=0, bound_bytes=0, stopped_by="interrupt")
+        return replace(build, proof=proof, budget=self.limit) if self.is_met_by(build) else None
 
     def is_met_by(self, build: Build) -> bool:
         return not any(misses(self.options, build.cycles, len(build.model)))
 
     def least_that_meets_limits(self, first: Build) -> Build:
         """Finds any plan that keeps the cycle and flash limits, and bisects from there towards `first`."""
-        unit = self.compiler.problems.alignment_bytes
+        unit = self.problems.alignment_bytes
         already_tried = self.options.optimise == "Performance" and self.is_named
         top = first if already_tried else self._fastest(self.limit) or first
         best, failed_bytes = self._any_that_meets_limits(top, first), first.sram_bytes
@@ -86,12 +125,12 @@ class _Goal:
 
     @property
     def _least_bytes(self) -> int:
-        return bounds.least_bytes(self.compiler.problems.smallest().problem)
+        return self.problems.least_bytes
 
     @property
     def _eased(self) -> Budget:
         """For when the default budget is out of reach. The very least would cost many times the cycles of this."""
-        return Budget(min(round(self._least_bytes * EASING), self.compiler.problems.unstriped_bytes), "eased")
+        return Budget(min(round(self._least_bytes * EASING), self.problems.unstriped_bytes), "eased")
 
     def _any_that_meets_limits(self, top: Build, first: Build) -> Build:
         tried = []
@@ -115,7 +154,7 @@ class _Goal:
             yield found
         for budget in (Budget(compiler.default_budget_bytes, "default"), self._eased):
             if limit_bytes is not None and (budget.size_bytes or 0) < limit_bytes:
-                yield from filter(None, [self._fastest(budget, may_narrow=budget.origin == "default")])
+                yield from filter(None, [self._fastest(budget, is_quick=budget.origin == "default")])
 
         # A flash limit changes which plan a budget gives, so the budgets are explored without it.
         def untightened(size_bytes: int | None) -> Build | None:
@@ -123,14 +162,14 @@ class _Goal:
 
         has_flash_limit = self.options.max_flash is not None
         start = (untightened(limit_bytes) if has_flash_limit else None) or top
-        for plan in plans_below(start, self._least_bytes, compiler.problems.alignment_bytes, untightened):
+        for plan in plans_below(start, self._least_bytes, self.problems.alignment_bytes, untightened):
             yield (self._fastest(Budget(plan.sram_bytes)) if has_flash_limit else None) or plan
 
     def notes_on(self, build: Build) -> Iterator[str]:
         compiler, options = self.compiler, self.options
         if missing := missing_kernels([*build.image.cpu_ops, *compiler.source.later_ops]):
             yield describe_missing(missing)
-        if options.force_block_config and (count := compiler.problems.kernels_without_forced_block(build.program)):
+        if options.force_block_config and (count := self.problems.kernels_without_forced_block(build.program)):
             yield f"the forced block config is illegal for {count} kernels, which keep the solver's choice"
         granted_bytes, budget = self.limit_bytes, build.budget
         if budget.origin == "default" and granted_bytes and granted_bytes > (budget.size_bytes or 0):
@@ -140,7 +179,7 @@ class _Goal:
             )
         roomy_bytes = compiler.default_budget_bytes
         if options.optimise == "Size" and not compiler.uses_cache and roomy_bytes > build.sram_bytes:
-            roomy_cycles = greedy.estimate(compiler.problems.smallest().problem, roomy_bytes)
+            roomy_cycles = greedy.estimate(self.problems.smallest().problem, roomy_bytes)
             if 0 < roomy_cycles * NOTABLE_SLOWDOWN <= build.predicted_cycles:
                 yield (
                     f"the least SRAM takes about {build.predicted_cycles / roomy_cycles:.1f} times the cycles "
@@ -148,16 +187,20 @@ class _Goal:
                 )
 
     def _by_default(self) -> Build | None:
+        return self._fastest(self._default, is_quick=True)
+
+    @property
+    def _default(self) -> Budget:
         """A memory mode's figure for the arena is the size of a board's SRAM, not a wish to fill it."""
         default_bytes, limit_bytes = self.compiler.default_budget_bytes, self.limit_bytes
         fills_limit = limit_bytes is not None and (self.compiler.uses_cache or limit_bytes < default_bytes)
-        return self._fastest(self.limit if fills_limit else Budget(default_bytes, "default"), may_narrow=True)
+        return self.limit if fills_limit else Budget(default_bytes, "default")
 
-    def _fastest(self, budget: Budget, may_narrow: bool = False, tighten: bool = True) -> Build | None:
-        compiler, roomiest_bytes = self.compiler, self.compiler.problems.roomiest_bytes
+    def _fastest(self, budget: Budget, is_quick: bool = False, tighten: bool = True) -> Build | None:
+        compiler, roomiest_bytes = self.compiler, self.problems.roomiest_bytes
         cap_bytes = roomiest_bytes if budget.size_bytes is None else min(budget.size_bytes, roomiest_bytes)
         with compiler.stage("pose"):
-            problems = compiler.problems.within(cap_bytes, may_narrow)
+            problems = self.problems.within(cap_bytes, is_quick)
         found: list[_Solved] = []
         bound_cycles = bounds.UNREACHED
         for built in problems:
@@ -165,7 +208,7 @@ class _Goal:
             results = (each.result for each in found)
             if not any(each.plan.cycles <= least_cycles or each.proof.stopped_by == "interrupt" for each in results):
                 with compiler.stage("search"):
-                    search = Search(built.problem, self.options, compiler.progress)
+                    search = Search(built.problem, self._searching, compiler.progress)
                     if result := search.fastest(Limits(cap_bytes)):
                         found.append(_Solved(built, search, result))
                         least_cycles = result.proof.bound_cycles

@@ -10,6 +10,7 @@ from dataclasses import fields, replace
 from ethos_cp.errors import InputError, UnmetRequestError
 from ethos_cp.formats.files import File, contents
 from ethos_cp.formats.provenance import recorded_target
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.program import Program
 from ethos_cp.options import Options
@@ -19,6 +20,7 @@ from ethos_cp.pipeline.goals import meet_goal
 from ethos_cp.pipeline.limits import misses
 from ethos_cp.pipeline.plan_file import Sheet, StoredPlan, streams_sha256
 from ethos_cp.schedule.decisions import Place, Schedule, WeightBuffer
+from ethos_cp.schedule.forms import form_names
 from ethos_cp.schedule.liveness import buffers_of
 from ethos_cp.version import VERSION
 
@@ -48,8 +50,11 @@ def _as_scheduled(compiler: Compiler, stored: StoredPlan) -> Build:
         stored.part(int, "predicted_cycles"),
         stored.proof(),
     )
-    program = compiler.problems.programs.get(schedule.variant)
-    if fault := next(_misfits(program, schedule), None) if program else "it is for another form of the program":
+    program = compiler.variant(schedule.variant)
+    faults = (
+        _misfits(program, schedule, compiler.backend.capabilities.limits) if program else ["it has no such variant"]
+    )
+    for fault in faults:
         raise _other_lowering(stored, fault)
     try:
         build = compiler.build(schedule, predicted_cycles, proof)
@@ -100,12 +105,13 @@ def _require_same_options(planned: Options, given: Options) -> None:
             raise InputError(f"the plan was made with {field.name}={theirs!r}, not {ours!r}: leave that option out")
 
 
-def _misfits(program: Program, schedule: Schedule) -> Iterator[str]:
+def _misfits(program: Program, schedule: Schedule, limits: KernelLimits) -> Iterator[str]:
     """What would make the emitter skip work, or never finish."""
     kernels = list(program.kernels)
     plans = [plan for turn in schedule.turns for plan in turn.kernels]
     if sorted(plan.kernel for plan in plans) != list(range(len(kernels))):
         yield f"its {len(plans)} kernels are not the model's {len(kernels)}"
+        return
     if sum(not turn.kernels for turn in schedule.turns) != len(program.cpu_ops):
         yield "it leaves other operators on the CPU"
     if len(schedule.places) != len(buffers_of(program)):
@@ -119,11 +125,14 @@ def _misfits(program: Program, schedule: Schedule) -> Iterator[str]:
             yield f"a buffer of {box.size_bytes} bytes cannot be at {box.address}"
     if not all(0 <= place.first_turn <= place.last_turn < len(schedule.turns) for place in schedule.places):
         yield "a buffer lives outside its turns"
+    for plan in plans:
+        if plan.form and plan.form not in form_names(kernels[plan.kernel], limits):
+            yield f"{kernels[plan.kernel].origin.name!r} has no such form"
     for turn in schedule.turns:
         for member, plan in enumerate(turn.kernels):
             stripes = sorted({(each.first_row, each.end_row) for each in turn.stripes if each.member == member})
             firsts, ends = [first for first, _ in stripes], [end for _, end in stripes]
-            height = kernels[plan.kernel].ofm.height
+            height = plan.as_run(kernels[plan.kernel]).ofm.height
             if any(each.only_slice is not None and each.member == member for each in turn.stripes):
                 # The first of a pair repeats some rows and skips others.
                 covered = 0 <= min(firsts) < max(ends) <= height

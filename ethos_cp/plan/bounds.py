@@ -11,7 +11,14 @@ from ethos_cp.plan.problem import Mode, Problem
 
 UNREACHED = 1 << 62
 
+STALL_SHARE = 0.001
+
 _CYCLES = attrgetter("cycles")
+
+
+def is_near(cycles: int, bound_cycles: int) -> bool:
+    """Whether all that a search could still gain is far less than the cost model's error."""
+    return cycles - bound_cycles <= STALL_SHARE * cycles
 
 
 def bottleneck(step_count: int, arcs: Iterable[tuple[int, int, int]]) -> int:

@@ -1,7 +1,7 @@
 """Judges a plan against its problem. It shares no logic with the solvers but `cost.waits`, which defines the model."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import combinations
 
 from ethos_cp.plan import cost
 from ethos_cp.plan.problem import Limits, Mode, Problem
@@ -89,11 +89,12 @@ def _addresses(problem: Problem, limits: Limits, plan: Plan, modes: list[Mode]) 
             shift = plan.addresses[target] - plan.addresses[source]
             if shift <= -overlap.below_bytes or shift >= overlap.above_bytes or (overlap.in_place and shift == 0):
                 excused = {source, target}
-        for one, other in combinations(keys, 2):
-            shift = plan.addresses[other] - plan.addresses[one]
-            meet = -plan.boxes[other].size_bytes < shift < plan.boxes[one].size_bytes
-            if meet and plan.boxes[one].spilled == plan.boxes[other].spilled and {one, other} != excused:
-                yield f"{one} and {other} share bytes in turn {turn}"
+        keys.sort(key=plan.addresses.__getitem__)
+        starts = [plan.addresses[key] for key in keys]
+        for index, one in enumerate(keys):
+            for other in keys[index + 1 : bisect_left(starts, starts[index] + plan.boxes[one].size_bytes)]:
+                if plan.boxes[one].spilled == plan.boxes[other].spilled and {one, other} != excused:
+                    yield f"{one} and {other} share bytes in turn {turn}"
 
 
 def _luts(problem: Problem, plan: Plan, modes: list[Mode]) -> Iterator[str]:

@@ -19,14 +19,17 @@ NEGLIGIBLE_SHARE = 0.002  # of all cycles
 
 def pack(boxes: Packing, peak_bytes: int, cap_bytes: int, allocator: Allocator) -> Addresses | Stuck:
     """As low as the heuristics manage. `peak_bytes` is the most that is live at once."""
-    lowest = packing.in_running_order(boxes) if allocator == "LinearAlloc" else packing.best_first_fit(boxes)
+    is_linear = allocator == "LinearAlloc"
+    lowest = packing.in_running_order(boxes) if is_linear else packing.best_first_fit(boxes, peak_bytes)
     height_bytes = boxes.height_bytes(lowest)
-    if height_bytes <= peak_bytes or (allocator == "LinearAlloc" and height_bytes <= cap_bytes):
+    if height_bytes <= peak_bytes or (is_linear and height_bytes <= cap_bytes):
         return lowest
-    tight = packing.from_both_ends(boxes, peak_bytes)
-    if not isinstance(tight, Stuck) or peak_bytes == cap_bytes:
-        return tight
-    return lowest if height_bytes <= cap_bytes else packing.from_both_ends(boxes, cap_bytes)
+    found = packing.from_both_ends(boxes, peak_bytes)
+    if isinstance(found, Stuck) and height_bytes <= cap_bytes:
+        return lowest
+    if isinstance(found, Stuck) and peak_bytes < cap_bytes:
+        found = packing.from_both_ends(boxes, cap_bytes)
+    return (packing.by_promotion(boxes, cap_bytes) or found) if isinstance(found, Stuck) else found
 
 
 def finish(

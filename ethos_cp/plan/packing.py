@@ -12,6 +12,8 @@ from ethos_cp.plan.solution import Box, BoxId, Selection
 
 Addresses = dict[BoxId, int]
 UNBOUNDED_BYTES = 1 << 40
+MOST_WORK = 100_000  # rivals that one search looks at, beyond a first pass
+MOST_PROMOTIONS = 12
 
 
 class Distance(NamedTuple):
@@ -44,6 +46,14 @@ class Packing:
                 rivals[target][source] = distance
                 rivals[source][target] = Distance(distance.above, distance.below, distance.level)
         return rivals
+
+    @cached_property
+    def pairs(self) -> int:
+        return sum(map(len, self.rivals.values())) // 2
+
+    def tries_within(self, work: int) -> int:
+        """How many times a box can be placed for so much work."""
+        return work * len(self.boxes) // (2 * self.pairs + 1)
 
     def within(self, first: int, last: int) -> Packing:
         """Only the boxes that are live in these turns."""
@@ -112,8 +122,28 @@ def first_fit(packing: Packing, order: Callable[[Box], tuple[int, ...]]) -> Addr
     return placed
 
 
-def best_first_fit(packing: Packing) -> Addresses:
-    return min((first_fit(packing, order) for order in _ORDERS), key=packing.height_bytes)
+def best_first_fit(packing: Packing, enough_bytes: int = 0) -> Addresses:
+    found = []
+    for order in _ORDERS:
+        found.append(first_fit(packing, order))
+        if packing.height_bytes(found[-1]) <= enough_bytes:
+            break
+    return min(found, key=packing.height_bytes)
+
+
+def by_promotion(packing: Packing, cap_bytes: int) -> Addresses | None:
+    """Largest first, again and again, with the boxes that ended above the cap counted as larger each time."""
+    weights = {key: box.size_bytes * (1 if box.first == box.last else 2) for key, box in packing.boxes.items()}
+    for _ in range(min(MOST_PROMOTIONS, 2 + MOST_WORK // (packing.pairs + 1))):
+        placed: Addresses = {}
+        for key in sorted(weights, key=lambda key: -weights[key]):
+            placed[key] = packing.gaps(key, placed, UNBOUNDED_BYTES)[0][0]
+        if not (over := [key for key, box in packing.boxes.items() if placed[key] + box.size_bytes > cap_bytes]):
+            return placed
+        for key in over:
+            heavier = (weights[other] for other in packing.rivals[key] if weights[other] >= weights[key])
+            weights[key] = max(2 * weights[key], min(heavier, default=0) + 1)
+    return None
 
 
 def any_fit(packing: Packing, cap_bytes: int) -> Addresses | None:
@@ -135,7 +165,8 @@ class Stuck(NamedTuple):
 
 def from_both_ends(packing: Packing, cap_bytes: int, tries_per_box: int = 40) -> Addresses | Stuck:
     """Pushes each box to the nearer end of the memory, as chains of overlaps need. Tries time in both directions."""
-    boxes, tries = packing.boxes, tries_per_box * len(packing.boxes) + 1
+    boxes = packing.boxes
+    tries = len(boxes) + 1 + min((tries_per_box - 1) * len(boxes), packing.tries_within(MOST_WORK))
     by_birth = sorted(boxes, key=lambda key: (boxes[key].first, -boxes[key].last, -boxes[key].size_bytes))
     forwards = _backtrack(packing, by_birth, cap_bytes, tries)
     if not isinstance(forwards, Stuck):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from ethos_cp.plan.packing import Addresses, Packing, free_ranges
 from ethos_cp.plan.problem import Mode, Problem
 from ethos_cp.plan.solution import Box, BoxId
+
+MOST_AHEAD = 96  # buffers; an unrolled loop could otherwise fill the memory with thousands
 
 Gaps = list[tuple[int, int]]
 
@@ -147,7 +150,7 @@ def _allocate(
         while barriers[0] < turn:
             barriers.popleft()
         idle_cycles, overtaken = float(mode.idle_cycles), 0
-        for row in queue:
+        for row in islice(queue, MOST_AHEAD):
             if idle_cycles <= 0 or overtaken > style.lookahead or lasts[row] > barriers[0]:
                 break
             if left[row] and finds_room(row, turn):

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import networkx as nx
 
+SMALL_SIZE = 1500  # in modes, with a step as four
+
 
 class StorageChoice(NamedTuple):
     """One way to store a value."""
@@ -121,6 +123,10 @@ class Problem:
     @cached_property
     def least_bytes_graph(self) -> nx.DiGraph[int]:
         return self.graph(lambda mode: mode.memory_bytes)
+
+    def tries(self, most: int) -> int:
+        """How often work on the whole problem may be repeated: `most` times if it is small, and always once."""
+        return max(1, min(most, most * SMALL_SIZE // (len(self.modes) + 4 * len(self.steps))))
 
     def transfer_cycles(self, size_bytes: int) -> int:
         """The most cycles of prefetch whose bytes fit in `size_bytes`."""

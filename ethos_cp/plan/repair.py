@@ -6,7 +6,7 @@ from ethos_cp.plan.placer import Placed, Placer
 from ethos_cp.plan.problem import Limits, Problem
 from ethos_cp.plan.solution import Plan, Selection
 
-PACKING_TRIES = 12
+PACKING_TRIES = 11
 MAX_RESELECTIONS = 3
 NOTABLE_SHARE = 0.005  # of all cycles: a loss in placing that is worth selecting again
 
@@ -15,7 +15,7 @@ def packable(placer: Placer, costed: Problem, limits: Limits) -> Placed | None:
     """Selects by the cycles of `costed`. Where the boxes will not pack, holds the steps there to less memory."""
     step_caps = [limits.memory_bytes] * len(costed.steps)
     selection = greedy.select(costed, limits)
-    for attempt in range(PACKING_TRIES):
+    for attempt in range(1 + costed.tries(PACKING_TRIES)):
         if selection is None:
             return None
         found = placer.place(selection, limits.memory_bytes)
@@ -49,7 +49,7 @@ def reselected(placer: Placer, limits: Limits, placed: Placed) -> Plan:
     """Finishes the selection. While its prefetch finds no room, tries another with those waits charged."""
     costed, cap_bytes = placer.problem, limits.memory_bytes
     plan = placer.finish(placed, cap_bytes)
-    for _ in range(MAX_RESELECTIONS):
+    for _ in range(costed.tries(MAX_RESELECTIONS)):
         if plan.cycles - placed.cycles <= NOTABLE_SHARE * plan.cycles:
             break
         costed = charged(costed, plan, cap_bytes)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ethos_cp.plan.cpsat.engine import Engine
 
 MAX_DESCENTS = 8
+MAX_BISECTIONS = 16
+LONG_STEPS = 300  # with more, a second plan takes too long to be made for a few cycles
 
 
 class Result(NamedTuple):
@@ -60,7 +62,7 @@ class Search:
         result = self._improve(Limits(greedy.height_bytes), greedy._replace(cycles=cycles))
         assert result
         # The size that a refusal names should be the least that `fastest` meets, and it tries harder than greedy.
-        for _ in range(MAX_DESCENTS):
+        for _ in range(self.problem.tries(MAX_DESCENTS)):
             cap_bytes = result.plan.height_bytes() - self.problem.alignment_bytes
             if cap_bytes <= self.least_bytes or not (smaller := self._within(Limits(cap_bytes))):
                 break
@@ -70,10 +72,12 @@ class Search:
     def _smallest_greedy(self) -> Placed:
         """For when the bound cannot be placed: doubles the excess until a plan packs, and then bisects."""
         unit, failed_bytes = self.problem.alignment_bytes, self.least_bytes
-        step_bytes = max(unit, self.least_bytes // 256 // unit * unit)
+        step_bytes = max(unit, self.least_bytes // self.problem.tries(256) // unit * unit)
         while not (best := self._greedy(Limits(self.least_bytes + step_bytes), self._placer)):
             failed_bytes, step_bytes = self.least_bytes + step_bytes, 2 * step_bytes
-        while best.height_bytes - failed_bytes > unit:
+        for _ in range(self.problem.tries(MAX_BISECTIONS)):
+            if best.height_bytes - failed_bytes <= unit:
+                break
             middle_bytes = (failed_bytes + best.height_bytes) // 2 // unit * unit
             if found := self._greedy(Limits(middle_bytes), self._placer):
                 best = found
@@ -96,7 +100,7 @@ class Search:
             if engine and not engine.is_spent:
                 from ethos_cp.plan.cuts import solve
 
-                best, proof = solve(engine, self._placer, limits, start, proof, self._history)
+                best, proof = solve(engine, self._placer, limits, start, proof, self._history, self.options.prove)
             if best is None:
                 return None
             plan = self._finished(limits, best, start or best, proof.bound_cycles)
@@ -107,13 +111,14 @@ class Search:
             plan = self._placer.without_solver.finish(best, cap_bytes)
         _require_sound(problem, limits, plan, proof)
         self._history.note("done", plan.cycles, proof.bound_cycles)
-        stopped_by = None if best.cycles <= proof.bound_cycles else self._stopped_by()
+        stopped_by = None if best.cycles <= proof.bound_cycles else self._stopped_by(best.cycles, proof)
         return Result(plan, replace(proof, stopped_by=stopped_by, history=tuple(self._history.steps)))
 
     def _finished(self, limits: Limits, best: Placed, first: Placed, bound_cycles: int) -> Plan:
         """The best selection as a plan, unless the first one loses less in placing."""
         plan = self._placer.finish(best, limits.memory_bytes) if self._engine else None
-        if plan and plan.cycles <= bound_cycles:
+        is_long = len(self.problem.steps) > LONG_STEPS
+        if plan and (plan.cycles <= bound_cycles or (is_long and bounds.is_near(plan.cycles, best.cycles))):
             return plan
         other = repair.reselected(self._placer.without_solver, limits, first)
         return plan if plan and plan.cycles <= other.cycles else other
@@ -121,9 +126,11 @@ class Search:
     def _spent_seconds(self) -> float:
         return self.options.time_limit - self._engine.seconds_left if self._engine else 0.0
 
-    def _stopped_by(self) -> StopReason | None:
+    def _stopped_by(self, cycles: int, proof: Proof) -> StopReason | None:
+        if self._engine and self._engine.is_spent:
+            return self._engine.stopped_by
         if self._engine:
-            return self._engine.stopped_by if self._engine.is_spent else None
+            return "stalled" if bounds.is_near(cycles, proof.bound_cycles) else None
         return "time limit" if self.options.solver == "cpsat" else None
 
 

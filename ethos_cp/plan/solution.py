@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 Status = Literal["optimal", "feasible", "greedy"]
-StopReason = Literal["time limit", "wall clock", "interrupt"]
+StopReason = Literal["time limit", "stalled", "wall clock", "interrupt"]
 
 
 class LutUse(NamedTuple):
@@ -60,7 +60,7 @@ class Progress(NamedTuple):
 class Proof:
     """What is known about a plan, over the problem's order, modes and cost model."""
 
-    is_solved: bool  # CP-SAT chose the plan, or showed that none is faster; otherwise it is the greedy solver's
+    is_solved: bool  # CP-SAT chose the plan, or showed that none is 0.1% faster; otherwise it is the greedy solver's
     bound_cycles: int  # no plan within the limits is faster
     bound_bytes: int  # no plan is smaller
     modes: int = 0

@@ -10,7 +10,7 @@ from ethos_cp.report.text import printable
 
 _CPU_OPERATORS_SHOWN = 10
 _STATUSES = {
-    "optimal": "(proved by CP-SAT, over its order, options and cost model)",
+    "optimal": "(proved by CP-SAT, over its order, modes and cost model)",
     "feasible": "(from CP-SAT, not proved the best)",
     "greedy": "(from the heuristic)",
 }
@@ -22,6 +22,7 @@ _BUDGETS = {
 }
 _BLIND = "Note: the outputs are the same for all of the self-test's inputs, so it may miss a fault."
 _STOPS = {
+    "stalled": "the search stopped within 0.1% of its bound; --prove goes on for the proof",
     "time limit": "the search reached --time-limit; more time may find a better plan",
     "wall clock": "the wall-clock guard stopped the search, so another run may give a different file",
     "interrupt": "the search was interrupted, and this is the best plan that it had found",

@@ -1,5 +1,6 @@
 """What scheduling needs to know about an NPU. Each family's back end answers."""
 
+from collections.abc import Hashable
 from typing import NamedTuple, Protocol
 
 from ethos_cp.hw.npu import Hwc
@@ -54,7 +55,7 @@ class CommandBytes(NamedTuple):
     first: int  # on top of the first command of a stream, which sets every register
 
 
-class KernelCosts(Protocol):
+class KernelCosts(Hashable, Protocol):
     @property
     def kernel(self) -> Kernel: ...
 
@@ -88,7 +89,8 @@ class CostModel(Protocol):
     def lut_clash_cycles(self) -> int:
         """Lost when a table's load must wait for the kernel before to finish with the slot."""
 
-    def costs_of(self, kernel: Kernel) -> KernelCosts: ...
+    def costs_of(self, kernel: Kernel) -> KernelCosts:
+        """The same object for kernels that cost the same."""
 
     def busy_cycles(self, kernel: Kernel) -> float:
         """A quick figure for the compute units alone, to compare forms of one kernel."""

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+from ethos_cp.ir.program import Kernel
 from ethos_cp.schedule.costs import KernelConfig
+from ethos_cp.schedule.forms import in_form
+from ethos_cp.schedule.luts import with_identity
 from ethos_cp.schedule.stripes import Stripe
 from ethos_cp.schedule.weight_plans import WeightMode
 
@@ -36,6 +39,10 @@ class KernelPlan(NamedTuple):
     slice_depth: int
     weight_buffers: tuple[WeightBuffer, ...]  # slices take them in turn
     idle_cycles: int  # for which it is expected to leave the constants' port to prefetching
+    form: str = ""  # as `forms.in_form` names it
+
+    def as_run(self, kernel: Kernel) -> Kernel:
+        return in_form(with_identity(kernel) if self.keeps_luts else kernel, self.form)
 
 
 class Turn(NamedTuple):
@@ -49,7 +56,7 @@ class Turn(NamedTuple):
 class Schedule(NamedTuple):
     places: tuple[Place, ...]  # like `buffers_of(program)`
     turns: tuple[Turn, ...]
-    variant: str = "plain"  # which of the program's variants it schedules
+    variant: str = "plain"  # the name of the program's variant that it schedules
 
     def height_bytes(self, region: int) -> int:
         buffers = [buffer for turn in self.turns for plan in turn.kernels for buffer in plan.weight_buffers]

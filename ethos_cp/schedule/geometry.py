@@ -49,10 +49,10 @@ def views_by_buffer(program: Program) -> dict[Buffer, list[View]]:
 
 def geometries_of(program: Program) -> dict[Buffer, RowGeometry]:
     ports = {buffer: RowGeometry(buffer.size_bytes, 1) for buffer in program.ports.values()}
-    return ports | {buffer: _geometry(buffer, views) for buffer, views in views_by_buffer(program).items()}
+    return ports | {buffer: geometry_of(buffer, views) for buffer, views in views_by_buffer(program).items()}
 
 
-def _geometry(buffer: Buffer, views: list[View]) -> RowGeometry:
+def geometry_of(buffer: Buffer, views: list[View]) -> RowGeometry:
     steps_y = {view.stride_y for view in views if view.height > 1}
     pitch = min(steps_y, default=buffer.size_bytes)
     if (

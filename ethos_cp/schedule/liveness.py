@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from ethos_cp.plan.problem import StorageChoice, Value
 from ethos_cp.schedule.orders import Order
 from ethos_cp.schedule.storage import StorageSpace, in_place_inputs
 from ethos_cp.schedule.stripes import Rows, may_stripe, rows_of
+
+FAR_STEPS = 64  # more than any cascade has
 
 
 class StepSpan(NamedTuple):
@@ -41,9 +44,10 @@ class Liveness:
             for tensors in (program.inputs, program.outputs)
         )
         state = {index for index, buffer in enumerate(self.buffers) if buffer.is_state}
-        self._given = inputs | state
-        self._kept = outputs | state | (inputs if preserve_inputs else set())
-        uses: list[list[int]] = [[0] * (index in self._given) for index in range(len(self.buffers))]
+        self.given = inputs | state  # live from the start
+        self.kept = outputs | state | (inputs if preserve_inputs else set())  # live to the end
+        uses: list[list[int]] = [[0] * (index in self.given) for index in range(len(self.buffers))]
+        self._uses = uses
         self._last_write = [-1] * len(self.buffers)
         for step, (reads, writes) in enumerate(zip(self.reads, self.writes, strict=True)):
             for index in (*reads, *writes):
@@ -54,7 +58,7 @@ class Liveness:
             Value(
                 buffer.name,
                 min(steps, default=0),
-                len(order) - 1 if index in self._kept else max(steps, default=0),
+                len(order) - 1 if index in self.kept else max(steps, default=0),
                 self._storages(buffer),
             )
             for index, (buffer, steps) in enumerate(zip(self.buffers, uses, strict=True))
@@ -68,6 +72,7 @@ class Liveness:
         self.whole_peak_bytes = max(map(self.whole_bytes, range(len(order))))
         self._rows: dict[tuple[int, bool], Rows] = {}
         self.stripeable = [isinstance(step, Kernel) and may_stripe(step) for step in order]
+        self.last_parts = set(filter(self._reads_last_part, range(len(order))))
         self.pairs = {step for step in range(len(order) - 1) if self._starts_pair(step, uses)}
 
     def kernel(self, step: int) -> Kernel:
@@ -80,13 +85,37 @@ class Liveness:
             self._rows[step, bottom_up] = rows_of(self.kernel(step), self.space.geometries, bottom_up)
         return self._rows[step, bottom_up]
 
+    def signature(self, step: int) -> tuple[object, ...]:
+        """All of a stripeable step that its cascades depend on. Equal series of these have equal rings and overlaps."""
+
+        def use(view: View) -> tuple[object, ...]:
+            index, space = self.index[view.buffer], self.space
+            uses = self._uses[index]
+            later = uses[bisect_right(uses, step) :][:1]
+            storage = space.geometries[view.buffer], space.storages[view.buffer], view.buffer in space.brickable
+            roles = uses[0] == step, index in self._ports, index in self.kept, index in self.given
+            place = view.shape, view.stride_y, view.stride_x, view.offset, view.element_bytes
+            return place, storage, roles, touches.index(index), tuple(min(use - step, FAR_STEPS) for use in later)
+
+        kernel, touches = self.kernel(step), self.touches[step]
+        uses = tuple(use(view) for view in kernel.views if view.buffer.data is None)
+        return kernel.window, uses, step in self.pairs, step - 1 in self.pairs
+
+    def live_buffers(self, steps: Iterable[int]) -> set[Buffer]:
+        """At any of these steps."""
+        ranked = sorted(steps)
+        pairs = zip(self.buffers, self.values, strict=True)
+        return {
+            buffer for buffer, value in pairs if bisect_left(ranked, value.first) < bisect_right(ranked, value.last)
+        }
+
     def whole_bytes(self, step: int) -> int:
         """What the step needs if nothing is striped, overwritten or spilled."""
         return self._unspilled.live(step, step)
 
     def cut_bytes(self, step: int) -> int:
         """What is handed from `step` to the next. Step -1 hands over the model's inputs."""
-        return self._unspilled.live(step + 1, step) if step >= 0 else sum(self.unspilled_bytes[i] for i in self._given)
+        return self._unspilled.live(step + 1, step) if step >= 0 else sum(self.unspilled_bytes[i] for i in self.given)
 
     def spans_ending_at(self, last: int) -> Iterator[StepSpan]:
         """The step alone, and then ever longer spans for as long as their kernels can be striped."""
@@ -115,8 +144,8 @@ class Liveness:
                 stored=tuple(stored),
                 inner=tuple(inner),
                 other_bytes=self._least.live(first, last) - touched_bytes,
-                dying=tuple(i for i in finished if i not in self._kept),
-                born=tuple(i for i in unspilled if self.values[i].first >= first and i not in self._given),
+                dying=tuple(i for i in finished if i not in self.kept),
+                born=tuple(i for i in unspilled if self.values[i].first >= first and i not in self.given),
             )
 
     def in_place_source(self, span: StepSpan) -> int | None:
@@ -126,6 +155,15 @@ class Liveness:
             return None
         sources = (self.index[view.buffer] for view in in_place_inputs(step))
         return next((source for source in sources if source in span.dying), None)
+
+    def _reads_last_part(self, step: int) -> bool:
+        """Whether it is the last of the kernels that each make one row of a few rows of a buffer."""
+        kernel = self.steps[step]
+        if isinstance(kernel, CpuOp) or not kernel.weights or kernel.ifm.buffer.data is not None:
+            return False
+        geometry, uses = self.space.geometries[kernel.ifm.buffer], self._uses[self.reads[step][0]]
+        is_part = geometry.has_rows and kernel.ifm.height < geometry.lines and kernel.ofm.height == 1
+        return is_part and len(uses) > 2 and uses[-2:] == [step - 1, step]
 
     def _starts_pair(self, step: int, uses: list[list[int]]) -> bool:
         """Whether this kernel and the next, which keeps channels apart, can take turns on 16 channels at a time."""

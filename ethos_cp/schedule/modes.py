@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
 from ethos_cp.hw.npu import BRICK_CHANNELS, LUT_SLOTS
 from ethos_cp.hw.target import CONSTANTS
 from ethos_cp.integers import ceil_div
-from ethos_cp.ir.program import CpuOp, Kernel
+from ethos_cp.ir.program import CpuOp
 from ethos_cp.options import Options
 from ethos_cp.plan.problem import Mode, Overlap, Step
-from ethos_cp.schedule import luts, weight_plans
+from ethos_cp.schedule import luts
 from ethos_cp.schedule.cascades import Cascade, Cuts
-from ethos_cp.schedule.costs import CostModel, KernelCosts, Storage, transfer_cycles
+from ethos_cp.schedule.costs import Storage, transfer_cycles
 from ethos_cp.schedule.liveness import Liveness, StepSpan
+from ethos_cp.schedule.pricing import Pricer
 from ethos_cp.schedule.weight_plans import WeightPlan
 
 RESIDENT_SHARES = (0.6, 0.9, 1.0)  # of the cycles that resident weights could save in a cascade
-LEAST_PIECE_BYTES = 8192
-PIECES_PER_PEAK = 5  # weight buffers are at most this share of the unstriped peak, or they would not pack
 IDLE_SHARE = 0.95  # of the time that a bus is free, what transfers can really use
 
 
@@ -38,17 +37,15 @@ class Candidate(NamedTuple):
     detail: ModeDetail
 
 
-Choices = Mapping[int, int]  # for some values, the index of a storage
-CostsOf = Callable[[Kernel, bool], KernelCosts]  # of a kernel as it is, or when it keeps tables
+StorageChoices = Mapping[int, int]  # for some values, the index of a storage
 
 
 class Candidates:
-    def __init__(self, liveness: Liveness, model: CostModel, options: Options, costs_of: CostsOf) -> None:
-        self.liveness, self.model, self.options, self._costs_of = liveness, model, options, costs_of
+    def __init__(self, liveness: Liveness, pricer: Pricer, options: Options, piece_bytes: int) -> None:
+        self.liveness, self._pricer, self.options = liveness, pricer, options
+        self.model = model = pricer.model
         self.target = target = model.target
-        region = liveness.space.budget_region
-        buffers = options.allows("buffering") and target.regions[region].port != target.constants.port
-        self._buffer_region = region if buffers else None
+        self._may_prefetch = pricer.buffer_region is not None and options.allows("prefetch")
         self._may_keep = target.npu.shares_lut_memory and not options.conservative
         self._keepers = luts.steps_worth_keeping_luts(liveness.steps) if self._may_keep else set()
         kernels = [
@@ -61,7 +58,7 @@ class Candidates:
         )
         users = Counter(kernel.weights for kernel in kernels if kernel and kernel.weights)
         self._shared = {weights for weights, count in users.items() if count > 1}
-        self._piece_bytes = max(LEAST_PIECE_BYTES, liveness.whole_peak_bytes // PIECES_PER_PEAK)
+        self._piece_bytes = piece_bytes
         self._striped: dict[tuple[object, ...], tuple[WeightPlan, WeightPlan | None]] = {}
 
     def whole(self, step: int) -> Iterator[Candidate]:
@@ -77,8 +74,11 @@ class Candidates:
                 continue
             overlap = None if source is None else self._in_place(choices, source, liveness.writes[step][0])
             memory_bytes -= overlap.below_bytes if overlap else 0
+            kernel, storages = liveness.kernel(step), self._storages(step, self._stored(choices))
+            # Flash would hold shared weights once for each slicing.
+            piece_bytes = None if kernel.weights in self._shared else self._piece_bytes
             for keeps_luts in (False, True) if step in self._keepers else (False,):
-                for plan in self._whole_plans(step, choices, keeps_luts):
+                for plan in self._pricer.whole(kernel, keeps_luts, storages, piece_bytes):
                     yield self._candidate(span, choices, memory_bytes, ModeDetail((plan,), keeps_luts), overlap)
 
     def striped(self, cascade: Cascade) -> Iterator[Candidate]:
@@ -113,10 +113,10 @@ class Candidates:
                 found += [choices] * (choices not in found)
         return found
 
-    def _stored_bytes(self, choices: Choices) -> int:
+    def _stored_bytes(self, choices: StorageChoices) -> int:
         return sum(self.liveness.values[index].storages[choice].budget_bytes for index, choice in choices.items())
 
-    def _stored(self, choices: Choices) -> dict[int, Storage]:
+    def _stored(self, choices: StorageChoices) -> dict[int, Storage]:
         liveness = self.liveness
         return {index: liveness.space.storages[liveness.buffers[index]][choice] for index, choice in choices.items()}
 
@@ -124,7 +124,7 @@ class Candidates:
         buffers = (view.buffer for view in self.liveness.kernel(step).views)
         return tuple(stored[self.liveness.index[b]] if b.data is None else Storage(CONSTANTS) for b in buffers)
 
-    def _in_place(self, choices: Choices, source: int, target: int) -> Overlap | None:
+    def _in_place(self, choices: StorageChoices, source: int, target: int) -> Overlap | None:
         liveness, space = self.liveness, self.liveness.space
         one, other = (space.storages[liveness.buffers[index]][choices[index]] for index in (source, target))
         geometries = {space.geometries[liveness.buffers[index]] for index in (source, target)}
@@ -133,21 +133,6 @@ class Candidates:
         size_bytes = liveness.values[source].storages[choices[source]].size_bytes
         return Overlap(source, target, size_bytes, size_bytes, in_place=True)
 
-    def _whole_plans(self, step: int, choices: Choices, keeps_luts: bool) -> Iterator[WeightPlan]:
-        kernel, storages = self.liveness.kernel(step), self._storages(step, self._stored(choices))
-        costs, cuts = self._costs_of(kernel, keeps_luts), Cuts(1, kernel.ofm.height, 1)
-        yield from weight_plans.unsliced(self.model, costs, cuts, storages, CONSTANTS, interleaved=False)
-        if kernel.weights and self._buffer_region:
-            shared = kernel.weights in self._shared  # flash would hold them once for each slicing
-            pieces = (
-                []
-                if shared
-                else list(weight_plans.sliced(self.model, costs, storages, self._buffer_region, self._piece_bytes))
-            )
-            whole = weight_plans.unsliced(self.model, costs, cuts, storages, self._buffer_region, interleaved=False)
-            yield from (plan for plan in whole if not pieces or plan.preloads[0] <= self._piece_bytes)
-            yield from pieces
-
     def _striped_plans(
         self, step: int, cuts: Cuts, stored: Mapping[int, Storage], keeps_luts: bool, mixed: bool, paired: bool
     ) -> tuple[WeightPlan, WeightPlan | None]:
@@ -155,19 +140,15 @@ class Candidates:
         liveness = self.liveness
         key = step, cuts, keeps_luts, mixed, paired, *(stored[index] for index in liveness.touches[step])
         if key not in self._striped:
-            costs, storages = self._costs_of(liveness.kernel(step), keeps_luts), self._storages(step, stored)
-            region = self._buffer_region if costs.kernel.weights else None
+            kernel, storages = liveness.kernel(step), self._storages(step, stored)
             if paired:
-                self._striped[key] = weight_plans.paired(self.model, costs, cuts, storages), None
+                self._striped[key] = self._pricer.paired(kernel, keeps_luts, storages, cuts), None
             else:
-                self._striped[key] = (
-                    next(weight_plans.unsliced(self.model, costs, cuts, storages, CONSTANTS, mixed)),
-                    next(weight_plans.unsliced(self.model, costs, cuts, storages, region, mixed)) if region else None,
-                )
+                self._striped[key] = self._pricer.striped(kernel, keeps_luts, storages, cuts, mixed)
         return self._striped[key]
 
     def _candidate(
-        self, span: StepSpan, choices: Choices, memory_bytes: int, detail: ModeDetail, overlap: Overlap | None
+        self, span: StepSpan, choices: StorageChoices, memory_bytes: int, detail: ModeDetail, overlap: Overlap | None
     ) -> Candidate:
         aligned, cascade, plans = self.liveness.space.aligned, detail.cascade, detail.weight_plans
         preloads = tuple(aligned(size) for plan in plans for size in plan.preloads)
@@ -193,7 +174,7 @@ class Candidates:
             scratch=scratch,
             overlap=overlap,
             preload_cycles=round(sum(plan.preload_cycles for plan in plans)),
-            idle_cycles=round(idle_cycles) if self._buffer_region and self.options.allows("prefetch") else 0,
+            idle_cycles=round(idle_cycles) if self._may_prefetch else 0,
             flash_bytes=sum(plan.flash_bytes for plan in plans),
             uses_lut=alone and (detail.keeps_luts or bool(with_lut)),
             wipes_luts=wipes or (bool(with_lut) and not alone),

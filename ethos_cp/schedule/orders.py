@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import networkx as nx
 
@@ -12,6 +13,7 @@ from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Program, Segment
 
 Order = tuple[Kernel | CpuOp, ...]
 
+_MOST_READY = 24  # the latest to become so are weighed, or time would grow with the square of the kernels
 _ARRIVAL = CpuOp(Op("the model's inputs", (), ()), "")
 
 
@@ -27,7 +29,11 @@ def file_order(program: Program) -> Order:
 
 def candidate_orders(program: Program) -> list[Order]:
     """The file's order first, then any others that differ from it."""
-    methods = (_least_live, _depth_first)
+    methods: tuple[Callable[[Sequence[Kernel]], Sequence[int]], ...] = (
+        _least_live,
+        _depth_first,
+        partial(_depth_first, deepest_first=True),
+    )
     return list(dict.fromkeys([file_order(program), *(_applied(program, method) for method in methods)]))
 
 
@@ -58,16 +64,16 @@ def _applied(program: Program, method: Callable[[Sequence[Kernel]], Sequence[int
     return tuple(order)
 
 
-def _depth_first(kernels: Sequence[Kernel]) -> list[int]:
-    """Finishes one output before the next is begun, the one nearest the inputs first."""
+def _depth_first(kernels: Sequence[Kernel], deepest_first: bool = False) -> list[int]:
+    """Finishes one result before the next. Starting with the deepest puts the others off until they are due."""
     graph, end = dependences(kernels), len(kernels)
     graph.add_edges_from([(index, end) for index in graph if not graph.out_degree(index)])
     depth = {index: level for level, indices in enumerate(nx.topological_generations(graph)) for index in indices}
 
-    def nearest_first(indices: Iterable[int]) -> list[int]:
-        return sorted(indices, key=lambda index: (depth[index], index))
+    def ranked(indices: Iterable[int]) -> list[int]:
+        return sorted(indices, key=lambda index: (-depth[index] if deepest_first else depth[index], index))
 
-    found = nx.dfs_postorder_nodes(graph.reverse(copy=False), end, sort_neighbors=nearest_first) if kernels else ()
+    found = nx.dfs_postorder_nodes(graph.reverse(copy=False), end, sort_neighbors=ranked) if kernels else ()
     return [index for index in found if index != end]
 
 
@@ -83,13 +89,15 @@ def _least_live(kernels: Sequence[Kernel]) -> list[int]:
         freed = sum(buffer.size_bytes for buffer in reads[index] if readers_left[buffer] == 1)
         return output.size_bytes * (output not in born) - freed, index
 
-    ready, order = {index for index in graph if not graph.in_degree(index)}, []
+    ready, order = [index for index in graph if not graph.in_degree(index)], []
     while ready:
-        index = min(ready, key=growth)
+        index = min(ready[:_MOST_READY], key=growth)
         order.append(index)
         born.add(kernels[index].ofm.buffer)
         readers_left.subtract(reads[index])
         ready.remove(index)
-        ready.update(later for later in graph.successors(index) if graph.in_degree(later) == 1)
+        for later in graph.successors(index):
+            if graph.in_degree(later) == 1:
+                ready.insert(0, later)
         graph.remove_node(index)
     return order

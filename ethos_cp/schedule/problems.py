@@ -1,240 +1,198 @@
-"""Builds the planning problem for a program."""
+"""Chooses the variants and orders of a program that are worth solving for a request, and builds their problems."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from fractions import Fraction
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from functools import cache, cached_property
-from itertools import accumulate, product
-from typing import NamedTuple
+from itertools import chain, islice
 
-from ethos_cp.hw.npu import LUT_SLOTS
-from ethos_cp.ir.program import Kernel, Program
+from ethos_cp.hw.limits import KernelLimits
+from ethos_cp.hw.target import ARENA, CACHE
+from ethos_cp.ir.program import CHOICES, Choice, Program
 from ethos_cp.options import Options
-from ethos_cp.plan import bounds
 from ethos_cp.plan.greedy import estimate
-from ethos_cp.plan.problem import Problem
-from ethos_cp.plan.prune import fastest_within, needed_cascades, unbeaten
-from ethos_cp.schedule import luts
-from ethos_cp.schedule.cascades import (
-    MAX_HEIGHTS,
-    MAX_KERNELS,
-    Cascade,
-    cascades_of,
-    has_pairs,
-    least_peak_bytes,
-    stripe_heights,
-    unstriped_bytes,
-    useful_spans,
-)
-from ethos_cp.schedule.costs import CostModel, KernelCosts
-from ethos_cp.schedule.liveness import Liveness
-from ethos_cp.schedule.modes import Candidate, Candidates, CostsOf, ModeDetail
-from ethos_cp.schedule.orders import candidate_orders, file_order
-from ethos_cp.schedule.storage import StorageSpace, storage_space
-from ethos_cp.schedule.variants import variants_of
+from ethos_cp.schedule.costs import CostModel
+from ethos_cp.schedule.ordering import Variant
+from ethos_cp.schedule.pricing import Pricer
+from ethos_cp.schedule.sequenced import BuiltProblem, Shared
+from ethos_cp.schedule.spans import Patterns
+from ethos_cp.schedule.variants import Reshaper
 
-CACHE_KERNELS = 10  # in a cascade, where what does not fit can be spilled instead
-WIDE_KERNELS = 256  # in a model; with more, making every cascade takes minutes, so only a tight cap does
+# A problem is wide, with every cascade that any budget could want, only if they are about this many or fewer.
+QUICK_WORK = 250
+NAMED_WORK = 5000  # for a budget that the user named
+WIDE_KERNELS = 256  # in a model; with more, not even that is counted
 WIDE_CACHE_KERNELS = 64  # of several rows, in a model; with more, all cascades for a cache are tens of thousands
+VARIANT_WORK = 3000  # kernels, of all the variants that are tried for a lower peak
+MOST_VARIANTS = 12
+CROWDED_SHARE = 0.8  # of the peak
+FEW_KERNELS = 32
 
-
-class Scope(NamedTuple):
-    """Which cascades are offered."""
-
-    hot_bytes: int  # each holds a step that needs more than this unstriped
-    kernels: int = MAX_KERNELS
-    heights: int = MAX_HEIGHTS  # the highest so many
-    paired_heights: int = 2  # the lowest so many: pairs cost many commands, which only the last bytes are worth
-    cache_bytes: int | None = None
-
-
-@dataclass(frozen=True)
-class BuiltProblem:
-    problem: Problem
-    variant: str
-    program: Program
-    liveness: Liveness
-    details: tuple[ModeDetail, ...]  # like the problem's modes
-    is_narrow: bool = False  # it has only the cascades that its cap calls for
+Taken = frozenset[Choice]
+Lowering = Callable[[Taken], Program]
 
 
 class ProblemBuilder:
-    """Builds problems for one program at any budget, and keeps the work that they share."""
+    """Builds problems for one model at any budget, and keeps the work that they share."""
 
-    def __init__(self, program: Program, model: CostModel, options: Options, use_cache: bool) -> None:
-        self.use_cache = use_cache
-        self.programs = variants_of(program, model, options)
-
-        @cache
-        def costs_of(kernel: Kernel, keeps_luts: bool) -> KernelCosts:
-            return model.costs_of(luts.with_identity(kernel) if keeps_luts else kernel)
-
-        self._costs_of = costs_of
-        self._variants = [
-            _Variant(name, each, model, options, use_cache, costs_of) for name, each in self.programs.items()
-        ]
-
-    def smallest(self) -> BuiltProblem:
-        if self.use_cache:
-            return self._variants[0].narrow_with_cache(0)
-        return min(self._variants, key=lambda variant: variant.least_striped.size_bytes).wide
-
-    def within(self, cap_bytes: int, may_narrow: bool = False) -> list[BuiltProblem]:
-        """One problem for each variant that may fit, the likeliest to be fastest first.
-
-        They do not depend on the cap, so a bound on all of them holds for any smaller cap too. A narrow problem gives
-        that up to be quicker: it stripes only the steps that nearly fill the cap.
-        """
-        fastest = self._variants[0]
-        may_narrow = may_narrow or len(list(fastest.program.kernels)) > WIDE_KERNELS
-        if self.use_cache:
-            # The narrow problem is solved far sooner, so it also goes before the wide one.
-            is_large = sum(kernel.ofm.height > 1 for kernel in fastest.program.kernels) > WIDE_CACHE_KERNELS
-            return [
-                fastest.narrow_with_cache(cap_bytes),
-                *([] if may_narrow or is_large else [fastest.wide_with_cache]),
-            ]
-        if may_narrow and fastest.least_unstriped.size_bytes <= cap_bytes:
-            return [fastest.narrow(cap_bytes)]
-        fitting = [variant.wide for variant in self._variants if variant.least_striped.size_bytes <= cap_bytes]
-        return sorted(fitting, key=lambda built: estimate(built.problem, cap_bytes)) if len(fitting) > 1 else fitting
+    def __init__(
+        self,
+        lowered: Lowering,
+        model: CostModel,
+        limits: KernelLimits,
+        options: Options,
+        use_cache: bool,
+        report: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        pricer = Pricer(model, limits, options, CACHE if use_cache else ARENA)
+        self._shared = Shared(options, use_cache, pricer, Patterns(), {}, report)
+        reshaper = Reshaper(model, limits, options)
+        self.program = cache(lambda taken: reshaper.variant(lowered(taken), taken))
+        self._variants: dict[Taken, Variant] = {}
+        self._original: ProblemBuilder | None = None
+        self.alignment_bytes = max(options.allocation_alignment, options.cpu_tensor_alignment)
+        self._shrunk: list[Variant] = []  # as far as `_shrink` has come
+        self._shrinker = self._shrink()
+        self._plain = self.program(frozenset())
+        self._kernel_count = sum(1 for _ in self._plain.kernels)
 
     @property
-    def alignment_bytes(self) -> int:
-        return self._variants[0].space.alignment_bytes
+    def is_reordered(self) -> bool:
+        """Whether CP-SAT's orders have made any problem differ from the greedy solver's."""
+        return any(variant.is_reordered for variant in self._variants.values())
 
-    @cached_property
-    def _weight_bytes(self) -> int:
-        """More than all weights and scales can take in SRAM."""
-        weights = {kernel.weights for kernel in self._variants[0].program.kernels if kernel.weights}
-        return sum(2 * each.values.size + 32 * len(each.values) + 256 for each in weights)
+    def without_solver(self) -> ProblemBuilder:
+        twin = copy(self)
+        for name in ("_fastest", "_shrinking"):
+            vars(twin).pop(name, None)
+        twin._original, twin._variants, twin._shrunk, twin._shrinker = self, {}, [], twin._shrink()
+        return twin
+
+    @property
+    def least_bytes(self) -> int:
+        """No plan is smaller."""
+        return 0 if self._shared.use_cache else self._shrinking[-1].smallest.least.size_bytes
 
     @property
     def unstriped_bytes(self) -> int:
-        return min(variant.least_unstriped.size_bytes for variant in self._variants)
+        return min(variant.by_peak.unstriped_bytes for variant in (*self._shrinking, self._variant(frozenset())))
 
     @property
     def roomiest_bytes(self) -> int:
         """A cap above which nothing is to be gained."""
-        return 2 * self._variants[0].least_unstriped.liveness.whole_peak_bytes + self._weight_bytes
+        weights = {kernel.weights for kernel in self._fastest.program.kernels if kernel.weights}
+        weight_bytes = sum(2 * each.values.size + 32 * len(each.values) + 256 for each in weights)  # more than enough
+        return 2 * self._fastest.orders[0].liveness.whole_peak_bytes + weight_bytes
+
+    def smallest(self) -> BuiltProblem:
+        if self._shared.use_cache:
+            return self._fastest.orders[0].cached(0)
+        best = self._shrinking[-1].smallest
+        return best.wide if best.wide_work <= QUICK_WORK else best.tight(best.least.size_bytes)
+
+    def within(self, cap_bytes: int, is_quick: bool = False) -> list[BuiltProblem]:
+        """The problems that may hold the fastest plan, the likeliest first.
+
+        Wide ones do not depend on the cap, so a bound on all of them holds for any smaller cap too. A narrow one gives
+        that up to be quicker.
+        """
+        fastest, most_work = self._fastest, QUICK_WORK if is_quick else NAMED_WORK
+        if self._shared.use_cache:
+            best = fastest.by_cycles(cap_bytes)
+            is_large = sum(kernel.ofm.height > 1 for kernel in best.program.kernels) > WIDE_CACHE_KERNELS
+            # The narrow problem is solved far sooner, so it also goes before the wide one.
+            return [best.cached(cap_bytes), *([] if is_quick or is_large else [best.wide_with_cache])]
+        is_hurried = is_quick or self._kernel_count > WIDE_KERNELS
+        if fastest.fits_unstriped(cap_bytes) and (is_hurried or fastest.smallest.wide_work > most_work):
+            rivals = [each.by_cycles(cap_bytes).roomy(cap_bytes) for each in self._rivals(cap_bytes)]
+            return _by_estimate(rivals, cap_bytes)[:1]
+        if is_hurried and self._kernel_count > FEW_KERNELS:
+            fitting = (each.within(cap_bytes) for each in chain([fastest], self._ever_smaller()))
+            return [order.tight(cap_bytes) for order in islice(filter(None, fitting), 1)]
+        variants = dict.fromkeys([*self._shrinking, self._variant(frozenset()), *self._rivals(cap_bytes)])
+        orders = [each.by_cycles(cap_bytes) if each.fits_unstriped(cap_bytes) else each.smallest for each in variants]
+        orders = [order for order in orders if order.is_under(cap_bytes + 1)]
+        if sum(order.wide_work for order in orders) <= most_work:
+            return _by_estimate([order.wide for order in orders], cap_bytes)
+        return _by_estimate([order.tight(cap_bytes) for order in orders[:3]], cap_bytes)[:1]
+
+    def hurried(self, cap_bytes: int | None) -> BuiltProblem:
+        """The least work that gives a plan within a cap, or the smallest one."""
+        first = self._fastest.orders[0]
+        if self._shared.use_cache or (cap_bytes is not None and first.unstriped_bytes <= cap_bytes):
+            return first.unstriped
+        return [self._fastest, *self._shrunk][-1].smallest.plainest
 
     def kernels_without_forced_block(self, program: Program) -> int:
-        return sum(self._costs_of(kernel, False).forced_block is None for kernel in program.kernels)
+        return sum(self._shared.pricer.costs_of(kernel, False).forced_block is None for kernel in program.kernels)
 
-
-class _Peak(NamedTuple):
-    size_bytes: int
-    liveness: Liveness  # in the order that reaches it
-
-
-class _Variant:
-    """Builds the problems of one variant of the program."""
-
-    def __init__(
-        self, name: str, program: Program, model: CostModel, options: Options, use_cache: bool, costs_of: CostsOf
-    ) -> None:
-        self.name, self.program, self.model, self.options = name, program, model, options
-        self.use_cache, self._costs_of = use_cache, costs_of
-        self._candidates: dict[Liveness, Candidates] = {}
-        self._whole: dict[Liveness, list[Candidate]] = {}
+    def _variant(self, taken: Taken) -> Variant:
+        if taken not in self._variants and self._original:
+            self._variants[taken] = self._original._variant(taken).without_solver()
+        elif taken not in self._variants:
+            self._variants[taken] = Variant(taken, self.program(taken), self._shared)
+        return self._variants[taken]
 
     @cached_property
-    def wide(self) -> BuiltProblem:
-        least_bytes, liveness = self.least_striped
-        built = self._build(liveness, Scope(least_bytes - 1))
-        if bounds.least_bytes(built.problem) > least_bytes:  # it needs a cascade over cooler steps
-            return self._build(liveness, Scope(least_bytes * 3 // 5))
-        return built
+    def _fastest(self) -> Variant:
+        return self._variant(frozenset(choice for choice in self._plain.choices if CHOICES[choice.kind]))
+
+    def _rivals(self, cap_bytes: int) -> list[Variant]:
+        """The variants that fit unstriped and may be the fastest. A view can cost more than its copy, by its layout."""
+        fastest = self._fastest
+        others = []
+        if self._kernel_count <= FEW_KERNELS and any(choice.kind == "copied" for choice in self._plain.choices):
+            others.append(self._variant(fastest.taken | {Choice("copied")}))
+        return [each for each in (fastest, *others) if each.fits_unstriped(cap_bytes)]
 
     @cached_property
-    def wide_with_cache(self) -> BuiltProblem:
-        return self._build(self.least_unstriped.liveness, Scope(0, CACHE_KERNELS, paired_heights=0))
+    def _shrinking(self) -> list[Variant]:
+        return list(self._ever_smaller())
 
-    def narrow(self, cap_bytes: int) -> BuiltProblem:
-        scope = Scope(cap_bytes * 3 // 4, kernels=2, heights=3, paired_heights=0)
-        return replace(self._build(self.least_unstriped.liveness, scope), is_narrow=True)
+    def _ever_smaller(self) -> Iterator[Variant]:
+        """From the fastest variant on, each with other choices where the one before is crowded, and no higher peak."""
+        yield from self._shrunk[:]
+        for variant in self._shrinker:
+            self._shrunk.append(variant)
+            yield variant
 
-    def narrow_with_cache(self, cap_bytes: int) -> BuiltProblem:
-        scope = Scope(cap_bytes * 7 // 8, CACHE_KERNELS, paired_heights=0, cache_bytes=cap_bytes)
-        return replace(self._build(self.least_unstriped.liveness, scope), is_narrow=True)
+    def _shrink(self) -> Iterator[Variant]:
+        best, tried = self._fastest, {self._fastest.taken}
+        most_tries = max(2, min(MOST_VARIANTS, VARIANT_WORK // max(self._kernel_count, 1)))
 
-    @cached_property
-    def space(self) -> StorageSpace:
-        return storage_space(self.program, self.model, self.options, self.use_cache)
+        def lower_than(size_bytes: int, candidates: Iterable[Taken]) -> Variant | None:
+            for taken in candidates:
+                if taken not in tried and len(tried) <= most_tries:
+                    tried.add(taken)
+                    self._shared.report(f"trying the variant {len(tried)}")
+                    if self._variant(taken).is_under(size_bytes):
+                        return self._variant(taken)
+            return None
 
-    @cached_property
-    def _orders(self) -> list[Liveness]:
-        orders = candidate_orders(self.program) if self.options.allows("order") else [file_order(self.program)]
-        return [Liveness(self.program, order, self.space, self.options.preserve_inputs) for order in orders]
-
-    @cached_property
-    def least_unstriped(self) -> _Peak:
-        peaks = [
-            _Peak(max(unstriped_bytes(liveness, step, self.options) for step in range(len(liveness.steps))), liveness)
-            for liveness in self._orders
-        ]
-        return min(peaks, key=lambda peak: peak.size_bytes)
-
-    @cached_property
-    def least_striped(self) -> _Peak:
-        first, *others = self._orders
-        best = _Peak(least_peak_bytes(first, self.options), first)
-        for liveness in others:
-            moved = (step for step, kernel in enumerate(first.steps) if kernel is not liveness.steps[step])
-            if max(map(first.whole_bytes, moved)) <= best.size_bytes // 2:
-                continue  # the orders differ only far below the peak
-            if (size_bytes := least_peak_bytes(liveness, self.options)) < best.size_bytes:
-                best = _Peak(size_bytes, liveness)
-        return best
-
-    def _build(self, liveness: Liveness, scope: Scope) -> BuiltProblem:
-        scope = scope._replace(hot_bytes=min(scope.hot_bytes, liveness.whole_peak_bytes))
-        steps = range(len(liveness.steps))
-        if liveness not in self._candidates:
-            candidates = self._candidates[liveness] = Candidates(liveness, self.model, self.options, self._costs_of)
-            self._whole[liveness] = _kept([found for step in steps for found in candidates.whole(step)])
-        striped = [found for last in steps for found in _kept(self._striped(liveness, last, scope))]
-        found = self._whole[liveness] + striped
-        if striped and not self.use_cache:
-            needed = needed_cascades([each.mode for each in found], len(steps), scope.hot_bytes + 1)
-            found = [found[index] for index in needed]
-        target = self.model.target
-        rate = Fraction(target.bytes_per_cycle(target.constants)).limit_denominator(64) or Fraction(1, 64)
-        problem = Problem(
-            steps=self._candidates[liveness].steps,
-            values=liveness.values,
-            modes=tuple(each.mode for each in found),
-            transfer_rate=(rate.numerator, rate.denominator),
-            lut_slots=LUT_SLOTS,
-            lut_clash_cycles=self.model.lut_clash_cycles,
-            alignment_bytes=self.space.alignment_bytes,
-        )
-        return BuiltProblem(problem, self.name, self.program, liveness, tuple(each.detail for each in found))
-
-    def _striped(self, liveness: Liveness, last: int, scope: Scope) -> list[Candidate]:
-        spans, cache_bytes = (
-            useful_spans(liveness, last, scope.hot_bytes, self.options)[: scope.kernels],
-            scope.cache_bytes,
-        )
-        hottest = list(accumulate((liveness.whole_bytes(span.first) for span in spans), max))
-        if not spans or hottest[-1] <= scope.hot_bytes or cache_bytes == 0:
-            return []
-        heights = stripe_heights(liveness.kernel(last).ofm.height)
-        paired = heights[: scope.paired_heights] if has_pairs(liveness, spans, self.options) else []
-        cascades: list[Cascade] = []
-        highest = heights[::-1][: scope.heights]
-        for height, in_pairs in [*product(highest, [False]), *product(paired, [True])]:
-            cut = list(cascades_of(liveness, spans, height, cache_bytes or hottest[-1], self.options, in_pairs))
-            cascades += [each for each in cut if self.use_cache or each.memory_bytes < hottest[last - each.span.first]]
-            if cache_bytes and cut and cut[-1].span is spans[-1] and sum(cut[-1].ring_bytes) < cache_bytes // 4:
-                break  # lower stripes would save little
-        found = [candidate for cascade in cascades for candidate in self._candidates[liveness].striped(cascade)]
-        if cache_bytes is None:
-            return found
-        # One that leaves room, for other values or for prefetch, and one that does not.
-        return [found[i] for i in fastest_within([each.mode for each in found], (cache_bytes * 2 // 3, cache_bytes))]
+        yield best
+        while smaller := lower_than(best.smallest.least.size_bytes, _changes(best)):
+            yield (best := smaller)
+        # Changes were made in groups, and some in a group may not be needed.
+        for choice in sorted(best.taken ^ self._fastest.taken, key=str):
+            if faster := lower_than(best.smallest.least.size_bytes + 1, [best.taken ^ {choice}]):
+                yield (best := faster)
 
 
-def _kept(candidates: list[Candidate]) -> list[Candidate]:
-    return [candidates[index] for index in unbeaten([each.mode for each in candidates])]
+def _changes(variant: Variant) -> Iterator[Taken]:
+    """Other choices that could save memory at its peak: all of one kind, all together, and then one by one."""
+    order, taken = variant.smallest, variant.taken
+    legs = (leg for leg in order.least.legs if leg.size_bytes >= CROWDED_SHARE * order.least.size_bytes)
+    crowded = order.liveness.live_buffers(step for leg in legs for step in range(leg.first, leg.last + 1))
+    useful = [
+        choice
+        for choice, buffers in variant.program.choices.items()
+        if choice.is_in(taken) == CHOICES[choice.kind] and not crowded.isdisjoint(buffers)
+    ]
+    groups = [[choice for choice in useful if choice.kind == kind] for kind in CHOICES]
+    for group in (*groups, useful, *([choice] for choice in useful)):
+        yield taken.symmetric_difference(group)
+
+
+def _by_estimate(problems: list[BuiltProblem], cap_bytes: int) -> list[BuiltProblem]:
+    return sorted(problems, key=lambda built: estimate(built.problem, cap_bytes)) if len(problems) > 1 else problems

@@ -16,8 +16,8 @@ from ethos_cp.schedule.costs import CostModel
 from ethos_cp.schedule.decisions import KernelPlan, Place, Schedule, Turn, WeightBuffer
 from ethos_cp.schedule.launches import rows_read
 from ethos_cp.schedule.orders import has_arrival
-from ethos_cp.schedule.problems import BuiltProblem
 from ethos_cp.schedule.rings import stop_at_wraps
+from ethos_cp.schedule.sequenced import BuiltProblem
 from ethos_cp.schedule.stripes import Stripe, Timeline
 
 
@@ -112,7 +112,6 @@ def _turn(
     for step, weight_plan in zip(mode.steps, detail.weight_plans, strict=True):
         kernel = liveness.kernel(step)
         keeps_luts = detail.keeps_luts and not kernel.lut
-        kernels.append(luts.with_identity(kernel) if keeps_luts else kernel)
         keys = [*(next(preloads) for _ in weight_plan.preloads), *(next(scratch) for _ in weight_plan.scratch)]
         plans.append(
             KernelPlan(
@@ -123,8 +122,10 @@ def _turn(
                 slice_depth=weight_plan.slice_depth,
                 weight_buffers=tuple(map(buffer_of, keys)),
                 idle_cycles=round(weight_plan.idle_cycles) if mode.idle_cycles else 0,
+                form=weight_plan.form,
             )
         )
+        kernels.append(plans[-1].as_run(kernel))
     stripes = list(_stripes(built, mode, flow)) if flow else [Stripe(0, 0, kernels[0].ofm.height)]
     if mode.uses_lut:
         slots: Sequence[int | None] = [plan.selection.luts[mode.first].slot] * len(stripes)

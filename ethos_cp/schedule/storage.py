@@ -37,11 +37,16 @@ class StorageSpace:
         return int(len(self.storages[buffer]) > 1 and self.storages[buffer][0].region != self.budget_region)
 
 
-def storage_space(program: Program, model: CostModel, options: Options, use_cache: bool) -> StorageSpace:
+def storage_space(
+    program: Program, model: CostModel, options: Options, use_cache: bool, reshaped: Iterable[Buffer]
+) -> StorageSpace:
+    """`reshaped` are the buffers that some form of a kernel needs in NHWC."""
     geometries = geometries_of(program)
     brickable = _brickable(program, geometries, model)
     ports = set(program.ports.values())
     layouts = {buffer: _layouts(geometry, buffer in brickable, options) for buffer, geometry in geometries.items()}
+    for buffer in reshaped if options.allows("nhwc") else ():
+        layouts[buffer] = (False, True) if layouts[buffer] == (True,) else layouts[buffer]
     # Working in place needs one layout on both sides, so NHWC stays open to the neighbours of a buffer that needs it.
     forwards = [(view.buffer, kernel.ofm.buffer) for kernel in program.kernels for view in in_place_inputs(kernel)]
     backwards = [(target, source) for source, target in reversed(forwards)]

@@ -169,6 +169,8 @@ class Timeline:
 
     def _demand(self, rows: Rows) -> tuple[Array, Array]:
         """How many rows must be done before each of some ranks."""
+        if self._rows and all(each.height == 1 for each in (rows, *self._rows)):
+            return np.ones(1, np.int64), np.zeros(1, np.int64)  # single rows keep their order
         if reads := self._reads.get(rows.write.buffer):
             ranks, _, high = self._in_order(reads)
             return rows.write.low.searchsorted(np.maximum.accumulate(high)), ranks

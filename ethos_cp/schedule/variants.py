@@ -1,57 +1,82 @@
 """Programs that compute the same bits, and trade SRAM for cycles in ways that no schedule can."""
 
-import math
-from collections.abc import Callable
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
-from functools import cache
+from itertools import chain
 
-from ethos_cp.ir.program import Kernel, Program, Segment, View, Weights, Window
+from ethos_cp.hw.limits import KernelLimits
+from ethos_cp.ir.program import CHOICES, Buffer, Choice, Kernel, Program, Segment, View, Weights, Window
 from ethos_cp.options import Options
 from ethos_cp.schedule.columns import folded, gathered
 from ethos_cp.schedule.costs import CostModel
+from ethos_cp.schedule.geometry import geometry_of
+from ethos_cp.schedule.partial_sums import summed
+from ethos_cp.schedule.spans import MAX_KERNELS
 
 NOTABLE_SHARE = 1 / 8
 MAX_WINDOW_ROWS = 64
 LEAST_UPRIGHT_COLUMNS = 4
 
 
-def variants_of(program: Program, model: CostModel, options: Options) -> dict[str, Program]:
-    """By name, the fastest first. `plain` is always there."""
-    folds = options.allows("column-folding")
-    fold = cache(lambda kernel: folded(kernel, model) if folds else (kernel,))
-
-    def gather(kernel: Kernel) -> tuple[Kernel, ...]:
-        return pair if folds and len(pair := gathered(kernel, model)) > 1 else fold(kernel)
-
-    plain = _rewritten(program, fold)
-    turned: dict[Weights, Weights] = {}
-    found = {
-        "gathered": _rewritten(program, gather),
-        "plain": plain,
-        "upright": _rewritten(plain, lambda kernel: (_upright(kernel, turned),)),
-    }
-    # Each variant is planned by itself, so it must change a kernel that matters.
-    kernels = list(plain.kernels)
-    measures: dict[str, Callable[[Kernel], float]] = {"gathered": model.busy_cycles, "upright": _size_bytes}
-    for name, measure in measures.items():
-        changed = set(kernels).difference(found[name].kernels)
-        if not changed or max(map(measure, changed)) < NOTABLE_SHARE * max(map(measure, kernels)):
-            del found[name]
-    return found
+def name_of(taken: Set[Choice]) -> str:
+    words = (choice.kind if choice.op_index is None else f"{choice.kind}:{choice.op_index}" for choice in taken)
+    return " ".join(sorted(words)) or "plain"
 
 
-def _size_bytes(kernel: Kernel) -> int:
-    return sum(math.prod(view.shape) * view.element_bytes for view in kernel.views)
+def choices_named(name: str) -> frozenset[Choice] | None:
+    """None if no variant could have this name."""
+    words = [re.fullmatch(r"([a-z-]+)(?::([0-9]{1,9}))?", word) for word in name.split() if word != "plain"]
+    choices = frozenset(Choice(word[1], int(word[2]) if word[2] else None) for word in words if word)
+    return choices if all(words) and all(choice.kind in CHOICES for choice in choices) else None
 
 
-def _rewritten(program: Program, rule: Callable[[Kernel], tuple[Kernel, ...]]) -> Program:
-    steps = [
-        replace(step, kernels=tuple(new for kernel in step.kernels for new in rule(kernel)))
-        if isinstance(step, Segment)
-        else step
-        for step in program.steps
-    ]
-    return replace(program, steps=tuple(steps))
+class Reshaper:
+    """Takes the choices that need the NPU's costs."""
+
+    def __init__(self, model: CostModel, limits: KernelLimits, options: Options) -> None:
+        self._model, self._limits, self._folds = model, limits, options.allows("column-folding")
+        self._sums = options.allows("partial-sums") and not options.conservative
+        self._turned: dict[Weights, Weights] = {}
+
+    def variant(self, program: Program, taken: Set[Choice]) -> Program:
+        choices = {choice: set(buffers) for choice, buffers in program.choices.items()}
+        # Each variant is planned by itself, so gathering must change a kernel that matters.
+        notable_cycles = NOTABLE_SHARE * max(map(self._model.busy_cycles, program.kernels), default=0)
+
+        counts = Counter(kernel.origin for kernel in program.kernels)  # hundreds of lines, each in stripes, fill flash
+        outputs: dict[Buffer, list[View]] = defaultdict(list)
+        for kernel in program.kernels:
+            outputs[kernel.ofm.buffer].append(kernel.ofm)
+
+        def offer(choice: Choice, kernels: Iterable[Kernel]) -> bool:
+            choices.setdefault(choice, set()).update(view.buffer for kernel in kernels for view in kernel.views)
+            return choice.is_in(taken)
+
+        def rewritten(kernel: Kernel) -> Iterator[Kernel]:
+            found = folded(kernel, self._model) if self._folds else (kernel,)
+            is_notable = self._folds and self._model.busy_cycles(found[0]) >= notable_cycles
+            if is_notable and len(pair := gathered(kernel, self._model)) > 1:
+                found = pair if offer(Choice("gathered", kernel.origin.op_index), pair) else found
+            source = kernel.ifm.buffer
+            if self._sums and kernel.weights and source in outputs and not source.is_state:
+                parts = summed(kernel, geometry_of(source, outputs[source]), self._limits)
+                if len(parts) > 1 and offer(Choice("summed", kernel.origin.op_index), [kernel]):
+                    yield from parts
+                    return
+            for each in found:
+                # A buffer has one length of row, so kernels stand on end all together or not at all.
+                stood = _upright(each, self._turned) if counts[each.origin] <= MAX_KERNELS else each
+                yield stood if stood is not each and offer(Choice("upright"), [each]) else each
+
+        steps = [
+            replace(step, kernels=tuple(chain.from_iterable(map(rewritten, step.kernels))))
+            if isinstance(step, Segment)
+            else step
+            for step in program.steps
+        ]
+        return replace(program, steps=tuple(steps), choices=choices)
 
 
 def _upright(kernel: Kernel, turned: dict[Weights, Weights]) -> Kernel:

@@ -32,6 +32,7 @@ class WeightPlan(NamedTuple):
     preloads: tuple[int, ...] = ()  # bytes of the buffers that are filled beforehand
     scratch: tuple[int, ...] = ()
     preload_cycles: float = 0.0
+    form: str = ""
 
     @property
     def idle_cycles(self) -> float:

@@ -1,4 +1,6 @@
-"""Operators whose results are known at compile time, or are their inputs."""
+"""Operators whose results are known at compile time, or are their inputs; and weights that are packed."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -44,11 +46,24 @@ def _drop_identity(op: Op, _: Rewriter) -> Replacement | None:
     return [source] if is_settled else None
 
 
+def _unpack_weights(op: Op, _: Rewriter) -> Replacement | None:
+    """4-bit weights lie two to a byte, the low half first. The weight encoder makes them as small again."""
+    weights = op.inputs[1] if len(op.inputs) > 1 else None
+    if not weights or weights.dtype != "int4" or weights.data is None or op.operands[0].dtype != "int8":
+        return None
+    halves = np.stack([weights.data << 4, weights.data], axis=-1).view(np.int8).reshape(-1) >> 4
+    if len(halves) < weights.size:
+        return None
+    unpacked = holding(replace(weights, dtype="int8"), halves[: weights.size].reshape(weights.shape))
+    return [replace(op, inputs=(op.inputs[0], unpacked, *op.inputs[2:]))]
+
+
 _IDENTITIES = RESHAPES | POOLS | RESIZES | kinds("BROADCAST_TO CAST CONCATENATION PAD PADV2 QUANTIZE SLICE TILE")
 
 RULES = (
     Rewrite(("SHAPE", "RANK"), _fold_shape, npu_only=False),
     Rewrite(("ZEROS_LIKE",), _fold_zeros, npu_only=False),
     Rewrite(EVALUATORS, _fold, npu_only=False),
+    Rewrite(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), _unpack_weights, npu_only=False),
     Rewrite(_IDENTITIES, _drop_identity, npu_only=False),
 )

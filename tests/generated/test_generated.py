@@ -12,6 +12,7 @@ from devkit.fuzz.generate import Case, generate
 from devkit.fuzz.promises import check
 from devkit.fuzz.shrink import shrink
 from ethos_cp import BudgetError, Options, UnmetRequestError
+from ethos_cp.options import LEVERS
 
 SYSTEM = "ethos-u55-128", "Ethos_U55_High_End_Embedded", "Shared_Sram"
 FAULTS = sorted(Path(__file__).with_name("faults").glob("*.json"))
@@ -78,6 +79,17 @@ def proving_too_much(compile, model, target, options):
     return replace(found, predicted_cycles=cycles, proof=replace(found.proof, bound_cycles=cycles))
 
 
+def harmed_by_levers(field):
+    def faulty(compile, model, target, options):
+        """With every lever it takes the plainest plan, and calls that the best."""
+        if options.disable:
+            return compile(model, target, options)
+        found = compile(model, target, replace(options, disable=tuple(LEVERS)))
+        return replace(found, proof=replace(found.proof, is_solved=True, **{field: found.objective}))
+
+    return faulty
+
+
 def slower_with_cpsat(compile, model, target, options):
     greedy = compile(model, target, replace(options, solver="greedy"))
     return replace(greedy, predicted_cycles=greedy.predicted_cycles + (options.solver == "cpsat"))
@@ -96,6 +108,8 @@ def slower_with_cpsat(compile, model, target, options):
         (misstating_the_least(-16), {"arena_cache_size": 100}, "the least size does not fit"),
         (misstating_the_least(16), {"arena_cache_size": 100}, "less than the least size fits"),
         (refusing_limits, {"max_cycles": 10**9}, "refused a limit"),
+        (harmed_by_levers("bound_bytes"), {"optimise": "Size"}, "less than the least without a lever"),
+        (harmed_by_levers("bound_cycles"), {"arena_cache_size": 9000}, "faster than the optimum without a lever"),
         (slower_with_cpsat, {"solver": "cpsat"}, "CP-SAT is worse"),
         (ignoring(ignore_ops=("TANH",)), {}, "an operator is on the CPU for no good reason"),
         (ignoring(conservative=False), {"conservative": True}, "a command is outside the envelope"),

@@ -164,11 +164,12 @@ def test_a_one_row_model_is_stood_on_end_only_when_memory_is_short():
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
-@pytest.mark.parametrize(("depth", "kernel", "stride", "variant"), [(3, 5, 2, "plain"), (1, (10, 4), 1, "gathered")])
+@pytest.mark.parametrize(("depth", "kernel", "stride", "variant"), [(3, 5, 2, "plain"), (1, (10, 4), 1, "gathered:0")])
 def test_columns_fold_into_channels(depth, kernel, stride, variant, dtype):
     b = Builder(dtype, seed=6)
     model = b.build(b.conv(b.input((1, 40, 20, depth)), 64, kernel, stride=stride))
-    folded, plain = (compile_and_verify(model, arena_cache_size=1 << 18, disable=d) for d in ((), ("column-folding",)))
+    levers = ("forms",), ("forms", "column-folding")
+    folded, plain = (compile_and_verify(model, arena_cache_size=1 << 18, disable=each) for each in levers)
     assert (folded.schedule.variant, folded.cycles < 0.8 * plain.cycles) == (variant, True)
 
 

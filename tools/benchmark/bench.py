@@ -57,44 +57,48 @@ class Bench:
                 _store(paths[request], json.dumps(row).encode())
         return [json.loads(paths[request].read_bytes()) for request in requests]
 
-    def ours_as_process(self, target: Target, solver: str) -> Row:
-        """The default build, made by the command line."""
+    def ours_as_process(self, target: Target, request: Options) -> Row:
+        """A build with no budget, made by the command line."""
 
         def build() -> Row:
-            row = {"model": self.name, **target_figures(target), "optimise": "Performance", "solver": solver}
+            row = {"model": self.name, **target_figures(target), "optimise": request.optimise, "solver": request.solver}
             with tempfile.TemporaryDirectory() as folder:
-                row |= self._run([sys.executable, "-m", "ethos_cp", f"--solver={solver}"], target, folder)
+                row |= self._run(
+                    [sys.executable, "-m", "ethos_cp", f"--solver={request.solver}"], target, request, folder
+                )
                 if "error" in row:
                     return row
                 compiled = Path(folder, f"{self.name}_vela.tflite").read_bytes()
-                proof = json.loads(Path(folder, f"{self.name}_plan.json").read_bytes())["solver"]
-            row |= file_figures(compiled, target) | {"predicted_cycles": proof["objective"]}
+                plan = json.loads(Path(folder, f"{self.name}_plan.json").read_bytes())
+            proof = plan["solver"]
+            row |= file_figures(compiled, target) | {"predicted_cycles": plan["predicted_cycles"]}
             row |= {key: proof[key] for key in ("status", "objective", "bound")}
+            row["stopped_by"] = plan["proof"]["stopped_by"]
             return row | {"gap": gap_of(proof["objective"], proof["bound"])} | self._checked(compiled)
 
-        return self._remembered(build, "process", target, solver)
+        return self._remembered(build, "process", target, request)
 
     def explore_as_process(self, target: Target) -> Row:
         def build() -> Row:
             row = {"model": self.name, **target_figures(target)}
             with tempfile.TemporaryDirectory() as folder:
-                row |= self._run([sys.executable, "-m", "ethos_cp", "explore"], target, folder)
+                row |= self._run([sys.executable, "-m", "ethos_cp", "explore"], target, Options(), folder)
                 front = Path(folder, f"{self.name}_front.csv")
                 return row | {"points": len(ethos_cp.read_results(front)) if front.exists() else None}
 
         return self._remembered(build, "explore", target)
 
-    def vela_as_process(self, target: Target) -> Row:
+    def vela_as_process(self, target: Target, request: Options) -> Row:
         """Timed again whenever we are, so that both see the same machine."""
 
         def build() -> Row:
             with tempfile.TemporaryDirectory() as folder:
-                row = self._run(vela_command(), target, folder)
+                row = self._run(vela_command(), target, request, folder)
                 if "error" not in row:
-                    _store(self._vela_path(target, Options()), Path(folder, f"{self.name}_vela.tflite").read_bytes())
+                    _store(self._vela_path(target, request), Path(folder, f"{self.name}_vela.tflite").read_bytes())
                 return row
 
-        return self._remembered(build, "vela process", target, vela_version())
+        return self._remembered(build, "vela process", target, request, vela_version())
 
     def vela(self, target: Target, request: Options) -> Row:
         def build() -> Row:
@@ -111,8 +115,8 @@ class Bench:
     def vela_builds(self, target: Target) -> list[Row]:
         return spread_of_builds(lambda request: self.vela(target, request))
 
-    def _run(self, command: Sequence[str], target: Target, folder: str) -> Row:
-        row = run_timed([*command, str(self.path), f"--output-dir={folder}", *shared_flags(target, Options())])
+    def _run(self, command: Sequence[str], target: Target, request: Options, folder: str) -> Row:
+        row = run_timed([*command, str(self.path), f"--output-dir={folder}", *shared_flags(target, request)])
         if "error" in row:
             row["error"] = str(row["error"]).replace(str(self.path), self.path.name).replace(folder, "output")
         return row

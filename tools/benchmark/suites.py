@@ -15,7 +15,7 @@ SHORTFALL_BYTES = 16
 SOLVERS = ("cpsat", "greedy")
 
 # These are switched off within the SRAM of Vela's default build. Every other lever is switched off under Size.
-SPEED_LEVERS = ("nhcwb16", "buffering", "prefetch", "dead-channels", "column-folding")
+SPEED_LEVERS = ("nhcwb16", "buffering", "prefetch", "dead-channels", "column-folding", "forms", "two-pass-prelu")
 
 _OPPONENT_COLUMNS = ("sram_bytes", "arena_bytes", "file_bytes", "cycles", "cpu_operators")
 
@@ -32,14 +32,13 @@ MATCHED = (MAIN, target_of("u55-256"), target_of("u65-256"))
 
 def default(bench: Bench) -> Iterator[Row]:
     """No budget, CP-SAT and greedy, as whole processes beside Vela's"""
-    timed = {f"vela_{name}": value for name, value in bench.vela_as_process(MAIN).items()}
-    for solver in SOLVERS:
-        yield _against(bench.ours_as_process(MAIN, solver), bench.vela(MAIN, Options())) | timed
+    for row in _timed(bench, Options()):
+        yield _against(row, bench.vela(MAIN, Options()))
 
 
 def size(bench: Bench) -> Iterator[Row]:
-    """Size, CP-SAT and greedy, beside Vela's least SRAM"""
-    for row in bench.ours(MAIN, [Options(optimise="Size", solver=solver) for solver in SOLVERS]):
+    """Size, CP-SAT and greedy, as whole processes beside Vela's, and against its least SRAM"""
+    for row in _timed(bench, Options(optimise="Size")):
         yield _against(row, _smallest(bench.vela_builds(MAIN)))
 
 
@@ -99,13 +98,18 @@ def budgets(bench: Bench) -> Iterator[Row]:
 
 def explore(bench: Bench) -> Iterator[Row]:
     """The time that `explore` takes, beside one default compile's"""
-    compile_seconds = bench.ours_as_process(MAIN, "cpsat").get("wall_seconds")
+    compile_seconds = bench.ours_as_process(MAIN, Options()).get("wall_seconds")
     yield bench.explore_as_process(MAIN) | {"compile_wall_seconds": compile_seconds}
 
 
 SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
     suite.__name__: suite for suite in (default, size, conservative, matched, vela, targets, levers, budgets, explore)
 }
+
+
+def _timed(bench: Bench, request: Options) -> list[Row]:
+    theirs = {f"vela_{name}": value for name, value in bench.vela_as_process(MAIN, request).items()}
+    return [bench.ours_as_process(MAIN, replace(request, solver=solver)) | theirs for solver in SOLVERS]
 
 
 def _smallest(builds: Sequence[Row]) -> Row:

@@ -16,9 +16,8 @@ from tools.benchmark.run import RESULTS
 from tools.benchmark.suites import SPEED_LEVERS
 
 PAGES = (Path("docs/benchmark.md"), Path("README.md"))
-FILE_SLACK_BYTES = 512
 BUILDING_SUITES = ("default", "size", "conservative", "matched", "targets", "levers", "budgets")
-_BLOCK = re.compile(r"(<!-- benchmark: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(r"(<!-- benchmark: (\w+) ?(\w+/)? ?-->\n).*?(<!-- end -->)", re.DOTALL)
 
 Load = Callable[[str], pd.DataFrame]
 
@@ -34,8 +33,6 @@ class Measure(NamedTuple):
     suite: str
     where: str
     column: str
-    mean_target: float | None
-    worst_target: float
     like_for_like: bool = True  # leaves out the models whose CPU operators differ
 
 
@@ -43,40 +40,38 @@ _CPSAT = "solver == 'cpsat'"
 _CASE = "vela_budget == '{}' and accelerator == 'ethos-{}'"
 _MATCHED = f"{_CPSAT} and {_CASE}"
 _DEFAULT_128 = _MATCHED.format("default", "u55-128")
+_LEAST_SRAM = Measure("SRAM with `--optimise Size`", "size", _CPSAT, "sram_bytes", False)
+_WITHIN_VELAS_SRAM = (
+    Measure("Cycles in the SRAM of Vela's default build", "matched", _DEFAULT_128, "cycles"),
+    Measure("The same, U55-256", "matched", _MATCHED.format("default", "u55-256"), "cycles"),
+    Measure("The same, U65-256", "matched", _MATCHED.format("default", "u65-256"), "cycles"),
+    Measure("Cycles in Vela's least SRAM", "matched", _MATCHED.format("least", "u55-128"), "cycles"),
+    Measure("File size in the SRAM of Vela's default build", "matched", _DEFAULT_128, "file_bytes"),
+)
 MEASURES = (
-    Measure("SRAM with `--optimise Size`", "size", _CPSAT, "sram_bytes", 0.65, 1, False),
-    Measure("SRAM with no budget", "default", _CPSAT, "sram_bytes", None, 1, False),
-    Measure("Cycles in the SRAM of Vela's default build", "matched", _DEFAULT_128, "cycles", 0.9, 1.03),
-    Measure("The same, U55-256", "matched", _MATCHED.format("default", "u55-256"), "cycles", 0.86, 1.03),
-    Measure("The same, U65-256", "matched", _MATCHED.format("default", "u65-256"), "cycles", 0.82, 1.03),
-    Measure("Cycles in Vela's least SRAM", "matched", _MATCHED.format("least", "u55-128"), "cycles", 0.78, 1.03),
-    Measure("File size in the SRAM of Vela's default build", "matched", _DEFAULT_128, "file_bytes", 0.97, 1.02),
-    Measure("Wall time of a default compile", "default", _CPSAT, "wall_seconds", 10, 40, False),
-    Measure("Wall time with `--solver greedy`", "default", "solver == 'greedy'", "wall_seconds", 3, 10, False),
+    _LEAST_SRAM,
+    Measure("SRAM with no budget", "default", _CPSAT, "sram_bytes", False),
+    Measure("Cycles with no flags", "default", _CPSAT, "cycles"),
+    *_WITHIN_VELAS_SRAM,
+    Measure("Wall time of a default compile", "default", _CPSAT, "wall_seconds", False),
+    Measure("Wall time with `--optimise Size`", "size", _CPSAT, "wall_seconds", False),
+    Measure("Wall time with `--solver greedy`", "default", "solver == 'greedy'", "wall_seconds", False),
 )
 
 
 def measures(load: Load) -> str:
-    rows = []
-    for measure in MEASURES:
-        built = _built(load, measure)
-        ratios = judged = _ratios(built, measure.column)
-        worst_target = f"{measure.worst_target:.2f}"
-        if measure.column == "file_bytes":
-            judged = ratios[(built.file_bytes - built.vela_file_bytes > FILE_SLACK_BYTES)[ratios.index]]
-            worst_target += f", or {FILE_SLACK_BYTES} bytes more"
-        failed = load(measure.suite).pipe(_failed).model.nunique()
-        met = _mean(ratios) <= (measure.mean_target or np.inf) and (judged <= measure.worst_target).all()
-        verdict = f"no: {failed} failed" if failed else "yes" if met else "no"
-        mean_target = f"{measure.mean_target:.2f}" if measure.mean_target else ""
-        rows.append((measure.title, len(ratios), _mean(ratios), mean_target, _worst(ratios), worst_target, verdict))
-    return _table(("Ours over Vela's", "Models", "Geometric mean", "Target", "Worst model", "Target", "Met"), rows)
+    found = [(m.title, _ratios(_built(load, m), m.column)) for m in MEASURES]
+    rows = [(title, len(ratios), _mean(ratios), _worst(ratios)) for title, ratios in found]
+    return _table(("Ours over Vela's", "Models", "Geometric mean", "Worst model"), rows)
 
 
 def headline(load: Load) -> str:
-    chosen = [(m.title, _ratios(_built(load, m), m.column)) for m in MEASURES if m.mean_target]
-    rows = [(title, len(ratios), _mean(ratios), float(ratios.max())) for title, ratios in chosen]
-    return _table(("Ours over Vela's, on U55-128 unless named", "Models", "Geometric mean", "Worst"), rows)
+    def cell(measure: Measure, folder: str) -> str:
+        ratios = _ratios(_built(lambda suite: load(folder + suite), measure), measure.column)
+        return f"{_mean(ratios):.2f} ({ratios.max():.2f})"
+
+    rows = [(measure.title, cell(measure, ""), cell(measure, "modern/")) for measure in MEASURES[:-1]]
+    return _table(("Ours over Vela's, on U55-128 unless named", "Main set", "Modern set"), rows)
 
 
 def checks(load: Load) -> str:
@@ -84,23 +79,25 @@ def checks(load: Load) -> str:
     tried = pd.concat(map(_wanted, _available(load, BUILDING_SUITES).values()), ignore_index=True)
     solved = tried.query(_CPSAT + " and cycles > 0").set_index("model")
     errors = (solved.predicted_cycles / solved.cycles - 1).abs()
-    peaks = pd.concat(_available(load, ("default", "explore")).values()).set_index("model").peak_memory_bytes / 2**20
+    peaks = (
+        pd.concat(_available(load, ("default", "size", "explore")).values()).set_index("model").peak_memory_bytes
+        / 2**20
+    )
     rows = [
-        ("Builds that compile and verify", f"{tried.verified.sum()} of {len(tried)}", "all"),
-        ("Default compiles proved optimal", f"{(default.status == 'optimal').sum()} of {len(default)}", "30 of 33"),
-        ("Largest gap of a default compile", _worst(default.gap, ".2%"), "1%"),
-        ("Predicted against simulated cycles, mean error", f"{errors.mean():.1%}", "5%"),
-        ("The same, largest error", _worst(errors, ".1%"), ""),
-        ("Peak memory of a command, MiB", _worst(peaks, ",.0f"), "2 GB"),
+        ("Builds that compile and verify", f"{tried.verified.sum()} of {len(tried)}"),
+        ("Default compiles proved optimal", f"{(default.status == 'optimal').sum()} of {len(default)}"),
+        ("Largest gap of a default compile", _worst(default.gap, ".2%")),
+        ("Predicted against simulated cycles, mean error", f"{errors.mean():.1%}"),
+        ("The same, largest error", _worst(errors, ".1%")),
+        ("Builds that the wall-clock guard stopped", f"{(tried.stopped_by.astype(str) == 'wall clock').sum()}"),
+        ("Peak memory of a command, MiB", _worst(peaks, ",.0f")),
     ]
     for explored in (row for table in _available(load, ["explore"]).values() for row in table.itertuples()):
-        rows.append((f"Points of `explore` on {explored.model}", str(explored.points), "8"))
-        rows.append(
-            ("Its time over one compile's", f"{explored.wall_seconds / explored.compile_wall_seconds:.2f}", "4")
-        )
+        rows.append((f"Points of `explore` on {explored.model}", str(explored.points)))
+        rows.append(("Its time over one compile's", f"{explored.wall_seconds / explored.compile_wall_seconds:.2f}"))
     first = default.iloc[0]
     run = f"ethos-cp {first.version} and Vela {first.vela_version}, on {first.machine}."
-    return f"{_table(('Check', 'Result', 'Target'), rows)}\n\n{run}"
+    return f"{_table(('Check', 'Result'), rows)}\n\n{run}"
 
 
 def solvers(load: Load) -> str:
@@ -210,13 +207,13 @@ def filled(page: str, results: Path) -> str:
             raise NotRun(f"Not measured: the `{suite}` suite has not been run.")
         return read_results(results / f"{suite}.csv")
 
-    def block(name: str) -> str:
+    def block(name: str, folder: str) -> str:
         try:
-            return BLOCKS[name](load)
+            return BLOCKS[name](lambda suite: load(folder + suite))
         except NotRun as reason:
             return str(reason)
 
-    return _BLOCK.sub(lambda match: f"{match[1]}{block(match[2])}\n{match[3]}", page)
+    return _BLOCK.sub(lambda match: f"{match[1]}{block(match[2], match[3] or '')}\n{match[4]}", page)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -230,7 +227,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _per_model(load: Load, same_cpu_operators: bool) -> str:
     small, default = (load(suite).query(_CPSAT).set_index("model") for suite in ("size", "default"))
-    ratios = [_ratios(_built(load, m._replace(like_for_like=False)), m.column) for m in MEASURES[:1] + MEASURES[2:7]]
+    ratios = [
+        _ratios(_built(load, m._replace(like_for_like=False)), m.column) for m in (_LEAST_SRAM, *_WITHIN_VELAS_SRAM)
+    ]
 
     def rows() -> Iterator[Sequence[object]]:
         for model, row in default[default.same_cpu_operators == same_cpu_operators].iterrows():

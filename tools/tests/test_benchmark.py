@@ -62,7 +62,7 @@ def test_a_measure_is_a_geometric_mean_over_like_models():
         same | {"model": model, "cycles": cycles, "vela_cycles": 100, "same_cpu_operators": model != "apart"}
         for model, cycles in (("a", 25), ("b", 144), ("apart", 900))
     )
-    assert "default build | 2 | 0.600 | 0.90 | 1.440 (b) | 1.03 | no |" in tables.measures(lambda _: builds)
+    assert "default build | 2 | 0.600 | 1.440 (b) |" in tables.measures(lambda _: builds)
 
 
 def test_the_published_tables_are_those_of_the_published_results():

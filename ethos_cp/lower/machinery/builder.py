@@ -7,17 +7,18 @@ Those passes fuse and chain whatever is written with `map_values`, so use it for
 tensor's natural shape where there is a choice: rows can pass through a ring only if all views agree on their length.
 """
 
+import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.ir.graph import Array, Tensor
-from ethos_cp.ir.program import ELEMENT_BYTES, Buffer, BuiltIn, Kernel, Lut, Operation, Origin, Scale, View
+from ethos_cp.ir.program import ELEMENT_BYTES, Buffer, BuiltIn, Kernel, Lut, Operation, Origin, Scale, View, Weights
 from ethos_cp.ir.semantics import zero_point_of
-from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.phases import in_phases
 from ethos_cp.lower.machinery.regions import Item, Move, Region, least_commands
 from ethos_cp.lower.machinery.unsupported import UnsupportedError
@@ -28,11 +29,12 @@ _UNSCALED = Scale()
 
 
 class Buffers:
-    """The buffers of one compile: one for each tensor, and one for each distinct constant."""
+    """The buffers of one compile: one for each tensor, and one for each distinct constant or set of weights."""
 
     def __init__(self) -> None:
         self._tensors: dict[Tensor, Buffer] = {}
         self._constants: dict[bytes, Buffer] = {}
+        self._weights: dict[object, Weights] = {}
 
     def of(self, tensor: Tensor) -> Buffer:
         if tensor not in self._tensors:
@@ -45,17 +47,40 @@ class Buffers:
     def constant(self, name: str, data: bytes) -> Buffer:
         return self._constants.setdefault(data, Buffer(name, len(data), data))
 
+    def weights(self, weights: Weights) -> Weights:
+        """An unrolled loop repeats its weights, which are then costed and encoded once."""
+        if weights not in self._weights:
+            arrays = weights.values, weights.biases, weights.multipliers, weights.shifts
+            digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
+            self._weights[weights] = self._weights.setdefault((weights.values.shape, digest), weights)
+        return self._weights[weights]
+
 
 class Builder:
     """Collects the kernels of one operator, in an order that can run."""
 
-    def __init__(self, origin: Origin, buffers: Buffers, limits: KernelLimits, conservative: bool = False) -> None:
+    def __init__(
+        self,
+        origin: Origin,
+        buffers: Buffers,
+        limits: KernelLimits,
+        conservative: bool = False,
+        taken: Set[str] = frozenset(),
+    ) -> None:
+        """`taken` are kinds of `Choice`."""
         self.origin = origin
         self.buffers = buffers
         self.limits = limits
         self.conservative = conservative  # a rule then prefers what Vela emits to what is fastest
         self.items: list[Item] = []
+        self.offered: set[str] = set()
+        self._taken = taken
         self._commands = 0
+
+    def takes(self, kind: str) -> bool:
+        """Offers a kind of choice. If the planner wants it, the rule runs again, and is then told to take it."""
+        self.offered.add(kind)
+        return kind in self._taken
 
     def view(self, tensor: Tensor, shape: Shape | None = None) -> View:
         """A whole tensor, computed or constant, with its zero point; by default in its natural shape."""
@@ -82,6 +107,8 @@ class Builder:
 
     def add(self, operation: Operation, ifm: View, ofm: View, **fields: Any) -> View:
         """Adds a `Kernel` with these fields, and returns its output."""
+        if fields.get("weights"):
+            fields["weights"] = self.buffers.weights(fields["weights"])
         for kernel in in_phases(Kernel(operation, ifm, ofm, self.origin, **fields)):
             self._append(kernel)
         return ofm

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Array
-from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.regions import MoveAxis, joined
 
 _NATURAL_BONUS = 1.5  # rows that keep their length can pass through a ring, which is worth some cycles

@@ -56,6 +56,9 @@ def tabulate(build: Builder, ifm: View, ofm: View, entries: Array) -> View:
     inputs, bounds = stored_values(ifm.dtype), (int(entries.min()), int(entries.max()))
     if np.array_equal(entries, np.clip(inputs, *bounds)):
         return clamp(build, ifm, ofm, *bounds)
+    rising = np.diff(entries[(entries > bounds[0]) & (entries < bounds[1])])
+    if rising.size and np.ptp(rising) > 1:  # a rounded line rises evenly
+        return build.look_up(ifm, ofm, byte_lut(entries))
     # Each row takes another point of the table as the line's origin.
     runs, rises = inputs - inputs[:, None], entries - entries[:, None]
     least, most = slope_range(runs, rises, bounds[0] - entries[:, None], bounds[1] - entries[:, None])

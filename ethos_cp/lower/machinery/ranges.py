@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.npu import MAX_EXTENT, MAX_SHIFT
 from ethos_cp.ir.program import Kernel, Operation, Weights
-from ethos_cp.lower.machinery.limits import KernelLimits
 
 _SMALLER_TENSOR = "split the tensor, or give it a squarer shape"
 _SMALLER_WINDOW = "use a smaller kernel"

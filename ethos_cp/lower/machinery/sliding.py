@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import View, Window
 from ethos_cp.ir.semantics import output_and_padding
 from ethos_cp.lower.machinery.builder import Builder
-from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.regions import Region
 from ethos_cp.lower.machinery.rule import between, same
 from ethos_cp.lower.machinery.unsupported import UnsupportedError

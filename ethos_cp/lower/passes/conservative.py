@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.ir.program import Kernel, Lut, Operation, Scale, Scaled, View, Window
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.builder import Buffers, Builder
-from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.views import raw, swap_rows_and_columns
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Buffer, Kernel, Lut, Operation, Rounding, Scale, Window
 from ethos_cp.ir.semantics import type_range
+from ethos_cp.lower.machinery.choices import Choices
 from ethos_cp.lower.machinery.regions import Item, Move, Region
 from ethos_cp.lower.machinery.scaling import apply_scale
 from ethos_cp.lower.passes.sharing import merge_renamed
@@ -20,9 +21,9 @@ _BYTES = np.arange(256, dtype=np.uint8)
 _BYTE_TYPES = ("int8", "uint8")
 
 
-def fuse(items: list[Item], ports: Set[Buffer], may_retype: bool = True) -> list[Item]:
+def fuse(items: list[Item], ports: Set[Buffer], choices: Choices, may_retype: bool = True) -> list[Item]:
     """With `may_retype`, a convolution may come to read int8 and write uint8, or the reverse."""
-    uses = Uses(items, ports)
+    uses = Uses(items, ports, choices)
     for position in uses.positions():
         kernel = uses.items[position]
         if isinstance(kernel, Kernel) and _maps_values(kernel):

@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.integers import round_up
 from ethos_cp.ir.program import Buffer, Kernel, Operation, View, Window
-from ethos_cp.lower.machinery.limits import KernelLimits
 
 _DEPTHS = range(1, 129)
 _BEST_DEPTH = 16  # results leave the NPU in runs of this many channels

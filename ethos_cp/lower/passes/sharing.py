@@ -5,17 +5,18 @@ A slice's readers are pointed at the buffer that it was cut from, and the writer
 
 from collections.abc import Set
 
-from ethos_cp.ir.program import Buffer
+from ethos_cp.ir.program import Buffer, Choice
+from ethos_cp.lower.machinery.choices import Choices
 from ethos_cp.lower.machinery.regions import Item, Move, written_by
 from ethos_cp.lower.passes.aliases import Alias
 from ethos_cp.lower.passes.uses import Uses
 from ethos_cp.options import Options
 
 
-def share(items: list[Item], ports: Set[Buffer], options: Options) -> list[Item]:
-    uses = Uses(items, ports)
+def share(items: list[Item], ports: Set[Buffer], options: Options, choices: Choices) -> list[Item]:
+    uses = Uses(items, ports, choices)
     _drop_unread(uses)
-    for merge in (merge_renamed, _merge_any) if options.allows("views") else (merge_renamed,):
+    for merge in (merge_renamed, _merge_part) if options.allows("views") else (merge_renamed,):
         while sum(merge(uses, position) for position in uses.positions()):
             pass
     return uses.in_order()
@@ -35,13 +36,22 @@ def merge_renamed(uses: Uses, position: int) -> bool:
     return is_whole and _merge_any(uses, position)
 
 
-def _merge_any(uses: Uses, position: int) -> bool:
+def _merge_part(uses: Uses, position: int) -> bool:
+    """A slice or a part of a concatenation. As a view it keeps the whole alive, so it may be better copied."""
+    choice = Choice("copied", uses.items[position].origin.op_index)
+    return not uses.choices.is_taken(choice) and _merge_any(uses, position, choice)
+
+
+def _merge_any(uses: Uses, position: int, choice: Choice | None = None) -> bool:
     move = uses.items[position]
     if not isinstance(move, Move) or move.source.buffer.is_state or move.target.buffer.is_state:
         return False
     for whole, place in ((move.target, move.source), (move.source, move.target)):
         alias = Alias.between(whole, place, move) if uses.is_private(whole.buffer) else None
         if alias is not None and _rehouse(uses, position, alias):
+            uses.choices.move(alias.buffer, alias.host)
+            if choice:
+                uses.choices.offer(choice, [alias.host])
             return True
     return False
 

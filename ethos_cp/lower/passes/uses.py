@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Set
 
 from ethos_cp.ir.program import Buffer
+from ethos_cp.lower.machinery.choices import Choices
 from ethos_cp.lower.machinery.regions import Item, read_by, written_by
 
 
 class Uses:
     """Items keep their positions through every edit."""
 
-    def __init__(self, items: Iterable[Item], ports: Set[Buffer]) -> None:
+    def __init__(self, items: Iterable[Item], ports: Set[Buffer], choices: Choices) -> None:
+        self.choices = choices
         self.items: dict[int, Item] = {}
         self.readers: defaultdict[Buffer, set[int]] = defaultdict(set)
         self.writers: defaultdict[Buffer, set[int]] = defaultdict(set)

@@ -16,7 +16,7 @@ from ethos_cp.lower.machinery.scaling import activation_range, apply_scale, quan
 from ethos_cp.lower.machinery.sums import reference_sum, sum_scaling, weighted
 from ethos_cp.lower.machinery.views import raw
 
-Lowering = Callable[[Op, Builder], None]
+RuleBody = Callable[[Op, Builder], None]
 _Arithmetic = Callable[[Op, Array, Array], Array]  # from operands to result, all less their zero points
 
 
@@ -43,7 +43,7 @@ def _views(op: Op, build: Builder) -> Iterator[tuple[View, ...]]:
     return aligned(build, *op.operands, op.outputs[0])
 
 
-def _or_lut(reference: _Arithmetic, lower: Lowering) -> Lowering:
+def _or_lut(reference: _Arithmetic, lower: RuleBody) -> RuleBody:
     """An 8-bit function of one tensor becomes a table, which the kernel before it can apply for nothing."""
 
     def lower_or_tabulate(op: Op, build: Builder) -> None:
@@ -60,7 +60,7 @@ def _or_lut(reference: _Arithmetic, lower: Lowering) -> Lowering:
     return lower_or_tabulate
 
 
-def _or_plain(lower: Lowering) -> Lowering:
+def _or_plain(lower: RuleBody) -> RuleBody:
     """The reference does not scale int32 values. Their overflow is undefined there, and saturates here."""
 
     def lower_or_combine(op: Op, build: Builder) -> None:

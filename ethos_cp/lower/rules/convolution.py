@@ -6,12 +6,12 @@ from functools import cache
 
 import numpy as np
 
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import Operation, View
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import Filters, centred, layer_filters, layer_limits
-from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, Limit, Rule, between, constant, operand, optional_operand
 from ethos_cp.lower.machinery.sliding import (
     IMAGE_LIMITS,

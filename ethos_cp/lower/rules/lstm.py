@@ -1,7 +1,7 @@
 """UNIDIRECTIONAL_SEQUENCE_LSTM, unrolled in time, with TensorFlow Lite Micro's arithmetic.
 
-The three sigmoid gates share their kernels, and so do the rows of a batch. Stacking the fourth too would save two
-kernels a step, but neither activation could then run in place.
+The three sigmoid gates share their kernels, unless memory is short, and so do the rows of a batch.
+Stacking the fourth gate too would save two kernels a step, but neither activation could then run in place.
 """
 
 import math
@@ -15,7 +15,7 @@ from ethos_cp.ir.program import BuiltIn, Operation, Rounding, Scale, View, Weigh
 from ethos_cp.ir.semantics import zero_point_of
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.headroom import require_headroom_for_layer
-from ethos_cp.lower.machinery.kernels import Destination, combine, convolve, like, place, with_zero_point
+from ethos_cp.lower.machinery.kernels import Destination, combine, convolve, like, place, spans, with_zero_point
 from ethos_cp.lower.machinery.rule import (
     SAME_TYPE,
     Limit,
@@ -64,13 +64,13 @@ def _project(build: Builder, values: View, weights: Weights) -> View:
     return convolve(build, Operation.CONV, values, sums, weights, rounding=rounding)
 
 
-def _update(op: Op, build: Builder, gates: View, candidate: View, cell: View, hidden: View) -> None:
+def _update(op: Op, build: Builder, gates: Sequence[View], candidate: View, cell: View, hidden: View) -> None:
     """Rewrites the cell state, and writes a new hidden state."""
     cell_scale, hidden_scale = (scale_of(operand(op, index)) for index in (_CELL, _HIDDEN))
 
     def gated(values: View, gate: int, ratio: float, result: Destination = "int16") -> View:
-        factors = crop(gates, c=slice(gate * cell.depth, (gate + 1) * cell.depth))
-        return combine(build, Operation.MUL, values, factors, result, scale=quantise_multiplier(ratio * _GATE_SCALE))
+        scale = quantise_multiplier(ratio * _GATE_SCALE)
+        return combine(build, Operation.MUL, values, gates[gate], result, scale=scale)
 
     clip = op.options.get("cell_clip", 0)
     limit = int(min(clip / cell_scale, 32767))
@@ -89,12 +89,15 @@ def _lower_lstm(op: Op, build: Builder) -> None:
         inputs, outputs = swap_rows_and_columns(inputs), swap_rows_and_columns(outputs)
     state_shape = (1, outputs.width, outputs.depth)
     state, cell = build.view(hidden_state, state_shape), raw(build.view(operand(op, _CELL), state_shape))
-    sigmoids = _Gates(*_weights(op, slice(3)), BuiltIn.SIGMOID, _SIGMOID_BOUNDS)
+    groups = spans(3, 1 if build.takes("apart") else 3)
+    sigmoids = [_Gates(*_weights(op, group), BuiltIn.SIGMOID, _SIGMOID_BOUNDS) for group in groups]
     candidates = _Gates(*_weights(op, slice(3, 4)), BuiltIn.TANH, None)
     hidden = state
     for time in range(inputs.height):
         x, result = (crop(view, y=slice(time, time + 1)) for view in (inputs, outputs))
-        _update(op, build, sigmoids.evaluate(build, x, hidden), candidates.evaluate(build, x, hidden), cell, result)
+        stacks = [each.evaluate(build, x, hidden) for each in sigmoids]
+        gates = [crop(stack, c=part) for stack in stacks for part in spans(stack.depth, cell.depth)]
+        _update(op, build, gates, candidates.evaluate(build, x, hidden), cell, result)
         hidden = result
     build.move(hidden, state)
 

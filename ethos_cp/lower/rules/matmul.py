@@ -1,26 +1,43 @@
 """FULLY_CONNECTED and BATCH_MATMUL: 1x1 convolutions if the weights are constant, else products and sums."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Array, Op, Tensor
-from ethos_cp.ir.program import Operation, Rounding, Scale, View
+from ethos_cp.ir.program import OperandScaling, Operation, Rounding, Scale, View
 from ethos_cp.ir.semantics import fused_activation, zero_point_of
 from ethos_cp.lower.machinery.builder import Builder
-from ethos_cp.lower.machinery.filters import Filters, centred, layer_filters, layer_limits, output_scales
+from ethos_cp.lower.machinery.filters import (
+    Filters,
+    centred,
+    layer_filters,
+    layer_limits,
+    output_scales,
+    unscaled_filters,
+)
 from ethos_cp.lower.machinery.headroom import reach, require_headroom
+from ethos_cp.lower.machinery.kernels import combine, like
+from ethos_cp.lower.machinery.products import sum_products
 from ethos_cp.lower.machinery.regions import Region
-from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, Limit, Rule, one_of, operand, optional_operand
-from ethos_cp.lower.machinery.scaling import activation_range, quantise_multiplier, rounded_once
+from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, Limit, Rule, one_of, operand, optional_operand, same
+from ethos_cp.lower.machinery.scaling import (
+    activation_range,
+    quantise_multiplier,
+    quantise_multipliers,
+    reduce_multipliers,
+    rounded_once,
+)
 from ethos_cp.lower.machinery.sliding import Axis
 from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import crop, natural_shape, reshape
+from ethos_cp.lower.machinery.wide_sums import LARGEST_PART, LOW_BITS, scale_wide
 from ethos_cp.lower.rules.convolution import convolve
 
-_MAX_LINES = 4096  # each row or column of a product of two computed matrices takes two commands
+_MAX_WIDE_TERMS = LARGEST_PART // (32768 * 128)
 
 
 def _lower_fully_connected(op: Op, build: Builder) -> None:
@@ -64,10 +81,19 @@ def _lower_batch_matmul(op: Op, build: Builder) -> None:
     found = ifm.width, *(right.shape[-2:] if adjoint_right else right.shape[:-3:-1])
     if found != (rows, units, ifm.depth):
         raise UnsupportedError(f"the matrices must fit, found {left.shape} and {right.shape}: convert the model again")
-    if _is_computed(right):
+    if left.dtype == "int16":
+        _multiply_wide(op, build, ifm, ofm)
+    elif _is_computed(right):
         _multiply(op, build, ifm, _matrices(build, right, batch, not adjoint_right), ofm, None)
-        return
-    values: Array = centred(op) if adjoint_right else centred(op).swapaxes(-1, -2)
+    else:
+        _weigh(op, build, ifm, ofm, centred(op), lambda values: layer_filters(op, left, values, None))
+
+
+def _weigh(op: Op, build: Builder, ifm: View, ofm: View, right: Array, filters_of: Callable[[Array], Filters]) -> None:
+    """By a constant right side, as the operator stores it."""
+    result = op.outputs[0]
+    *batch, rows, units = result.shape
+    values = right if op.options.get("adj_y") else right.swapaxes(-1, -2)
     if values.size == units * ifm.depth:
         height, width = _pixels(result, ofm.height * rows, units)
         ifm, ofm = reshape(ifm, (height, width, ifm.depth)), reshape(ofm, (height, width, units))
@@ -76,8 +102,28 @@ def _lower_batch_matmul(op: Op, build: Builder) -> None:
         matrices = np.broadcast_to(values, (*batch, units, ifm.depth)).reshape(-1, units, ifm.depth)
         parts = [(slice(index, index + 1), matrix) for index, matrix in enumerate(matrices)]
     for part, matrix in parts:
-        filters = layer_filters(op, left, matrix.reshape(units, 1, 1, -1), None)
-        _apply(build, crop(ifm, part), crop(ofm, part), filters)
+        _apply(build, crop(ifm, part), crop(ofm, part), filters_of(matrix.reshape(units, 1, 1, -1)))
+
+
+def _multiply_wide(op: Op, build: Builder, ifm: View, ofm: View) -> None:
+    """Sums of 16-bit products outgrow 32 bits, so the right side's high and low bytes are summed apart."""
+    left, right = operand(op, 0), operand(op, 1)
+    real = float(output_scales(op, left)[0])
+    require_headroom(ifm.depth * reach(left) * reach(right) * real)
+    sums = [build.scratch(name, "int32", ofm.shape) for name in ("high", "low")]
+    if right.data is None:
+        whole = _matrices(build, right, list(op.outputs[0].shape[:-2]), not op.options.get("adj_y"))
+        high = build.map_values(whole, like(build, whole), Scale(1, LOW_BITS))
+        factors = OperandScaling(opb=1 << LOW_BITS)
+        low = combine(build, Operation.SUB, whole, high, "int16", operand_scaling=factors)
+        for part, total in zip((high, low), sums, strict=True):
+            sum_products(build, ifm, part, total, Scale())
+    else:
+        high_bytes, raised = np.divmod(right.data.astype(np.int32) + 128, 1 << LOW_BITS)
+        for values, total in zip((high_bytes, raised - 128), sums, strict=True):
+            _weigh(op, build, ifm, total, values, unscaled_filters)
+    multiplier, shift = reduce_multipliers(*quantise_multipliers(np.array(real)))
+    scale_wide(build, sums[0], sums[1], Scale(int(multiplier), int(shift)), ofm)
 
 
 def _matrices(build: Builder, tensor: Tensor, batch: list[int], transposed: bool) -> View:
@@ -98,10 +144,10 @@ def _multiply(op: Op, build: Builder, left: View, right: View, ofm: View, bias: 
     scale, clamp = _scale(op), activation_range(fused_activation(op), op.outputs[0])
     last = {"clamp": clamp, "rounding": Rounding.NATURAL if left.dtype == "uint8" else Rounding.DOUBLE}
     if bias is None:
-        _sum_products(build, left, right, ofm, scale=scale, **last)
+        sum_products(build, left, right, ofm, scale=scale, **last)
         return
     sums = build.scratch("sums", "int32", ofm.shape)
-    _sum_products(build, left, right, sums, scale=Scale())
+    sum_products(build, left, right, sums, scale=Scale())
     offsets = replace(build.view(bias, (1, 1, ofm.depth)), zero_point=0)
     biased = build.add(Operation.ADD, sums, build.scratch("biased", "int32", ofm.shape), ifm2=offsets, scale=Scale())
     multiplier = build.constant(scale.multiplier, "int32")
@@ -112,22 +158,6 @@ def _scale(op: Op) -> Scale:
     """Only LiteRT runs a uint8 layer, and it rounds the real product once."""
     real = float(output_scales(op, operand(op, 0))[0])
     return rounded_once(real) if op.outputs[0].dtype == "uint8" else quantise_multiplier(real)
-
-
-def _sum_products(build: Builder, left: View, right: View, ofm: View, **arithmetic: object) -> None:
-    """Only one operand of a product can be broadcast, so this goes line by line along the shorter side."""
-    by_rows = left.width <= right.width
-    lines, whole = (left, right) if by_rows else (right, left)
-    if lines.width > _MAX_LINES:
-        raise UnsupportedError(f"one side must be at most {_MAX_LINES}, found {lines.width}: split the product")
-    for index in range(lines.width):
-        line = slice(index, index + 1)
-        products = build.scratch(f"products{index}", "int32", whole.shape)
-        build.add(Operation.MUL, whole, products, ifm2=crop(lines, x=line), scale=Scale())
-        target = crop(ofm, c=line)
-        if by_rows:
-            target = replace(crop(ofm, x=line), width=ofm.depth, depth=1, stride_x=ofm.element_bytes)
-        build.add(Operation.REDUCE_SUM, products, target, **arithmetic)
 
 
 def _is_computed(tensor: Tensor | None) -> bool:
@@ -145,6 +175,17 @@ def _computed_wide(op: Op) -> str | None:
 def _extra_scales(op: Op) -> int | None:
     count = len(output_scales(op, operand(op, 0)))
     return count if count > 1 and (_has_computed_weights(op) or op.outputs[0].dtype == "uint8") else None
+
+
+def _wide_zero_point(op: Op) -> int | None:
+    wide = (tensor for tensor in (*op.operands, *op.outputs) if tensor.dtype == "int16")
+    return next(filter(None, map(zero_point_of, wide)), None)
+
+
+def _excess_terms(op: Op) -> int | None:
+    left = operand(op, 0)
+    terms = left.shape[-2 if op.options.get("adj_x") else -1]
+    return terms if left.dtype == "int16" and terms > _MAX_WIDE_TERMS else None
 
 
 def _unfit_weights(op: Op) -> tuple[int, ...] | None:
@@ -174,8 +215,13 @@ RULES = (
     Rule(
         ("BATCH_MATMUL",),
         _lower_batch_matmul,
+        (
+            same("the types", lambda op: [each.dtype for each in (*op.operands, *op.outputs)], "quantise them alike"),
+            Limit("int16 zero points must be 0", _wide_zero_point, "quantise int16 tensors symmetrically"),
+            Limit(f"an int16 sum must have at most {_MAX_WIDE_TERMS} terms", _excess_terms, "quantise it to int8"),
+        ),
         feature_maps=None,
-        types=("int8",),
+        types=("int8", "int16"),
         note="Either side may be computed, transposed or broadcast.",
     ),
 )

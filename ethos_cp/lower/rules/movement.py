@@ -176,23 +176,41 @@ def _rescaling_lut(source: Tensor, result: Tensor) -> Lut:
 
 
 def _lower_gather(op: Op, build: Builder) -> None:
-    source, result, indices = operand(op, 0), op.outputs[0], integers(op, 1)
+    source, indices = operand(op, 0), integers(op, 1)
     axis = _axis(op.options.get("axis", 0), source)
-    extent = source.shape[axis]
+    _require_within(indices, source.shape[axis])
+    _gather(op, build, source.shape, axis, indices)
+
+
+def _lower_gather_nd(op: Op, build: Builder) -> None:
+    """The axes that are indexed count as one."""
+    shape, indices = operand(op, 0).shape, values_of(operand(op, 1))
+    columns = indices.reshape(-1, indices.shape[-1]).T
+    for column, extent in zip(columns, shape, strict=False):
+        _require_within(column.tolist(), extent)
+    indexed, rest = shape[: len(columns)], shape[len(columns) :]
+    flat = np.asarray(np.ravel_multi_index(tuple(columns), indexed))
+    _gather(op, build, (math.prod(indexed), *rest), 0, flat.tolist())
+
+
+def _require_within(indices: list[int], extent: int) -> None:
     if outside := [index for index in indices if not 0 <= index < extent]:
         raise UnsupportedError(f"each index must be 0 to {extent - 1}, found {outside[0]}: correct the indices")
-    shape = (*source.shape[:axis], len(indices), *source.shape[axis + 1 :])
+
+
+def _gather(op: Op, build: Builder, source_shape: tuple[int, ...], axis: int, indices: list[int]) -> None:
+    source, result, extent = operand(op, 0), op.outputs[0], source_shape[axis]
+    shape = (*source_shape[:axis], len(indices), *source_shape[axis + 1 :])
     runs = list(_progressions(indices))
-    is_channels = math.prod(source.shape[axis + 1 :]) == 1 and extent * len(indices) <= _MAX_SELECTION_WEIGHTS
+    is_channels = math.prod(source_shape[axis + 1 :]) == 1 and extent * len(indices) <= _MAX_SELECTION_WEIGHTS
     if is_channels and len(runs) > _MOST_CHANNEL_RUNS:
-        ifm = build.view(source, natural_shape(source.shape[: axis + 1]))
+        ifm = build.view(source, natural_shape(source_shape[: axis + 1]))
         ofm = build.view(result, natural_shape(shape[: axis + 1]))
         picking_filters(np.array(indices), extent).apply(build, raw(ifm), raw(ofm))
         return
+    whole = build.region(source, source_shape)
     for run, part in zip(runs, _parts(build.region(result, shape), axis, list(map(len, runs))), strict=True):
-        build.move(
-            build.region(source).along(axis, slice(run.start, run.stop if run.stop >= 0 else None, run.step)), part
-        )
+        build.move(whole.along(axis, slice(run.start, run.stop if run.stop >= 0 else None, run.step)), part)
 
 
 def _progressions(indices: list[int]) -> Iterator[range]:
@@ -255,5 +273,6 @@ RULES = (
     moves_data(("PACK",), _lower_pack, feature_maps=None, note=_VIEW),
     moves_data(("CONCATENATION",), _lower_concatenation, FUSED_ACTIVATION, feature_maps=None, note=_VIEW),
     moves_data(("GATHER",), _lower_gather, constant("the indices", 1), _zero("batch_dims", "gather each batch apart")),
+    moves_data(("GATHER_ND",), _lower_gather_nd, constant("the indices", 1)),
     moves_data(("SPACE_TO_DEPTH", "DEPTH_TO_SPACE"), _lower_blocks),
 )

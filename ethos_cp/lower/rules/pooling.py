@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.program import Operation, Rounding, Scale, View, Weights
 from ethos_cp.ir.semantics import fused_activation, type_range
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import Filters
-from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, SAME_TYPE, Limit, Rule, same
 from ethos_cp.lower.machinery.scaling import activation_range, average_scale
 from ethos_cp.lower.machinery.sliding import (

@@ -1,24 +1,28 @@
 """PRELU and LEAKY_RELU: one scale for positive inputs, and a slope and another scale for negative ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
-from ethos_cp.ir.program import Operation, Scale, View
+from ethos_cp.ir.program import Operation, Rounding, Scale, View, Window
 from ethos_cp.ir.semantics import type_range, zero_point_of
 from ethos_cp.lower.machinery.broadcast import BROADCASTS, aligned
 from ethos_cp.lower.machinery.builder import Builder
+from ethos_cp.lower.machinery.filters import Filters
 from ethos_cp.lower.machinery.functions import rescaling
 from ethos_cp.lower.machinery.kernels import Operand, combine, like, place
 from ethos_cp.lower.machinery.luts import centred_values, clamp, stored_as, stored_values, tabulate
-from ethos_cp.lower.machinery.rule import SAME_TYPE, Rule, one_of, same
+from ethos_cp.lower.machinery.rule import SAME_TYPE, Rule, one_of, same, values_of
 from ethos_cp.lower.machinery.scaling import apply_scale, scale_of
+from ethos_cp.lower.machinery.two_slopes import two_slope_weights
 from ethos_cp.lower.machinery.unsupported import UnsupportedError
-from ethos_cp.lower.machinery.views import raw
+from ethos_cp.lower.machinery.views import crop, natural_shape, raw
 from ethos_cp.lower.rules.binary import sole_value
 from ethos_cp.lower.rules.unary import rescale
+
+_LEAST_PIXELS = 64  # for which a depthwise layer's weights are worth fetching
 
 
 @dataclass(frozen=True)
@@ -113,10 +117,40 @@ def _lower_prelu(op: Op, build: Builder) -> None:
     # Both branches are monotonic in the slope, so what is exact at its extremes is exact between them.
     extremes = type_range(alpha.dtype) if alpha.data is None else (alpha.data.min(), alpha.data.max())
     branches = _Branches(source, target, scale, slope_scale, np.array(extremes, np.int64) - zero_point_of(alpha))
+    is_slow = not (branches.selector and branches.keeps_positives)
+    if is_slow and _suits_depthwise(op, build) and build.takes("two-pass") and _write_two_pass(op, build, branches):
+        return
     for ifm, slopes, ofm in aligned(build, source, alpha, target):
         if slopes.element_bytes < ifm.element_bytes:
             slopes = build.map_values(slopes, place(build, ifm.dtype, slopes.shape))
         _write(build, branches, ifm, slopes, ofm)
+
+
+def _suits_depthwise(op: Op, build: Builder) -> bool:
+    source, alpha = op.operands
+    height, width, depth = natural_shape(source.shape)
+    is_per_channel = alpha.data is not None and alpha.shape[-1:] == (depth,) and alpha.size == depth
+    fills_lanes = depth >= build.limits.channel_lanes and height * width >= _LEAST_PIXELS
+    return is_per_channel and fills_lanes and source.dtype != "int16" and not build.conservative
+
+
+def _write_two_pass(op: Op, build: Builder, branches: _Branches) -> bool:
+    """Max pools, the NPU's fastest kernels, put the two signs in alternate rows. A depthwise layer weighs them."""
+    source, target, alpha = branches.source, branches.target, op.operands[1]
+    slopes, channels = np.unique(values_of(alpha).reshape(-1).astype(np.int64), return_inverse=True)
+    slopes -= zero_point_of(alpha)
+    ifm, ofm, (low, high) = build.view(source), build.view(target), type_range(source.dtype)
+    wanted = replace(branches, slopes=slopes).wanted - ofm.zero_point
+    bounds = low - ofm.zero_point, high - ofm.zero_point
+    found = two_slope_weights(centred_values(source), wanted, bounds, slopes * scale_of(alpha))
+    if not found:
+        return False
+    signs = build.scratch("signs", ifm.dtype, (2 * ifm.height, ifm.width, ifm.depth), ifm.zero_point)
+    for row, kept in enumerate(((ifm.zero_point, high), (low, ifm.zero_point))):
+        build.add(Operation.MAX_POOL, raw(ifm), raw(crop(signs, y=slice(row, None, 2))), clamp=kept)
+    filters = Filters(found, Rounding.NATURAL).with_values(found.values[channels], channels)
+    filters.apply(build, signs, ofm, Window(height=2, stride_y=2), Operation.DEPTHWISE)
+    return True
 
 
 _SAME_SIZE = same("input and output sizes", lambda op: (op.operands[0].size, op.outputs[0].size), "tile the input")

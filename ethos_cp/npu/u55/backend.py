@@ -6,14 +6,14 @@ from ethos_cp.emit.encoder import WeightStreams
 from ethos_cp.hw.target import Target
 from ethos_cp.hw.u55 import rates
 from ethos_cp.hw.u55.npus import U55Npu, as_u55
-from ethos_cp.hw.u55.rates import CHANNEL_GROUP, OutputClass, Traversal
+from ethos_cp.hw.u55.rates import CHANNEL_GROUP
 from ethos_cp.integers import round_up
 from ethos_cp.ir.program import Kernel, Operation
 from ethos_cp.npu.backend import Backend
 from ethos_cp.npu.u55 import weights
-from ethos_cp.npu.u55.blocks import U55Config, as_u55_config
+from ethos_cp.npu.u55.blocks import U55Config, as_u55_config, shape_of, traversals
 from ethos_cp.npu.u55.capabilities import CAPABILITIES
-from ethos_cp.npu.u55.costs import U55KernelCosts, ordering_of
+from ethos_cp.npu.u55.costs import U55KernelCosts, likeness, ordering_of, output_class_of
 from ethos_cp.npu.u55.stream import lut_range, payload_of
 from ethos_cp.options import Options
 from ethos_cp.schedule.costs import CommandBytes, KernelConfig
@@ -34,21 +34,28 @@ class _CostModel:
         self.row_granule = self._npu.micro_block.height
         # On 16 banks every load waits, so a clash adds nothing.
         self.lut_clash_cycles = 0 if self._npu.shares_lut_memory else rates.KERNEL_START_CYCLES
+        self._twins: dict[object, U55KernelCosts] = {}
         self._known: dict[object, U55KernelCosts] = {}
 
     def costs_of(self, kernel: Kernel) -> U55KernelCosts:
-        return U55KernelCosts(kernel, self.target, self._options, self._known)
+        alike = likeness(kernel)
+        key = alike, kernel.weights
+        if key not in self._known:
+            twin = self._twins.get(alike)
+            self._known[key] = U55KernelCosts(kernel, self.target, self._options, twin)
+            self._twins.setdefault(alike, self._known[key])
+        return self._known[key]
 
     def busy_cycles(self, kernel: Kernel) -> float:
-        """Of the MAC array or the output unit, whichever is busier. It is close only for a shallow convolution."""
+        """Of the MAC array or the output unit, whichever is busier."""
         npu = self._npu
         window, micro, size = kernel.window, npu.micro_block, kernel.ifm.element_bytes
         taps, dilation = (window.height, window.width), (window.dilation_y, window.dilation_x)
-        depth = kernel.ifm.depth if kernel.operation.mixes_channels else 1
-        steps = rates.mac_steps(Traversal.PART_KERNEL_FIRST, taps, dilation, depth, size)
+        steps = min(
+            rates.mac_steps(each, taps, dilation, kernel.ifm.depth, size) for each in traversals(shape_of(kernel))
+        )
         mac = steps * rates.STEP_CYCLES / (micro.height * micro.width * micro.depth * npu.cores)
-        kind = OutputClass.MUL if kernel.wide_accumulators else OutputClass.OTHER
-        output = rates.output_cycles_per_element(npu, kind, kernel.activation is not None)
+        output = rates.output_cycles_per_element(npu, output_class_of(kernel), kernel.activation is not None)
         pixels = round_up(kernel.ofm.height, micro.height) * round_up(kernel.ofm.width, micro.width)
         return max(mac, output) * pixels * rates.padded_depth(npu, kernel.ofm.depth)
 

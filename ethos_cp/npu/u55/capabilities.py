@@ -2,11 +2,11 @@
 
 import math
 
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.u55.rates import CHANNEL_GROUP
 from ethos_cp.integers import round_up
 from ethos_cp.lower.capabilities import Capabilities
 from ethos_cp.lower.machinery.copy_shapes import CopyShape
-from ethos_cp.lower.machinery.limits import KernelLimits
 from ethos_cp.lower.rules import RULES
 
 LIMITS = KernelLimits(

@@ -47,16 +47,24 @@ def ordering_of(kernel: Kernel, traversal: Traversal, block_depth: int) -> weigh
     return weights.Ordering(traversal, block_depth, bits, window.dilation_y, window.dilation_x)
 
 
+def output_class_of(kernel: Kernel) -> rates.OutputClass:
+    sizes = kernel.ifm.element_bytes, kernel.ofm.element_bytes
+    rescales = kernel.operand_scaling.scaled is not Scaled.BOTH
+    return rates.output_class(kernel.operation.name, *sizes, kernel.wide_accumulators, rescales)
+
+
+def likeness(kernel: Kernel) -> tuple[object, ...]:
+    """All of a kernel but its weights that its costs depend on."""
+    layouts = tuple((view.shape, view.stride_x, view.element_bytes) for view in kernel.views)
+    return blocks.shape_of(kernel), output_class_of(kernel), layouts, kernel.activation is None
+
+
 class U55KernelCosts:
-    def __init__(self, kernel: Kernel, target: Target, options: Options, known: dict[object, U55KernelCosts]) -> None:
-        """Networks repeat layers, so kernels that differ in their values alone share one search through `known`."""
+    def __init__(self, kernel: Kernel, target: Target, options: Options, twin: U55KernelCosts | None) -> None:
+        """Networks repeat layers, so a kernel takes its shortlists from a `twin` that differs in its values alone."""
         self.kernel, self.target, self.npu, self.options = kernel, target, as_u55(target.npu), options
         self.shape = blocks.shape_of(kernel)
-        sizes = kernel.ifm.element_bytes, kernel.ofm.element_bytes
-        rescales = kernel.operand_scaling.scaled is not Scaled.BOTH
-        self._class = rates.output_class(kernel.operation.name, *sizes, kernel.wide_accumulators, rescales)
-        layouts = tuple((view.shape, view.stride_x, view.element_bytes) for view in kernel.views)
-        self._twin = known.setdefault((self.shape, self._class, layouts, kernel.activation is None), self)
+        self._class, self._twin = output_class_of(kernel), twin or self
         self._best: dict[CommandSetting, tuple[BlockCost, ...]] = {}
         self._works: dict[tuple[Traversal, int, int], _BlockWork] = {}
         self._sizes: dict[tuple[Traversal, int, int, int, bool], int] = {}

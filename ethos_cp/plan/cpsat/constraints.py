@@ -92,13 +92,15 @@ def preloads_arrive_in_whole_buffers(model: CpModel, problem: Problem, v: Variab
 def kept_luts_stay_put(model: CpModel, problem: Problem, v: Variables, limits: Limits) -> None:
     """A table needs no load if its last use was in the same slot and no mode since has wiped the tables."""
     wiped: dict[int, LinearExpr] = {}
+    places_luts = v.places_luts
     for step, use in v.luts.items():
         model.add(use.used == v.total(v.starting[step], lambda mode: mode.uses_lut))
         if use.previous is None:
             model.add(use.kept == 0)
             continue
         model.add_bool_and(use.used, v.luts[use.previous].used).only_enforce_if(use.kept)
-        model.add(use.position == v.luts[use.previous].position).only_enforce_if(use.kept)
+        if places_luts:
+            model.add(use.position == v.luts[use.previous].position).only_enforce_if(use.kept)
         for between in range(use.previous + 1, step):
             if between not in wiped:
                 wiped[between] = v.total(v.covering[between], lambda mode: mode.wipes_luts)
@@ -107,6 +109,8 @@ def kept_luts_stay_put(model: CpModel, problem: Problem, v: Variables, limits: L
 
 def resident_luts_are_disjoint(model: CpModel, problem: Problem, v: Variables, limits: Limits) -> None:
     """Tables that are held at the same step share no slot. A load into the slots of the step before is a clash."""
+    if not v.places_luts:
+        return
     times, slots = [], []
     for step, use in v.luts.items():
         spans = [(step, 1, use.used)]

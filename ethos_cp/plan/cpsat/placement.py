@@ -8,7 +8,11 @@ from ethos_cp.plan.cpsat.engine import Engine, SolverOutcome
 from ethos_cp.plan.packing import Addresses, Packing
 from ethos_cp.plan.solution import BoxId
 
-MAX_CONFLICTS = 5_000  # deterministic time hardly counts this kind of search
+# Deterministic time undercounts this kind of search.
+MAX_CONFLICTS = 5_000
+MAX_SECONDS = 0.2
+TIME_WEIGHT = 3
+MAX_PAIRS = 5_000  # of boxes that are live together
 
 
 def place(
@@ -21,6 +25,8 @@ def place(
 ) -> tuple[SolverOutcome, Addresses]:
     if any(box.size_bytes > cap_bytes for box in packing.boxes.values()):
         return "infeasible", {}
+    if packing.pairs > MAX_PAIRS:
+        return "unknown", {}
     model = CpModel()
     at = {key: model.new_int_var(0, (cap_bytes - box.size_bytes) // unit, "") for key, box in packing.boxes.items()}
     for key, rivals in packing.rivals.items():
@@ -38,9 +44,11 @@ def place(
     outcome, solver = engine.solve(
         model,
         linearization_level=0,
+        max_deterministic_time=MAX_SECONDS,
         max_number_of_conflicts=max_conflicts,
         fix_variables_to_their_hinted_value=hint is not None,
     )
+    engine.seconds_left -= (TIME_WEIGHT - 1) * solver.deterministic_time
     if outcome in ("optimal", "feasible"):
         return "feasible", {key: solver.value(variable) * unit for key, variable in at.items()}
     return outcome, {}
@@ -50,7 +58,10 @@ def crowded_turns(engine: Engine, packing: Packing, cap_bytes: int, unit: int, n
     """A short range of turns whose boxes cannot fit, looked for around `near`; None if none can be proved."""
 
     def cannot_fit(turns: range) -> bool:
-        return place(engine, packing.within(turns[0], turns[-1]), cap_bytes, unit)[0] == "infeasible"
+        return (
+            not engine.is_spent
+            and place(engine, packing.within(turns[0], turns[-1]), cap_bytes, unit)[0] == "infeasible"
+        )
 
     reach = 1
     while not cannot_fit(turns := range(max(0, near - reach), min(count, near + reach + 1))):

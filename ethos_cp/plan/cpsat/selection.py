@@ -9,13 +9,18 @@ from typing import NamedTuple
 from ortools.sat.python.cp_model import CpModel, CpSolver, LinearExpr
 
 from ethos_cp.plan import cost
-from ethos_cp.plan.bounds import promising
+from ethos_cp.plan.bounds import STALL_SHARE, is_near, promising
 from ethos_cp.plan.cpsat.constraints import FAMILIES
 from ethos_cp.plan.cpsat.engine import Engine, SolverOutcome
 from ethos_cp.plan.cpsat.objective import total_cycles
 from ethos_cp.plan.cpsat.variables import make_variables
+from ethos_cp.plan.luts import assign_luts
 from ethos_cp.plan.problem import Limits, Mode, Problem
 from ethos_cp.plan.solution import LutUse, Selection
+
+PATIENCE_SECONDS = 0.3  # deterministic
+
+OnSolution = Callable[[int, int, float], None]
 
 
 class Answer(NamedTuple):
@@ -34,13 +39,33 @@ class Selector:
             family(self.model, problem, self.variables, limits)
         self.model.minimize(total_cycles(problem, self.variables))
 
-    def solve(self, engine: Engine, hint: Selection | None, on_solution: Callable[[int, int, float], None]) -> Answer:
+    def solve(self, engine: Engine, hint: Selection | None, on_solution: OnSolution, prove: bool = True) -> Answer:
+        """Unless it must `prove`, it gives up a gap that is small and has not closed in a short time."""
+        if prove or engine.seconds_left <= PATIENCE_SECONDS:
+            return self._solve(engine, hint, on_solution)
+        first = self._solve(engine, hint, on_solution, max_deterministic_time=PATIENCE_SECONDS)
+        if first.outcome in ("optimal", "infeasible") or engine.is_spent:
+            return first
+        found = self._better(first.selection, hint)
+        if not (found and is_near(self._cycles(found), first.bound_cycles)):
+            second = self._solve(engine, found, on_solution, relative_gap_limit=STALL_SHARE)
+            first = second._replace(bound_cycles=max(first.bound_cycles, second.bound_cycles))
+            found = self._better(second.selection, found)
+        return first._replace(selection=found)
+
+    def _cycles(self, selection: Selection) -> int:
+        return cost.total_cycles(self.problem, selection, self.limits.memory_bytes)
+
+    def _better(self, one: Selection | None, other: Selection | None) -> Selection | None:
+        return min(filter(None, (one, other)), key=self._cycles, default=None)
+
+    def _solve(self, engine: Engine, hint: Selection | None, on_solution: OnSolution, **limits: float) -> Answer:
         self.model.clear_hints()  # type: ignore[no-untyped-call]
         if hint:
             self._hint(hint)
         # Dual reductions would creep along the chain one step a round, and deterministic time does not count them.
         settings = {"linearization_level": 2, "keep_all_feasible_solutions_in_presolve": True}
-        outcome, solver = engine.solve(self.model, on_solution, **settings)
+        outcome, solver = engine.solve(self.model, on_solution, **settings, **limits)
         selection = self._read(solver) if outcome in ("optimal", "feasible") else None
         return Answer(outcome, selection, math.ceil(solver.best_objective_bound - 1e-6))
 
@@ -81,14 +106,13 @@ class Selector:
         storages = {
             index: [solver.value(storage) for storage in choices].index(1) for index, choices in v.storages.items()
         }
+        modes.sort(key=lambda index: self.problem.modes[index].first)
+        used = {step: use for step, use in v.luts.items() if solver.value(use.used)}
+        luts = {step: LutUse(solver.value(use.slot), not solver.value(use.kept)) for step, use in used.items()}
         return Selection(
-            tuple(sorted(modes, key=lambda index: self.problem.modes[index].first)),
+            tuple(modes),
             tuple(storages.get(index, 0) for index in range(len(self.problem.values))),
-            {
-                step: LutUse(solver.value(use.slot), not solver.value(use.kept))
-                for step, use in v.luts.items()
-                if solver.value(use.used)
-            },
+            luts if v.places_luts else assign_luts(self.problem, modes),
         )
 
 

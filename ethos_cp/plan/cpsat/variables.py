@@ -10,6 +10,8 @@ from ortools.sat.python.cp_model import CpModel, IntVar, LinearExpr
 
 from ethos_cp.plan.problem import LutSpec, Mode, Problem
 
+MOST_PLACED_LUTS = 150  # uses; with more, the search for slots takes minutes that deterministic time does not count
+
 
 class LutVariables(NamedTuple):
     lut: LutSpec
@@ -36,6 +38,12 @@ class Variables:
     prefetched_cycles: Sequence[IntVar]  # cycles' worth of later weights in memory at its end
     hidden_cycles: Sequence[IntVar]  # cycles' worth of its mode's preloads that were prefetched
     luts: Mapping[int, LutVariables]
+
+    @property
+    def places_luts(self) -> bool:
+        """If not, slots are left to the heuristic: it is exact if all tables fit at once, and the bound still holds."""
+        distinct = {use.lut for use in self.luts.values()}
+        return sum(lut.slots for lut in distinct) > self.problem.lut_slots and len(self.luts) <= MOST_PLACED_LUTS
 
     def total(self, indices: Iterable[int], measure: Callable[[Mode], int]) -> LinearExpr:
         """The measure of whichever of these modes are chosen."""

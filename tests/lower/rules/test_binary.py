@@ -114,4 +114,4 @@ def test_prelu_takes_few_passes(low, high, rescaled, passes):
     b = Builder()
     x = b.input((1, 16, 16, 8))
     y = b.binary("PRELU", x, b.quantised(np.linspace(low, high, 8)), any_quant(b, 5, 9) if rescaled else x.quantisation)
-    assert len(kernels_of(compile_and_verify(b.build(y)))) == passes
+    assert len(kernels_of(compile_and_verify(b.build(y), disable=("two-pass-prelu",)))) == passes

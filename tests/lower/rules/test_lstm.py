@@ -42,8 +42,9 @@ def test_lstm_is_exact_over_successive_runs(b, sizes, time_major, cell_power, ce
 @pytest.mark.parametrize("time_major", [False, True])
 def test_a_step_takes_eleven_kernels_whatever_the_batch(time_major):
     b = Builder()
-    compilation = compile_and_verify(b.build(lstm(b, batch=3, steps=4, time_major=time_major)))
-    assert len(kernels_of(compilation)) == 4 * 11 + 1
+    model = b.build(lstm(b, batch=3, steps=4, time_major=time_major))
+    stacked, apart = compile_and_verify(model, arena_cache_size=1 << 16), compile_and_verify(model, optimise="Size")
+    assert (len(kernels_of(stacked)), len(kernels_of(apart))) == (4 * 11 + 1, 4 * 17 + 1)
 
 
 def test_peepholes_are_named_as_the_reason_for_the_cpu():

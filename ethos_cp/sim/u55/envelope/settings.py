@@ -82,6 +82,8 @@ def _scaling(command: KernelCommand) -> Iterator[str]:
     has_zero_points = command.ifm.zero_point or command.ofm.zero_point
     if operation is Operation.AVERAGE_POOL and not _is_pointwise(command) and has_zero_points:
         yield "an average window with zero points"
+    if operation is Operation.MUL and command.ofm.element_bytes == 2 and command.ofm.zero_point:
+        yield "a 16-bit product with a zero point"
 
 
 def _activation(command: KernelCommand) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The bounds within which rules must keep their kernels."""
+"""The bounds within which kernels must keep."""
 
 from typing import NamedTuple
 

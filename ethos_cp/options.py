@@ -24,6 +24,7 @@ LEVERS = {
     "dead-channels": "removal of channels that are constant or never read",
     "column-folding": "folding columns into the channels of shallow convolutions",
     "forms": "kernels that are regrouped, flattened or transposed to fill the MAC array",
+    "neighbours": "blocks that are chosen again to suit the commands before and after them",
     "two-pass-prelu": "PReLU as a ReLU and a depthwise layer",
     "unstacking": "an LSTM's gates, and the lines of a product of two computed matrices, taken one at a time",
     "partial-sums": "fully connected layers that sum their input a few rows at a time",

@@ -76,7 +76,7 @@ def explore(
         raise InputError("explore covers every goal: leave out optimise, max_cycles and max_flash")
     compiler = Compiler(model, target, replace(options, arena_cache_size=None))
     limit_bytes = target.arena_cache_size if options.arena_cache_size is None else options.arena_cache_size
-    most_bytes = min(compiler.problems.roomiest_bytes, math.inf if limit_bytes is None else limit_bytes)
+    most_bytes = compiler.problems.useful_bytes(limit_bytes)
     built: dict[int, Compilation] = {}
 
     def build(budget_bytes: int) -> None:

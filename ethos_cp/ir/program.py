@@ -133,7 +133,7 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """Kernels that share one of these share its bytes in flash."""
+    """Kernels that share one of these, or just its array of values, share those bytes in flash."""
 
     values: Array  # int16, minus the zero point, as (output, y, x, input); a depthwise kernel has one input
     biases: Array  # int64, one per output; so are the next two

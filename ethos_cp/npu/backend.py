@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ethos_cp.emit.encoder import Encoder
 from ethos_cp.lower.capabilities import Capabilities
 from ethos_cp.schedule.costs import CostModel, KernelConfig
+from ethos_cp.schedule.neighbours import Reblock
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,4 @@ class Backend:
     cost_model: CostModel  # for scheduling
     encoder: Encoder  # for emitting
     config_type: type[KernelConfig]  # a named tuple, whose fields a plan file stores
+    reblock: Reblock

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -28,12 +29,15 @@ from ethos_cp.plan.history import Listener
 from ethos_cp.plan.search import Result
 from ethos_cp.plan.solution import Progress, Proof
 from ethos_cp.schedule.decisions import Schedule
+from ethos_cp.schedule.neighbours import with_suited_blocks
 from ethos_cp.schedule.problems import Lowering, ProblemBuilder
 from ethos_cp.schedule.resolve import resolve
 from ethos_cp.schedule.sequenced import BuiltProblem
 from ethos_cp.schedule.variants import choices_named
 from ethos_cp.sim.registry import simulator_for
 from ethos_cp.simplify import simplify
+
+MOST_REBLOCKED_COMMANDS = 2000
 
 
 class Compiler:
@@ -100,9 +104,17 @@ class Compiler:
         self._seconds[name] += perf_counter() - began
 
     def realise(self, built: BuiltProblem, result: Result, options: Options | None = None) -> Build:
+        options = options or self.options
         with self.stage("emit"):
-            schedule = resolve(self.backend.cost_model, built, result.plan)
-        return self.build(schedule, result.plan.cycles, result.proof, options)
+            schedules = [schedule := resolve(self.backend.cost_model, built, result.plan)]
+            is_short = sum(len(turn.stripes) for turn in schedule.turns) <= MOST_REBLOCKED_COMMANDS
+            # It gains little for its time, so it belongs to the slower search that a named budget gets.
+            if is_short and options.allows("neighbours") and options.arena_cache_size is not None:
+                suited = with_suited_blocks(built.program, schedule, self.backend.reblock)
+                schedules += [suited] * (suited != schedule)
+        # Pairs know nothing of transfers, so the whole stream has the last word.
+        builds = [self.build(each, result.plan.cycles, result.proof, options) for each in schedules]
+        return min(builds, key=lambda build: (max(len(build.model), options.max_flash or math.inf), build.cycles))
 
     def build(self, schedule: Schedule, predicted_cycles: int, proof: Proof, options: Options | None = None) -> Build:
         """The file for a schedule, once its streams have passed the hazard check. It records `options` as its own."""

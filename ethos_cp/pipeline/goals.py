@@ -60,10 +60,13 @@ class _Goal:
             found = self._fastest(self.limit) if self.is_named else self._by_default()
             if found:
                 return found
+        is_free = self.options.optimise == "Performance" and limit_bytes is None
+        with compiler.stage("pose"):
+            eased = self._eased if is_free else None
+        if eased and (found := self._fastest(eased, is_quick=True)):
+            return found
         with compiler.stage("pose"):
             built = self.problems.smallest()
-        if self.options.optimise == "Performance" and limit_bytes is None and (found := self._fastest(self._eased)):
-            return found
         with compiler.stage("search"):
             search = Search(built.problem, self._searching, compiler.progress)
             result = search.smallest()
@@ -154,7 +157,7 @@ class _Goal:
             yield found
         for budget in (Budget(compiler.default_budget_bytes, "default"), self._eased):
             if limit_bytes is not None and (budget.size_bytes or 0) < limit_bytes:
-                yield from filter(None, [self._fastest(budget, is_quick=budget.origin == "default")])
+                yield from filter(None, [self._fastest(budget, is_quick=True)])
 
         # A flash limit changes which plan a budget gives, so the budgets are explored without it.
         def untightened(size_bytes: int | None) -> Build | None:
@@ -197,9 +200,9 @@ class _Goal:
         return self.limit if fills_limit else Budget(default_bytes, "default")
 
     def _fastest(self, budget: Budget, is_quick: bool = False, tighten: bool = True) -> Build | None:
-        compiler, roomiest_bytes = self.compiler, self.problems.roomiest_bytes
-        cap_bytes = roomiest_bytes if budget.size_bytes is None else min(budget.size_bytes, roomiest_bytes)
+        compiler = self.compiler
         with compiler.stage("pose"):
+            cap_bytes = self.problems.useful_bytes(budget.size_bytes)
             problems = self.problems.within(cap_bytes, is_quick)
         found: list[_Solved] = []
         bound_cycles = bounds.UNREACHED

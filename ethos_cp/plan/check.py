@@ -101,12 +101,12 @@ def _luts(problem: Problem, plan: Plan, modes: list[Mode]) -> Iterator[str]:
     """Replays what each slot holds."""
     slots: dict[int, tuple[int, int]] = {}
     for mode in modes:
-        step = problem.steps[mode.first]
+        step = problem.steps[mode.lut_step]
         if mode.wipes_luts or step.is_barrier:
             slots.clear()
         if not (mode.uses_lut and step.lut):
             continue
-        use = plan.selection.luts.get(mode.first)
+        use = plan.selection.luts.get(mode.lut_step)
         if not use or use.slot % step.lut.slots or not 0 <= use.slot <= problem.lut_slots - step.lut.slots:
             yield f"the table of {step.name} has no legal slot"
             continue

@@ -1,6 +1,6 @@
 """Places a selection without a solver, and completes a placed selection into a plan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ethos_cp.options import Allocator
@@ -11,9 +11,13 @@ from ethos_cp.plan.problem import Mode, Problem
 from ethos_cp.plan.solution import Plan, Selection
 
 TryPacking = Callable[[Packing, int], Addresses | None]
+ImproveWindow = Callable[[Sequence[Mode], Packing, Addresses, range, int], Prefetched | None]
 
 FILLS = (1.0, 0.9, 0.75, 0.5)  # shares of the free bytes that prefetch may take, tried until the boxes pack
 SPARES = (1.0, 1.125, 1.4, 2.0)  # multiples of the bytes that are live at once, tried until nothing is lost
+MOST_WINDOWS = 3
+TURNS_BEFORE = 8
+TURNS_AFTER = 2
 NEGLIGIBLE_SHARE = 0.002  # of all cycles
 
 
@@ -33,11 +37,18 @@ def pack(boxes: Packing, peak_bytes: int, cap_bytes: int, allocator: Allocator) 
 
 
 def finish(
-    problem: Problem, selection: Selection, addresses: Addresses, cap_bytes: int, try_packing: TryPacking
+    problem: Problem,
+    selection: Selection,
+    addresses: Addresses,
+    cap_bytes: int,
+    try_packing: TryPacking,
+    improve: ImproveWindow | None,
 ) -> Plan:
     """Gives the preloads their head starts, and the spilled values their addresses."""
     far = packing.packing_of(problem, selection, spilled=True)
-    found = _Prefetcher(problem, selection, addresses, cap_bytes).best(try_packing)
+    prefetcher = _Prefetcher(problem, selection, addresses, cap_bytes)
+    found = prefetcher.best(try_packing)
+    found = prefetcher.improved(found, improve) if improve else found
     modes = [problem.modes[index] for index in selection.modes]
     unplaced_cycles = sum(placed_waits(modes, found.boxes)) - sum(cost.waits(problem, selection, cap_bytes))
     return Plan(
@@ -88,6 +99,29 @@ class _Prefetcher:
             if found[-1].wait_cycles <= self.aim_cycles:
                 return found[-1]
         return min(*found, self._repacked(top_bytes, try_packing) or found[-1], key=lambda each: each.wait_cycles)
+
+    def improved(self, found: Prefetched, improve: ImproveWindow) -> Prefetched:
+        """Solves the turns before each of the longest waits that selection did not count on."""
+        tried: set[int] = set()
+        for _ in range(MOST_WINDOWS):
+            waits = placed_waits(self.modes, found.boxes)
+            losses = {turn: real - ideal for turn, (real, ideal) in enumerate(zip(waits, self.waits, strict=True))}
+            worst = max(sorted(losses.keys() - tried), key=losses.__getitem__, default=None)
+            if worst is None or losses[worst] <= 0 or sum(waits) <= sum(self.waits):
+                break
+            turns = self._window(worst)
+            tried.update(range(worst - 1, worst + 2))
+            other = improve(
+                self.modes, Packing(found.boxes, self.boxes.overlaps), found.addresses, turns, self.cap_bytes
+            )
+            found = other if other and other.wait_cycles < sum(waits) else found
+        return found
+
+    def _window(self, turn: int) -> range:
+        start, stop = max(0, turn - TURNS_BEFORE), min(len(self.modes), turn + 1 + TURNS_AFTER)
+        barriers = [each for each in range(start, stop) if self.problem.steps[self.modes[each].first].is_barrier]
+        start = max((each + 1 for each in barriers if each < turn), default=start)
+        return range(start, min((each for each in barriers if each > turn), default=stop))
 
     def _around(self, boxes: Packing, addresses: Addresses, top_bytes: int) -> Prefetched:
         return allocate(self.problem, self.modes, boxes, addresses, top_bytes, self.aim_cycles)

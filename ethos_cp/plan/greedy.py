@@ -47,14 +47,13 @@ def _search(problem: Problem, cap_bytes: int, step_caps: Sequence[int] | None, f
         for partial in _survivors(arrived[step]):
             by_storages.setdefault(partial.storages, []).append(partial)
         arrived[step] = []
-        lut = problem.steps[step].lut
         for index in indices:
             mode = problem.modes[index]
             limit = min(step_caps[step : mode.last + 1]) if step_caps else cap_bytes
             if mode.memory_bytes > limit:
                 continue
             own = mode.cycles + flash_price * mode.flash_bytes
-            own += lut.load_cycles if lut and mode.uses_lut else 0
+            own += lut.load_cycles if mode.uses_lut and (lut := problem.steps[mode.lut_step].lut) else 0
             wanted = dict(mode.storages)
             inherited = {(v, storage) for v, storage in mode.storages if storage and values[v].first < step}
             handed_on = [(v, storage) for v, storage in mode.storages if storage and values[v].last > mode.last]

@@ -39,11 +39,11 @@ def assign_slots(uses: Sequence[LutSpec], slot_count: int) -> list[LutUse]:
 def assign_luts(problem: Problem, modes: Sequence[int]) -> dict[int, LutUse]:
     stretches: list[dict[int, LutSpec]] = [{}]
     for mode in (problem.modes[index] for index in modes):
-        step = problem.steps[mode.first]
+        step = problem.steps[mode.lut_step]
         if mode.wipes_luts or step.is_barrier:
             stretches.append({})
         elif mode.uses_lut and step.lut:
-            stretches[-1][mode.first] = step.lut
+            stretches[-1][mode.lut_step] = step.lut
     return {
         step: use
         for stretch in stretches

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,14 +10,15 @@ from ethos_cp.options import Allocator
 from ethos_cp.plan import cost
 from ethos_cp.plan.finish import finish, pack
 from ethos_cp.plan.packing import Addresses, Packing, Stuck, any_fit, packing_of
-from ethos_cp.plan.problem import Problem
+from ethos_cp.plan.prefetch import Prefetched
+from ethos_cp.plan.problem import Mode, Problem
 from ethos_cp.plan.solution import Plan, Selection
 
 if TYPE_CHECKING:
     from ethos_cp.plan.cpsat.engine import Engine
 
 MAX_SEARCHED_BOXES = 400  # for a placement that would only make prefetch better
-QUICK_CONFLICTS = 1500
+QUICK_CONFLICTS = 500
 
 
 class Placed(NamedTuple):
@@ -56,7 +58,23 @@ class Placer:
         return Placed(selection, addresses, cycles, boxes.height_bytes(addresses))
 
     def finish(self, placed: Placed, cap_bytes: int) -> Plan:
-        return finish(self.problem, placed.selection, placed.addresses, cap_bytes, self._any_fit)
+        return finish(
+            self.problem,
+            placed.selection,
+            placed.addresses,
+            cap_bytes,
+            self._any_fit,
+            self._improve if self.engine else None,
+        )
+
+    def _improve(
+        self, modes: Sequence[Mode], boxes: Packing, addresses: Addresses, turns: range, cap_bytes: int
+    ) -> Prefetched | None:
+        if not self.engine or self.engine.is_spent or self.allocator != "CpSat":
+            return None
+        from ethos_cp.plan.cpsat.prefetching import improve_window
+
+        return improve_window(self.engine, self.problem, modes, boxes, addresses, turns, cap_bytes)
 
     def _any_fit(self, boxes: Packing, cap_bytes: int) -> Addresses | None:
         found, engine = any_fit(boxes, cap_bytes), self.engine

@@ -76,8 +76,13 @@ class Mode(NamedTuple):
     preload_cycles: int = 0  # to transfer the preloads
     idle_cycles: int = 0  # for which it leaves the weights' bus to later modes
     flash_bytes: int = 0
-    uses_lut: bool = False  # its one step's table must be in a slot
+    uses_lut: bool = False  # the table of its `lut_step` must be in a slot
     wipes_luts: bool = False
+    lut_offset: int = 0
+
+    @property
+    def lut_step(self) -> int:
+        return self.first + self.lut_offset
 
     @property
     def steps(self) -> range:

@@ -27,6 +27,15 @@ class Result(NamedTuple):
     proof: Proof
 
 
+class _Chosen(NamedTuple):
+    """Selections that fit, before their prefetch is placed."""
+
+    limits: Limits
+    best: Placed
+    first: Placed  # the greedy solver's, if it found one
+    proof: Proof
+
+
 class Search:
     """One search, with one allowance of solver time."""
 
@@ -46,28 +55,33 @@ class Search:
         limits = limits._replace(memory_bytes=limits.memory_bytes - limits.memory_bytes % self.problem.alignment_bytes)
         if limits.memory_bytes < self.least_bytes:
             return None
-        result = self._within(limits)
-        if result is None and limits.flash_bytes is None:
+        if chosen := self._within(limits):
+            return self._result(chosen)
+        if limits.flash_bytes is None:
             plan, proof = self.smallest()
             if plan.height_bytes() <= limits.memory_bytes:
                 return Result(plan, replace(proof, bound_cycles=bounds.least_cycles(self.problem, limits.memory_bytes)))
-        return result
+        return None
 
     def smallest(self) -> Result:
         """The least memory, and then the fewest cycles."""
-        if result := self._within(Limits(self.least_bytes)):
-            return result
+        if chosen := self._within(Limits(self.least_bytes)):
+            return self._result(chosen)
         greedy = self._smallest_greedy()
         cycles = cost.total_cycles(self.problem, greedy.selection, greedy.height_bytes)
-        result = self._improve(Limits(greedy.height_bytes), greedy._replace(cycles=cycles))
-        assert result
+        chosen = self._improve(Limits(greedy.height_bytes), greedy._replace(cycles=cycles))
+        assert chosen
         # The size that a refusal names should be the least that `fastest` meets, and it tries harder than greedy.
         for _ in range(self.problem.tries(MAX_DESCENTS)):
-            cap_bytes = result.plan.height_bytes() - self.problem.alignment_bytes
+            cap_bytes = chosen.best.height_bytes - self.problem.alignment_bytes
             if cap_bytes <= self.least_bytes or not (smaller := self._within(Limits(cap_bytes))):
                 break
-            result = smaller
-        return result
+            chosen = smaller
+        if chosen.best.height_bytes < chosen.limits.memory_bytes:  # or prefetch would take the rest
+            limits, best = Limits(chosen.best.height_bytes), chosen.best
+            best = best._replace(cycles=cost.total_cycles(self.problem, best.selection, limits.memory_bytes))
+            chosen = _Chosen(limits, best, best, chosen.proof)
+        return self._result(chosen)
 
     def _smallest_greedy(self) -> Placed:
         """For when the bound cannot be placed: doubles the excess until a plan packs, and then bisects."""
@@ -85,7 +99,7 @@ class Search:
                 failed_bytes = middle_bytes
         return best
 
-    def _within(self, limits: Limits) -> Result | None:
+    def _within(self, limits: Limits) -> _Chosen | None:
         return self._improve(limits, self._greedy(limits, self._placer.without_solver))
 
     def _greedy(self, limits: Limits, placer: Placer) -> Placed | None:
@@ -93,23 +107,30 @@ class Search:
             self._history.note("greedy", found.cycles, bounds.least_cycles(self.problem, limits.memory_bytes))
         return found
 
-    def _improve(self, limits: Limits, start: Placed | None) -> Result | None:
-        problem, engine, cap_bytes, best = self.problem, self._engine, limits.memory_bytes, start
-        proof = Proof(False, bounds.least_cycles(problem, cap_bytes), self.least_bytes, len(problem.modes))
+    def _improve(self, limits: Limits, start: Placed | None) -> _Chosen | None:
+        problem, engine, best = self.problem, self._engine, start
+        proof = Proof(False, bounds.least_cycles(problem, limits.memory_bytes), self.least_bytes, len(problem.modes))
         try:
             if engine and not engine.is_spent:
                 from ethos_cp.plan.cuts import solve
 
                 best, proof = solve(engine, self._placer, limits, start, proof, self._history, self.options.prove)
-            if best is None:
-                return None
-            plan = self._finished(limits, best, start or best, proof.bound_cycles)
         except KeyboardInterrupt:
             if not (engine and best):
                 raise
             engine.stopped_by = "interrupt"
-            plan = self._placer.without_solver.finish(best, cap_bytes)
-        _require_sound(problem, limits, plan, proof)
+        return _Chosen(limits, best, start or best, proof) if best else None
+
+    def _result(self, chosen: _Chosen) -> Result:
+        limits, best, first, proof = chosen
+        try:
+            plan = self._finished(limits, best, first, proof.bound_cycles)
+        except KeyboardInterrupt:
+            if not self._engine:
+                raise
+            self._engine.stopped_by = "interrupt"
+            plan = self._placer.without_solver.finish(best, limits.memory_bytes)
+        _require_sound(self.problem, limits, plan, proof)
         self._history.note("done", plan.cycles, proof.bound_cycles)
         stopped_by = None if best.cycles <= proof.bound_cycles else self._stopped_by(best.cycles, proof)
         return Result(plan, replace(proof, stopped_by=stopped_by, history=tuple(self._history.steps)))

@@ -8,7 +8,7 @@ from ethos_cp.hw.target import CONSTANTS, Target
 from ethos_cp.ir.program import Kernel
 
 
-class KernelConfig(Protocol):
+class KernelConfig(Hashable, Protocol):
     """How the NPU runs one kernel. Only its back end knows the rest, such as the layout of its internal buffers."""
 
     @property
@@ -30,6 +30,7 @@ class CommandSetting(NamedTuple):
     storages: tuple[Storage, ...]  # like the kernel's views
     weight_region: int = CONSTANTS
     depth: int | None = None  # of a slice; None for all channels
+    like: KernelConfig | None = None  # a config whose weight stream it reads, if any block can
 
 
 class BlockCost(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -10,12 +10,12 @@ from typing import NamedTuple
 from ethos_cp.hw.npu import BRICK_CHANNELS, LUT_SLOTS
 from ethos_cp.hw.target import CONSTANTS
 from ethos_cp.integers import ceil_div
-from ethos_cp.ir.program import CpuOp
+from ethos_cp.ir.program import CpuOp, Kernel
 from ethos_cp.options import Options
 from ethos_cp.plan.problem import Mode, Overlap, Step
 from ethos_cp.schedule import luts
 from ethos_cp.schedule.cascades import Cascade, Cuts
-from ethos_cp.schedule.costs import Storage, transfer_cycles
+from ethos_cp.schedule.costs import CommandSetting, KernelConfig, Storage, transfer_cycles
 from ethos_cp.schedule.liveness import Liveness, StepSpan
 from ethos_cp.schedule.pricing import Pricer
 from ethos_cp.schedule.weight_plans import WeightPlan
@@ -56,8 +56,7 @@ class Candidates:
             Step(step.op.name, is_barrier=True) if isinstance(step, CpuOp) else Step(step.origin.name, lut)
             for step, lut in zip(liveness.steps, luts.specs_of(kernels, model), strict=True)
         )
-        users = Counter(kernel.weights for kernel in kernels if kernel and kernel.weights)
-        self._shared = {weights for weights, count in users.items() if count > 1}
+        self._shared = self._configs_of_shared_weights(kernels)
         self._piece_bytes = piece_bytes
         self._striped: dict[tuple[object, ...], tuple[WeightPlan, WeightPlan | None]] = {}
 
@@ -75,10 +74,12 @@ class Candidates:
             overlap = None if source is None else self._in_place(choices, source, liveness.writes[step][0])
             memory_bytes -= overlap.below_bytes if overlap else 0
             kernel, storages = liveness.kernel(step), self._storages(step, self._stored(choices))
-            # Flash would hold shared weights once for each slicing.
-            piece_bytes = None if kernel.weights in self._shared else self._piece_bytes
             for keeps_luts in (False, True) if step in self._keepers else (False,):
-                for plan in self._pricer.whole(kernel, keeps_luts, storages, piece_bytes):
+                if like := self._shared.get(step):
+                    plans = self._pricer.shared(kernel, keeps_luts, storages, like)
+                else:
+                    plans = list(self._pricer.whole(kernel, keeps_luts, storages, self._piece_bytes))
+                for plan in plans:
                     yield self._candidate(span, choices, memory_bytes, ModeDetail((plan,), keeps_luts), overlap)
 
     def striped(self, cascade: Cascade) -> Iterator[Candidate]:
@@ -102,6 +103,22 @@ class Candidates:
             for chosen in _residency_ladder(pairs):
                 detail = ModeDetail(chosen, keeps_luts, cascade)
                 yield self._candidate(span, choices, memory_bytes, detail, cascade.overlap)
+
+    def _configs_of_shared_weights(self, kernels: Sequence[Kernel | None]) -> dict[int, KernelConfig]:
+        """By step: the best config of the middle one among the kernels that have the same weights."""
+        users: dict[int, list[int]] = defaultdict(list)
+        for step, kernel in enumerate(kernels):
+            if kernel and kernel.weights:
+                users[id(kernel.weights.values)].append(step)
+        found: dict[int, KernelConfig] = {}
+        for steps in (steps for steps in users.values() if len(steps) > 1):
+            middle = steps[len(steps) // 2]
+            kernel, stored = self.liveness.kernel(middle), self._stored(dict.fromkeys(self.liveness.touches[middle], 0))
+            setting = CommandSetting(kernel.ofm.height, self._storages(middle, stored))
+            found |= dict.fromkeys(
+                steps, self._pricer.costs_of(kernel, middle in self._keepers).best(setting)[0].config
+            )
+        return found
 
     def _boundary_choices(self, cascade: Cascade) -> list[dict[int, int]]:
         """All unspilled; and with a cache, also with what it reads or what it writes spilled."""
@@ -155,13 +172,15 @@ class Candidates:
         scratch = tuple(aligned(size) for plan in plans for size in plan.scratch)
         cycles = sum(plan.cycles for plan in plans)
         idle_cycles = IDLE_SHARE * sum(plan.idle_cycles for plan in plans)
-        with_lut = sum(self.liveness.kernel(step).lut is not None for step in range(span.first, span.last + 1))
+        lut_offsets = [offset for offset in range(len(plans)) if self.liveness.kernel(span.first + offset).lut]
+        with_lut = len(lut_offsets)
         wipes = self.target.npu.shares_lut_memory and not detail.keeps_luts and with_lut < len(plans)
-        alone = span.first == span.last
+        # The planner gives one table a slot, and may keep it. A cascade with more has all the slots to itself.
+        has_slot = len(plans) == 1 or (with_lut == 1 and not self.target.npu.shares_lut_memory)
         if span.first == 0 or self.steps[span.first - 1].is_barrier:
             # Nothing runs while the first commands are fetched.
             cycles += transfer_cycles(self.model, self.model.command_bytes.first) + self.target.constants.read_latency
-        if cascade and with_lut and not alone:
+        if cascade and with_lut and not has_slot:
             cycles += self._lut_cycles(cascade, wipes, detail.keeps_luts)
         mode = Mode(
             first=span.first,
@@ -176,8 +195,9 @@ class Candidates:
             preload_cycles=round(sum(plan.preload_cycles for plan in plans)),
             idle_cycles=round(idle_cycles) if self._may_prefetch else 0,
             flash_bytes=sum(plan.flash_bytes for plan in plans),
-            uses_lut=alone and (detail.keeps_luts or bool(with_lut)),
-            wipes_luts=wipes or (bool(with_lut) and not alone),
+            uses_lut=has_slot and (detail.keeps_luts or bool(with_lut)),
+            wipes_luts=wipes or (bool(with_lut) and not has_slot),
+            lut_offset=lut_offsets[0] if lut_offsets and has_slot else 0,
         )
         return Candidate(mode, detail)
 

@@ -10,7 +10,7 @@ from ethos_cp.ir.program import Kernel
 from ethos_cp.options import Options
 from ethos_cp.schedule import luts, weight_plans
 from ethos_cp.schedule.cascades import Cuts
-from ethos_cp.schedule.costs import CostModel, KernelCosts, Storage
+from ethos_cp.schedule.costs import CostModel, KernelConfig, KernelCosts, Storage
 from ethos_cp.schedule.forms import Form, forms_of
 from ethos_cp.schedule.weight_plans import WeightPlan
 
@@ -29,11 +29,16 @@ class Pricer:
         self._striped = cache(self._striped_plans)
 
     def whole(
-        self, kernel: Kernel, keeps_luts: bool, storages: tuple[Storage, ...], piece_bytes: int | None
+        self, kernel: Kernel, keeps_luts: bool, storages: tuple[Storage, ...], piece_bytes: int
     ) -> Iterator[WeightPlan]:
-        """With no `piece_bytes`, the weights are not sliced."""
         for name, each in self._usable(kernel, storages, is_striped=False):
             yield from self._whole(self.costs_of(each, keeps_luts), name, storages, piece_bytes)
+
+    def shared(
+        self, kernel: Kernel, keeps_luts: bool, storages: tuple[Storage, ...], like: KernelConfig
+    ) -> list[WeightPlan]:
+        """Flash would hold shared weights once for each form, slicing and order, so all their users take one."""
+        return self._whole(self.costs_of(kernel, keeps_luts), "", storages, None, like)
 
     def striped(
         self, kernel: Kernel, keeps_luts: bool, storages: tuple[Storage, ...], cuts: Cuts, interleaved: bool
@@ -67,13 +72,18 @@ class Pricer:
         return self.model.costs_of(luts.with_identity(kernel) if keeps_luts else kernel)
 
     def _whole_plans(
-        self, costs: KernelCosts, form: str, storages: tuple[Storage, ...], piece_bytes: int | None
+        self,
+        costs: KernelCosts,
+        form: str,
+        storages: tuple[Storage, ...],
+        piece_bytes: int | None,
+        like: KernelConfig | None = None,
     ) -> list[WeightPlan]:
         model, region, cuts = self.model, self.buffer_region, Cuts(1, costs.kernel.ofm.height, 1)
-        found = list(weight_plans.unsliced(model, costs, cuts, storages, CONSTANTS, interleaved=False))
+        found = list(weight_plans.unsliced(model, costs, cuts, storages, CONSTANTS, False, like))
         if costs.kernel.weights and region:
             pieces = list(weight_plans.sliced(model, costs, storages, region, piece_bytes)) if piece_bytes else []
-            whole = weight_plans.unsliced(model, costs, cuts, storages, region, interleaved=False)
+            whole = weight_plans.unsliced(model, costs, cuts, storages, region, False, like)
             found += [plan for plan in whole if not (piece_bytes and pieces) or plan.preloads[0] <= piece_bytes]
             found += pieces
         return [plan._replace(form=form) for plan in found] if form else found

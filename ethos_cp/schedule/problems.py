@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from functools import cache, cached_property
-from itertools import chain, islice
+from itertools import islice
 
 from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.target import ARENA, CACHE
@@ -27,7 +27,8 @@ WIDE_CACHE_KERNELS = 64  # of several rows, in a model; with more, all cascades 
 VARIANT_WORK = 3000  # kernels, of all the variants that are tried for a lower peak
 MOST_VARIANTS = 12
 CROWDED_SHARE = 0.8  # of the peak
-FEW_KERNELS = 32
+QUICK_RIVAL_WORK = 64  # kernels, of all the variants that are tried for fewer cycles
+NAMED_RIVAL_WORK = 160
 
 Taken = frozenset[Choice]
 Lowering = Callable[[Taken], Program]
@@ -78,12 +79,12 @@ class ProblemBuilder:
     def unstriped_bytes(self) -> int:
         return min(variant.by_peak.unstriped_bytes for variant in (*self._shrinking, self._variant(frozenset())))
 
-    @property
-    def roomiest_bytes(self) -> int:
-        """A cap above which nothing is to be gained."""
-        weights = {kernel.weights for kernel in self._fastest.program.kernels if kernel.weights}
-        weight_bytes = sum(2 * each.values.size + 32 * len(each.values) + 256 for each in weights)  # more than enough
-        return 2 * self._fastest.orders[0].liveness.whole_peak_bytes + weight_bytes
+    def useful_bytes(self, budget_bytes: int | None) -> int:
+        """As much of a budget as could gain anything."""
+        if budget_bytes is not None and budget_bytes <= _roomiest_bytes(self._fastest):
+            return budget_bytes
+        roomiest_bytes = max(map(_roomiest_bytes, self._rivals(is_quick=False)))
+        return roomiest_bytes if budget_bytes is None else min(budget_bytes, roomiest_bytes)
 
     def smallest(self) -> BuiltProblem:
         if self._shared.use_cache:
@@ -99,18 +100,27 @@ class ProblemBuilder:
         """
         fastest, most_work = self._fastest, QUICK_WORK if is_quick else NAMED_WORK
         if self._shared.use_cache:
-            best = fastest.by_cycles(cap_bytes)
+            orders = [each.by_cycles(cap_bytes) for each in self._rivals(is_quick)]
+            best = (
+                min(orders, key=lambda order: estimate(order.cached(cap_bytes).problem, cap_bytes))
+                if orders[1:]
+                else orders[0]
+            )
             is_large = sum(kernel.ofm.height > 1 for kernel in best.program.kernels) > WIDE_CACHE_KERNELS
             # The narrow problem is solved far sooner, so it also goes before the wide one.
-            return [best.cached(cap_bytes), *([] if is_quick or is_large else [best.wide_with_cache])]
+            return [
+                best.cached(cap_bytes),
+                *([] if is_quick or is_large else [each.wide_with_cache for each in orders]),
+            ]
+        rivals = [each for each in self._rivals(is_quick) if each.fits_unstriped(cap_bytes)]
         is_hurried = is_quick or self._kernel_count > WIDE_KERNELS
         if fastest.fits_unstriped(cap_bytes) and (is_hurried or fastest.smallest.wide_work > most_work):
-            rivals = [each.by_cycles(cap_bytes).roomy(cap_bytes) for each in self._rivals(cap_bytes)]
-            return _by_estimate(rivals, cap_bytes)[:1]
-        if is_hurried and self._kernel_count > FEW_KERNELS:
-            fitting = (each.within(cap_bytes) for each in chain([fastest], self._ever_smaller()))
-            return [order.tight(cap_bytes) for order in islice(filter(None, fitting), 1)]
-        variants = dict.fromkeys([*self._shrinking, self._variant(frozenset()), *self._rivals(cap_bytes)])
+            return _by_estimate([each.by_cycles(cap_bytes).roomy(cap_bytes) for each in rivals], cap_bytes)[:1]
+        if is_hurried:
+            orders = [order for each in self._rivals(is_quick) if (order := each.within(cap_bytes))]
+            smaller = filter(None, (each.within(cap_bytes) for each in self._ever_smaller()))
+            return _by_estimate([order.tight(cap_bytes) for order in orders or islice(smaller, 1)], cap_bytes)[:1]
+        variants = dict.fromkeys([*self._shrinking, self._variant(frozenset()), *rivals])
         orders = [each.by_cycles(cap_bytes) if each.fits_unstriped(cap_bytes) else each.smallest for each in variants]
         orders = [order for order in orders if order.is_under(cap_bytes + 1)]
         if sum(order.wide_work for order in orders) <= most_work:
@@ -138,13 +148,20 @@ class ProblemBuilder:
     def _fastest(self) -> Variant:
         return self._variant(frozenset(choice for choice in self._plain.choices if CHOICES[choice.kind]))
 
-    def _rivals(self, cap_bytes: int) -> list[Variant]:
-        """The variants that fit unstriped and may be the fastest. A view can cost more than its copy, by its layout."""
-        fastest = self._fastest
-        others = []
-        if self._kernel_count <= FEW_KERNELS and any(choice.kind == "copied" for choice in self._plain.choices):
-            others.append(self._variant(fastest.taken | {Choice("copied")}))
-        return [each for each in (fastest, *others) if each.fits_unstriped(cap_bytes)]
+    def _rivals(self, is_quick: bool) -> list[Variant]:
+        """Those that may be the fastest. A view can cost more than its copy, by its layout or its memory."""
+        fastest = self._fastest.taken
+        copies = [choice for choice in self._plain.choices if choice.kind == "copied"]
+        changes: list[Taken] = [
+            frozenset(),
+            frozenset({Choice("copied")} if copies else ()),
+            fastest,
+            *(frozenset({each}) for each in copies),
+        ]
+        most = (QUICK_RIVAL_WORK if is_quick else NAMED_RIVAL_WORK) // max(self._kernel_count, 1)
+        return [
+            self._variant(taken) for taken in list(dict.fromkeys(fastest ^ each for each in changes))[: max(most, 1)]
+        ]
 
     @cached_property
     def _shrinking(self) -> list[Variant]:
@@ -179,6 +196,12 @@ class ProblemBuilder:
                 yield (best := faster)
 
 
+def _roomiest_bytes(variant: Variant) -> int:
+    weights = {kernel.weights for kernel in variant.program.kernels if kernel.weights}
+    weight_bytes = sum(2 * each.values.size + 32 * len(each.values) + 256 for each in weights)  # more than enough
+    return 2 * variant.orders[0].liveness.whole_peak_bytes + weight_bytes
+
+
 def _changes(variant: Variant) -> Iterator[Taken]:
     """Other choices that could save memory at its peak: all of one kind, all together, and then one by one."""
     order, taken = variant.smallest, variant.taken
@@ -190,7 +213,9 @@ def _changes(variant: Variant) -> Iterator[Taken]:
         if choice.is_in(taken) == CHOICES[choice.kind] and not crowded.isdisjoint(buffers)
     ]
     groups = [[choice for choice in useful if choice.kind == kind] for kind in CHOICES]
-    for group in (*groups, useful, *([choice] for choice in useful)):
+    # A copy can lay bare a view that no program has had yet, and only the choice of them all takes that too.
+    every_copy = [Choice("copied")] * any(choice.kind == "copied" for choice in variant.program.choices)
+    for group in (*groups, useful, every_copy, *([choice] for choice in useful)):
         yield taken.symmetric_difference(group)
 
 

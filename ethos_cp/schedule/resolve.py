@@ -128,7 +128,8 @@ def _turn(
         kernels.append(plans[-1].as_run(kernel))
     stripes = list(_stripes(built, mode, flow)) if flow else [Stripe(0, 0, kernels[0].ofm.height)]
     if mode.uses_lut:
-        slots: Sequence[int | None] = [plan.selection.luts[mode.first].slot] * len(stripes)
+        slot = plan.selection.luts[mode.lut_step].slot
+        slots: Sequence[int | None] = [slot if kernels[stripe.member].lut else None for stripe in stripes]
     else:
         slots = _cascade_slots(model, [kernels[stripe.member] for stripe in stripes])
     with_slots = tuple(stripe._replace(lut_slot=slot) for stripe, slot in zip(stripes, slots, strict=True))

@@ -43,13 +43,19 @@ class WeightPlan(NamedTuple):
 
 
 def unsliced(
-    model: CostModel, costs: KernelCosts, cuts: Cuts, storages: tuple[Storage, ...], region: int, interleaved: bool
+    model: CostModel,
+    costs: KernelCosts,
+    cuts: Cuts,
+    storages: tuple[Storage, ...],
+    region: int,
+    interleaved: bool,
+    like: KernelConfig | None = None,
 ) -> Iterator[WeightPlan]:
     """One command a stripe, with weights from `region`. `interleaved` stripes alternate with other kernels'."""
     kernel, target, sizes = costs.kernel, model.target, model.command_bytes
     depth = kernel.ofm.depth
     command_bytes = sizes.kernel if interleaved or cuts.stripes == 1 else sizes.stripe
-    for cost in costs.best(CommandSetting(cuts.rows, storages, region)):
+    for cost in costs.best(CommandSetting(cuts.rows, storages, region, like=like)):
         drain_cycles = 0.0
         if not interleaved:  # stripes of one kernel do not wait for each other
             drain_cycles, cost = cost.bubble_cycles, cost._replace(bubble_cycles=0.0)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from devkit.bundled import MODELS
 from tests.formats.samples import small_model
 
 needs_full_device = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
@@ -40,3 +41,9 @@ def test_running_out_of_memory_is_named(refusal, monkeypatch, error):
     monkeypatch.delenv("ETHOS_CP_DEBUG")
     monkeypatch.setattr("ethos_cp.pipeline.compiler.emit", exhausted)
     assert refusal("net.tflite", status=1).startswith("ethos-cp: error: this computer ran out of memory")
+
+
+def test_a_plain_compile_does_not_load_pandas(tmp_path):
+    script = "import sys; from ethos_cp.cli import main; sys.exit(main() or 'pandas' in sys.modules)"
+    command = [sys.executable, "-c", script, MODELS / "tiny_keywords.tflite", f"--output-dir={tmp_path}"]
+    assert subprocess.run(command, capture_output=True).returncode == 0

@@ -134,6 +134,26 @@ def test_4_bit_weights(layer, per_channel):
     compile_and_verify(b.build())
 
 
+def test_a_table_stays_in_its_slot_from_one_cascade_to_the_next():
+    b = Builder()
+    x = b.input((1, 32, 8, 4))
+    for _ in range(3):
+        x = b.conv(b.unary("TANH", b.conv(x, 64, quant=(0.05, 0))), 4)
+        x = b.add(x, b.mean(x, keep_dims=True))  # no cascade crosses it
+    compilation = compile_and_verify(b.build(), optimise="Size")
+    assert sum(len(turn.kernels) > 1 for turn in compilation.schedule.turns) >= 3
+    assert [each.kind for each in compilation.served].count("lut") == 1
+
+
+def test_blocks_suit_their_neighbours():
+    b = Builder()
+    x = b.input((1, 14, 14, 8))
+    for depth in (18, 36, 24):
+        x = b.conv(b.depthwise(b.conv(x, depth)), 8)
+    suited, plain = with_and_without(b, "neighbours", **ROOMY)
+    assert suited.cycles < plain.cycles
+
+
 @pytest.mark.parametrize("optimise", ["Performance", "Size"])
 def test_ctrl_c_before_the_search_still_gives_a_plan(optimise):
     b = Builder()

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from ethos_cp.errors import InternalError
@@ -74,6 +76,8 @@ def test_prefetch_that_finds_no_room_is_charged_or_selected_away(monkeypatch, st
     monkeypatch.setattr(
         "ethos_cp.plan.finish._Prefetcher.best", lambda self, _: Prefetched(0, dict(self.boxes.boxes), self.addresses)
     )
+    assert fastest(prefetching_problem(streamed_cycles), 5 * UNIT).plan.cycles == 110  # by the prefetch model
+    monkeypatch.setattr("ethos_cp.plan.finish.MOST_WINDOWS", 0)
     result = fastest(prefetching_problem(streamed_cycles), 5 * UNIT)
     assert (result.plan.cycles, status(result), result.proof.bound_cycles) == (cycles, "feasible", 110)
 
@@ -111,3 +115,18 @@ def test_the_wall_clock_guard_is_reported(monkeypatch):
     monkeypatch.setattr("ethos_cp.plan.cpsat.engine.GUARD_SECONDS", -1e6)
     result = fastest(random_problem(1), 10 * UNIT)
     assert (status(result), result.proof.stopped_by) == ("greedy", "wall clock")
+
+
+def test_a_search_that_stalls_near_its_bound_stops_unless_it_must_prove(monkeypatch):
+    problem = prefetching_problem(50)
+    problem = replace(problem, modes=tuple(mode._replace(cycles=mode.cycles + 10**6) for mode in problem.modes))
+    solve = Selector._solve
+
+    def slow_to_prove(self, engine, hint, on_solution, **limits):
+        answer = solve(self, engine, hint, on_solution, **limits)
+        return answer._replace(outcome="feasible", bound_cycles=0) if limits else answer
+
+    monkeypatch.setattr(Selector, "_solve", slow_to_prove)
+    stalled, proved = (fastest(problem, 4 * UNIT, prove=prove) for prove in (False, True))
+    assert (status(stalled), stalled.proof.stopped_by) == ("feasible", "stalled")
+    assert (status(proved), proved.proof.stopped_by) == ("optimal", None)

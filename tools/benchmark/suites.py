@@ -15,7 +15,16 @@ SHORTFALL_BYTES = 16
 SOLVERS = ("cpsat", "greedy")
 
 # These are switched off within the SRAM of Vela's default build. Every other lever is switched off under Size.
-SPEED_LEVERS = ("nhcwb16", "buffering", "prefetch", "dead-channels", "column-folding", "forms", "two-pass-prelu")
+SPEED_LEVERS = (
+    "nhcwb16",
+    "buffering",
+    "prefetch",
+    "dead-channels",
+    "column-folding",
+    "forms",
+    "neighbours",
+    "two-pass-prelu",
+)
 
 _OPPONENT_COLUMNS = ("sram_bytes", "arena_bytes", "file_bytes", "cycles", "cpu_operators")
 

@@ -34,6 +34,7 @@ class Buffers:
     def __init__(self) -> None:
         self._tensors: dict[Tensor, Buffer] = {}
         self._constants: dict[bytes, Buffer] = {}
+        self._values: dict[object, Array] = {}
         self._weights: dict[object, Weights] = {}
 
     def of(self, tensor: Tensor) -> Buffer:
@@ -48,11 +49,12 @@ class Buffers:
         return self._constants.setdefault(data, Buffer(name, len(data), data))
 
     def weights(self, weights: Weights) -> Weights:
-        """An unrolled loop repeats its weights, which are then costed and encoded once."""
+        """An unrolled loop repeats its weights, at times with other scales. Equal values become one array."""
         if weights not in self._weights:
-            arrays = weights.values, weights.biases, weights.multipliers, weights.shifts
-            digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
-            self._weights[weights] = self._weights.setdefault((weights.values.shape, digest), weights)
+            digest = hashlib.sha256(weights.values.tobytes()).digest()
+            values = self._values.setdefault((weights.values.shape, digest), weights.values)
+            key = id(values), *(column.tobytes() for column in (weights.biases, weights.multipliers, weights.shifts))
+            self._weights[weights] = self._weights.setdefault(key, replace(weights, values=values))
         return self._weights[weights]
 
 

@@ -1,5 +1,6 @@
 """The back end for Ethos-U55 and U65."""
 
+import hashlib
 from collections.abc import Iterable
 
 from ethos_cp.emit.encoder import WeightStreams
@@ -14,6 +15,7 @@ from ethos_cp.npu.u55 import weights
 from ethos_cp.npu.u55.blocks import U55Config, as_u55_config, shape_of, traversals
 from ethos_cp.npu.u55.capabilities import CAPABILITIES
 from ethos_cp.npu.u55.costs import U55KernelCosts, likeness, ordering_of, output_class_of
+from ethos_cp.npu.u55.pairs import Reblocker
 from ethos_cp.npu.u55.stream import lut_range, payload_of
 from ethos_cp.options import Options
 from ethos_cp.schedule.costs import CommandBytes, KernelConfig
@@ -22,7 +24,8 @@ from ethos_cp.schedule.placed_views import ByteRange
 
 
 def u55_backend(target: Target, options: Options) -> Backend:
-    return Backend(CAPABILITIES, _CostModel(target, options), _Encoder(as_u55(target.npu), options), U55Config)
+    model, encoder = _CostModel(target, options), _Encoder(as_u55(target.npu), options)
+    return Backend(CAPABILITIES, model, encoder, U55Config, Reblocker(target, options, model.costs_of))
 
 
 class _CostModel:
@@ -35,6 +38,7 @@ class _CostModel:
         # On 16 banks every load waits, so a clash adds nothing.
         self.lut_clash_cycles = 0 if self._npu.shares_lut_memory else rates.KERNEL_START_CYCLES
         self._twins: dict[object, U55KernelCosts] = {}
+        self._estimators: dict[int, weights.SizeEstimator] = {}  # by the identity of an array of values
         self._known: dict[object, U55KernelCosts] = {}
 
     def costs_of(self, kernel: Kernel) -> U55KernelCosts:
@@ -42,7 +46,7 @@ class _CostModel:
         key = alike, kernel.weights
         if key not in self._known:
             twin = self._twins.get(alike)
-            self._known[key] = U55KernelCosts(kernel, self.target, self._options, twin)
+            self._known[key] = U55KernelCosts(kernel, self.target, self._options, twin, self._estimators)
             self._twins.setdefault(alike, self._known[key])
         return self._known[key]
 
@@ -71,7 +75,7 @@ class _Encoder:
 
     def __init__(self, npu: U55Npu, options: Options) -> None:
         self._npu, self._options = npu, options
-        self._done: dict[tuple[object, ...], WeightStreams] = {}
+        self._done: dict[tuple[object, ...], tuple[bytes, ...]] = {}
 
     def weight_streams(self, kernel: Kernel, config: KernelConfig, channels: range) -> WeightStreams:
         source, part, npu = kernel.weights, slice(channels.start, channels.stop), self._npu
@@ -79,13 +83,11 @@ class _Encoder:
         values = source.values[part]
         ordering = ordering_of(kernel, as_u55_config(config).traversal, config.block.depth)
         ordering = weights.canonical(ordering, npu, values.shape)
-        key = source, ordering, channels
+        key = hashlib.sha256(values.tobytes()).digest(), values.shape, ordering
         if key not in self._done:
-            self._done[key] = WeightStreams(
-                weights.encode_weights(values, ordering, npu, self._options.conservative),
-                weights.encode_scales(source.biases[part], source.multipliers[part], source.shifts[part], npu),
-            )
-        return self._done[key]
+            self._done[key] = weights.encode_weights(values, ordering, npu, self._options.conservative)
+        scales = weights.encode_scales(source.biases[part], source.multipliers[part], source.shifts[part], npu)
+        return WeightStreams(self._done[key], scales)
 
     def lut_range(self, slot: int, size_bytes: int) -> ByteRange:
         return lut_range(self._npu, slot, size_bytes)

@@ -60,12 +60,21 @@ def likeness(kernel: Kernel) -> tuple[object, ...]:
 
 
 class U55KernelCosts:
-    def __init__(self, kernel: Kernel, target: Target, options: Options, twin: U55KernelCosts | None) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        target: Target,
+        options: Options,
+        twin: U55KernelCosts | None,
+        estimators: dict[int, weights.SizeEstimator],
+    ) -> None:
         """Networks repeat layers, so a kernel takes its shortlists from a `twin` that differs in its values alone."""
         self.kernel, self.target, self.npu, self.options = kernel, target, as_u55(target.npu), options
         self.shape = blocks.shape_of(kernel)
+        self._estimators = estimators
         self._class, self._twin = output_class_of(kernel), twin or self
         self._best: dict[CommandSetting, tuple[BlockCost, ...]] = {}
+        self._costs: dict[tuple[CommandSetting, Hwc, Traversal], KernelCost] = {}
         self._works: dict[tuple[Traversal, int, int], _BlockWork] = {}
         self._sizes: dict[tuple[Traversal, int, int, int, bool], int] = {}
 
@@ -75,7 +84,7 @@ class U55KernelCosts:
                 whole = setting.depth is None and setting.rows == self.shape.ofm.height
                 limit = self.options.block_config_limit
                 count = SHORTLIST - (not whole) if limit is None else limit or None
-                ranked = sorted(
+                ranked = self._alike(setting, count) or sorted(
                     each for traversal in self._traversals for each in self._estimates(setting, traversal, count)
                 )
                 found = [self._exact(setting, Hwc(*block), Traversal(name)) for _, name, block in ranked[:count]]
@@ -86,6 +95,28 @@ class U55KernelCosts:
                     found = [self._exact(setting, each.block, each.traversal) for each in configs]
             self._best[setting] = tuple(sorted(found, key=lambda cost: cost.cycles + self._tie_cycles(cost)))
         return self._best[setting]
+
+    def rivals(self, setting: CommandSetting, config: KernelConfig, count: int) -> list[U55Config]:
+        """The best other blocks that read the same weight stream."""
+        traversal, block = as_u55_config(config).traversal, config.block
+        ranked = self._estimates(setting, traversal, count + 1, block.depth if self.kernel.weights else None)
+        others = (Hwc(*sides) for _, _, sides in ranked if sides != block)
+        return [
+            U55Config(each, traversal, blocks.shram_layout(self.npu, self.shape, traversal, each)) for each in others
+        ]
+
+    def cost(self, setting: CommandSetting, config: KernelConfig) -> KernelCost:
+        return self._cost(setting, config.block, as_u55_config(config).traversal)
+
+    def _alike(self, setting: CommandSetting, count: int | None) -> list[_Estimate]:
+        if not setting.like or (traversal := as_u55_config(setting.like).traversal) not in self._traversals:
+            return []
+        return self._estimates(setting, traversal, count, setting.like.block.depth)
+
+    def _cost(self, setting: CommandSetting, block: Hwc, traversal: Traversal) -> KernelCost:
+        if (key := (setting, block, traversal)) not in self._costs:
+            self._costs[key] = kernel_cost(self.target, self._workload(*key))
+        return self._costs[key]
 
     def constant_bytes(self, config: KernelConfig, first: int, end: int, bound: bool = False) -> int:
         return self._constant_bytes(as_u55_config(config).traversal, config.block.depth, first, end, bound)
@@ -117,7 +148,10 @@ class U55KernelCosts:
     @cached_property
     def _estimator(self) -> weights.SizeEstimator:
         assert self.kernel.weights
-        return weights.SizeEstimator(self.kernel.weights.values, self.options.conservative)
+        values = self.kernel.weights.values
+        if id(values) not in self._estimators:
+            self._estimators[id(values)] = weights.SizeEstimator(values, self.options.conservative)
+        return self._estimators[id(values)]
 
     def _scale_bytes(self, channels: int) -> int:
         cores = self.npu.cores
@@ -127,7 +161,9 @@ class U55KernelCosts:
         """Among near-equal blocks, prefers the smaller weight stream."""
         return self.constant_bytes(cost.config, 0, self.shape.ofm.depth) / 4
 
-    def _estimates(self, setting: CommandSetting, traversal: Traversal, count: int | None) -> list[_Estimate]:
+    def _estimates(
+        self, setting: CommandSetting, traversal: Traversal, count: int | None, only_depth: int | None = None
+    ) -> list[_Estimate]:
         """The best `count` blocks, all ranked at once by a coarse form of `kernel_cost`."""
         target, kernel, depth = self.target, self.kernel, setting.depth or self.shape.ofm.depth
         work = self._work(traversal, setting.rows, depth)
@@ -155,7 +191,8 @@ class U55KernelCosts:
             np.minimum(work.mac_cycles, work.output_cycles) + np.maximum(ports[0], ports[1]) * total / work.jobs
         )
         cycles = steady + _exposure(work.spatial_blocks) * overlapped / total + _caution(ports[0] + ports[1], total)
-        best = cycles.argsort(kind="stable")[:count]
+        best = cycles.argsort(kind="stable")
+        best = (best[work.blocks.depth[best] == only_depth] if only_depth else best)[:count]
         sides = zip(*(axis[best].tolist() for axis in work.blocks), strict=True)
         return [(estimate, traversal.value, block) for estimate, block in zip(cycles[best], sides, strict=True)]
 
@@ -229,7 +266,7 @@ class U55KernelCosts:
         return work
 
     def _exact(self, setting: CommandSetting, block: Hwc, traversal: Traversal) -> BlockCost:
-        cost = kernel_cost(self.target, self._workload(setting, block, traversal))
+        cost = self._cost(setting, block, traversal)
         spatial_blocks = ceil_div(setting.rows, block.height) * ceil_div(self.shape.ofm.width, block.width)
         steady = float(cost.steady_cycles + _caution(sum(cost.port_cycles), cost.blocks))
         if setting.weight_region == CONSTANTS:  # reading weights again gets in the way of transfers

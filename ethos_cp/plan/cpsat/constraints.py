@@ -94,7 +94,8 @@ def kept_luts_stay_put(model: CpModel, problem: Problem, v: Variables, limits: L
     wiped: dict[int, LinearExpr] = {}
     places_luts = v.places_luts
     for step, use in v.luts.items():
-        model.add(use.used == v.total(v.starting[step], lambda mode: mode.uses_lut))
+        users = (index for index in v.covering[step] if problem.modes[index].lut_step == step)
+        model.add(use.used == v.total(users, lambda mode: mode.uses_lut))
         if use.previous is None:
             model.add(use.kept == 0)
             continue

@@ -27,7 +27,9 @@ def solve_order(engine: Engine, near: Neighbourhood, prefetching: Prefetching | 
     for task, places in enumerate(at):
         for position, variable in places.items():
             model.add_hint(variable, position == task)
-    outcome, solver = engine.solve(model, max_deterministic_time=engine.seconds_left)
+    outcome, solver = engine.solve(
+        model, max_deterministic_time=engine.seconds_left, linearization_level=int(bool(prefetching))
+    )
     if outcome not in ("optimal", "feasible"):
         return None
     positions = [next(place for place, variable in places.items() if solver.value(variable)) for places in at]

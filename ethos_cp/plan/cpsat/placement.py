@@ -1,17 +1,18 @@
 """The placement model: do these boxes fit, and where?"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from ortools.sat.python.cp_model import CpModel
+from ortools.sat.python.cp_model import CpModel, IntVar
 
 from ethos_cp.plan.cpsat.engine import Engine, SolverOutcome
-from ethos_cp.plan.packing import Addresses, Packing
+from ethos_cp.plan.packing import Addresses, Distance, Packing
 from ethos_cp.plan.solution import BoxId
 
 # Deterministic time undercounts this kind of search.
 MAX_CONFLICTS = 5_000
 MAX_SECONDS = 0.2
 TIME_WEIGHT = 3
+SETUP_SECONDS = 0.02
 MAX_PAIRS = 5_000  # of boxes that are live together
 
 
@@ -31,27 +32,42 @@ def place(
     at = {key: model.new_int_var(0, (cap_bytes - box.size_bytes) // unit, "") for key, box in packing.boxes.items()}
     for key, rivals in packing.rivals.items():
         for other, distance in rivals.items():
-            if other < key:
-                continue
-            below = model.new_bool_var("")
-            above = model.new_bool_var("") if distance.level else ~below
-            model.add(at[key] + distance.below // unit <= at[other]).only_enforce_if(below)
-            model.add(at[key] >= at[other] + distance.above // unit).only_enforce_if(above)
-            if distance.level:
-                model.add(at[key] == at[other]).only_enforce_if(~below, ~above)
+            if key < other:
+                keep_apart(model, at[key], at[other], distance, unit)
     for key, address in (hint or {}).items():
         model.add_hint(at[key], address // unit)
     outcome, solver = engine.solve(
         model,
         linearization_level=0,
+        cp_model_presolve=hint is not None,  # it takes longer than the search
         max_deterministic_time=MAX_SECONDS,
         max_number_of_conflicts=max_conflicts,
         fix_variables_to_their_hinted_value=hint is not None,
     )
-    engine.seconds_left -= (TIME_WEIGHT - 1) * solver.deterministic_time
+    engine.seconds_left -= (TIME_WEIGHT - 1) * solver.deterministic_time + SETUP_SECONDS
     if outcome in ("optimal", "feasible"):
         return "feasible", {key: solver.value(variable) * unit for key, variable in at.items()}
     return outcome, {}
+
+
+def keep_apart(
+    model: CpModel,
+    one: IntVar,
+    other: IntVar,
+    distance: Distance,
+    unit: int,
+    only_if: Sequence[IntVar] = (),
+    hinted_shift: int | None = None,
+) -> None:
+    """Two addresses, in units."""
+    below = model.new_bool_var("")
+    above = model.new_bool_var("") if distance.level else ~below
+    model.add(one + distance.below // unit <= other).only_enforce_if([below, *only_if])
+    model.add(one >= other + distance.above // unit).only_enforce_if([above, *only_if])
+    if distance.level:
+        model.add(one == other).only_enforce_if([~below, ~above, *only_if])
+    if hinted_shift is not None:
+        model.add_hint(below, hinted_shift <= -distance.below)
 
 
 def crowded_turns(engine: Engine, packing: Packing, cap_bytes: int, unit: int, near: int, count: int) -> range | None:

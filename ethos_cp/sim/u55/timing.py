@@ -7,6 +7,7 @@ from ethos_cp.errors import InputError
 from ethos_cp.hw.target import Target
 from ethos_cp.hw.u55 import rates
 from ethos_cp.hw.u55.npus import KERNELS_IN_FLIGHT
+from ethos_cp.hw.u55.pipeline import Tail, follow
 from ethos_cp.hw.u55.registers import SHRAM_REGION
 from ethos_cp.hw.u55.workload import by_port, kernel_cost
 from ethos_cp.ir.image import Image
@@ -14,7 +15,7 @@ from ethos_cp.sim.bus import Bus, Lane, Stretch
 from ethos_cp.sim.timing import Bound, CommandTiming, Timing, Traffic
 from ethos_cp.sim.u55.decode import decode
 from ethos_cp.sim.u55.decoded import DmaCommand, DmaEnd, DmaWait, KernelCommand, KernelWait, Stream
-from ethos_cp.sim.u55.timing_kernels import Tail, bound_of, follow, macs_of, memory_region, workload_of
+from ethos_cp.sim.u55.timing_kernels import bound_of, macs_of, memory_region, workload_of
 
 WORD_BYTES = 4
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from devkit.fuzz import features
 from devkit.fuzz.generate import Case, generate
-from devkit.fuzz.promises import Fault, check, has_reference
+from devkit.fuzz.promises import MISPREDICTED, Fault, check, has_reference
 from devkit.fuzz.shrink import shrink
 
 
@@ -28,6 +28,9 @@ def run_seed(seed: int) -> Trial:
     seen = {"generator: redrawn, as no reference could run it"} if redrawn else set()
     with features.watching_rewrites(seen):
         fault, compilation, refusal = check(case)
+    if fault and fault.kind == MISPREDICTED:
+        seen.add(f"prediction: {MISPREDICTED}")
+        fault = None
     seen |= features.features_of(compilation) if compilation else set()
     seen.add(f"outcome: {'fault' if fault else f'{refusal} refused' if refusal else 'compiled'}")
     return Trial(seed, fault, frozenset(seen))

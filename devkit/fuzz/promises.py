@@ -26,6 +26,7 @@ RUNS = 3
 REBUILT_ONE_IN = 8
 LEVERS_TRIED = 3
 NOTABLY_FASTER = 0.97
+MISPREDICTED = "faster without a lever in simulation alone"  # the cost model's error: campaigns count it and go on
 
 
 class Fault(NamedTuple):
@@ -104,7 +105,6 @@ def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
     yield from _misaligned(case, compilation)
     yield from _strays(case, compilation)
     yield from _broken_pairs(case, compilation)
-    yield from _harmful_levers(case, compilation)
     if compilation.bound > compilation.objective:
         yield Fault("the bound is above the objective", f"{compilation.bound} > {compilation.objective}")
     if options.preserve_inputs and not _keeps_inputs(compilation, reference):
@@ -117,6 +117,7 @@ def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
         rebuilt = ethos_cp.rebuild(case.model, compilation.plan_json.encode())
         if rebuilt.model != compilation.model:
             yield Fault("the plan file gives another model", "")
+    yield from sorted(_harmful_levers(case, compilation), key=lambda fault: fault.kind == MISPREDICTED)
 
 
 def _strays(case: Case, compilation: Compilation) -> Iterator[Fault]:
@@ -153,8 +154,14 @@ def _harmful_levers(case: Case, compilation: Compilation) -> Iterator[Fault]:
         if options.optimise == "Size" and other.objective < compilation.objective:
             yield Fault("less than the least without a lever", f"{lever}: {other.objective} < {compilation.objective}")
         is_within = other.sram_bytes <= (compilation.budget.size_bytes or 0)
-        if options.optimise == "Performance" and is_within and other.cycles < NOTABLY_FASTER * compilation.cycles:
-            yield Fault("faster than the optimum without a lever", f"{lever}: {other.cycles} < {compilation.cycles}")
+        if options.optimise == "Size" or not is_within:
+            continue
+        if other.objective < NOTABLY_FASTER * compilation.objective:
+            yield Fault(
+                "faster than the optimum without a lever", f"{lever}: {other.objective} < {compilation.objective}"
+            )
+        elif other.cycles < NOTABLY_FASTER * compilation.cycles:
+            yield Fault(MISPREDICTED, f"{lever}: {other.cycles} < {compilation.cycles}")
 
 
 def _no_looser(case: Case, limits: dict) -> dict:

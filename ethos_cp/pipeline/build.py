@@ -56,7 +56,7 @@ class Budget(NamedTuple):
 
     size_bytes: int | None = None
     origin: Literal["none", "flag", "memory mode", "default", "eased"] = "none"
-    is_narrow: bool = False  # to be quick, cascades were offered only where the budget is nearly full
+    is_narrow: bool = False  # its cascades or its order were picked for this budget, so the bound covers no other
 
 
 @dataclass(frozen=True, eq=False)

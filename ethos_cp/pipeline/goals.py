@@ -16,6 +16,7 @@ from ethos_cp.plan import bounds, cost, greedy
 from ethos_cp.plan.problem import Limits
 from ethos_cp.plan.search import Result, Search
 from ethos_cp.schedule.sequenced import BuiltProblem
+from ethos_cp.schedule.windows import has_freedom
 
 EASING = 1.25
 FLASH_TRIES = 6
@@ -223,9 +224,8 @@ class _Goal:
             best = self._within_flash(built, search, result, cap_bytes)
         else:
             best = compiler.realise(built, result, self.options)
-        return replace(
-            best, proof=best.proof.bounded_by(bound_cycles), budget=budget._replace(is_narrow=problems[-1].is_narrow)
-        )
+        is_narrow = problems[-1].is_narrow or (self.options.allows("order") and has_freedom(built.liveness))
+        return replace(best, proof=best.proof.bounded_by(bound_cycles), budget=budget._replace(is_narrow=is_narrow))
 
     def _within_flash(self, built: BuiltProblem, search: Search, result: Result, cap_bytes: int) -> Build:
         """The modes' flash sizes are estimates, so the limit on them is tightened by what the real file is over."""

@@ -70,9 +70,9 @@ def plans_below(
     tried = [_Tried(too_few_bytes, too_few_bytes), _Tried(top.sram_bytes, top.sram_bytes, _miss(top))]
     best_cycles = top.cycles
     for attempt in range(MAX_BUDGETS):
-        # A range can hide a second plan of the same size, so any attempts that are left go inside the ranges.
+        # A range can hide a second plan of the same size, so the later attempts go inside the ranges.
         only_caps = [each._replace(low_bytes=each.high_bytes) for each in tried]
-        tried = tried if _gaps(tried, unit_bytes) else only_caps
+        tried = tried if _gaps(tried, unit_bytes) and attempt != MAX_BUDGETS // 2 else only_caps
         if not (gaps := _gaps(tried, unit_bytes)):
             return
         below, above = max(gaps, key=_promise)

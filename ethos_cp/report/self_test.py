@@ -9,8 +9,6 @@ import numpy as np
 
 from ethos_cp.errors import InputError
 from ethos_cp.ir.graph import Array, Graph, Tensor
-from ethos_cp.verify import run_reference
-from ethos_cp.verify.stimuli import range_of
 
 # Each run draws from this part of an input's range. Noise alone would average out to nearly the same outputs.
 _SHARES = ((0, 1), (0.375, 0.625), (0.5, 1), (0, 0.5))
@@ -35,6 +33,8 @@ class SelfTest:
 
     @staticmethod
     def of(source: bytes, graph: Graph) -> "SelfTest":
+        from ethos_cp.verify import run_reference  # a plain compile does not wait for it
+
         has_state = any(op.touches_state for op in graph.ops)
         runs = _RUNS_WITH_STATE if has_state else len(_SHARES)
         inputs = tuple(_input(graph, tensor, runs) for tensor in graph.inputs)
@@ -115,6 +115,8 @@ int {name}_self_test_run(void *const inputs[], const void *const outputs[], int 
 
 
 def _input(graph: Graph, tensor: Tensor, runs: int) -> _Input:
+    from ethos_cp.verify.stimuli import range_of
+
     if tensor.dtype not in _C_TYPES:
         raise InputError(f"input {tensor.name!r} is {tensor.dtype}, which plain C cannot fill: leave --self-test out")
     low, high, _ = range_of(graph, tensor)

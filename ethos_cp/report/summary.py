@@ -64,7 +64,7 @@ def _plan_lines(compilation: Compilation) -> Iterator[str]:
         yield row("SRAM budget", f"{size_bytes:,}", f"bytes, {_BUDGETS[origin]}")
     if is_narrow:
         remedy = "; naming it with --arena-cache-size may offer more" * (origin == "default")
-        yield row("Scope of the search", "narrow", f"(cascades only where this budget is nearly full{remedy})")
+        yield row("Scope of the search", "narrow", f"(the cascades and the order that suit this budget{remedy})")
     yield row("Plan", compilation.status, _STATUSES[compilation.status])
     yield row("Objective", f"{objective:,}", "bytes" if unit == "bytes" else "cycles, as the planner counts them")
     yield row("Proved bound", f"{bound:,}", f"{unit}, a gap of {gap_of(objective, bound):.2%}")

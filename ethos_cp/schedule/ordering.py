@@ -37,7 +37,7 @@ class Variant:
     def without_solver(self) -> Variant:
         """What the greedy solver has. The two share their orders' work."""
         twin = copy(self)
-        for name in ("by_peak", "smallest", "_all_orders"):
+        for name in ("by_peak", "smallest", "all_orders"):
             vars(twin).pop(name, None)
         twin._may_solve, twin._by_cap = False, {}
         return twin
@@ -67,21 +67,21 @@ class Variant:
     @cached_property
     def smallest(self) -> Sequenced:
         """The least peak with stripes."""
-        best, *others = self._all_orders
+        best, *others = self.all_orders
         for other in others:
             if other.is_under(best.least.size_bytes):
                 best = other
         return best
 
     def is_under(self, size_bytes: int) -> bool:
-        return any(each.is_under(size_bytes) for each in self._all_orders)
+        return any(each.is_under(size_bytes) for each in self.all_orders)
 
     def within(self, cap_bytes: int) -> Sequenced | None:
         """An order that fits, without the search for the least."""
         if self.fits_unstriped(cap_bytes):
             return self.by_cycles(cap_bytes)
         sizes = {}
-        for each in self._all_orders:
+        for each in self.all_orders:
             if path := each.path_within(cap_bytes):
                 sizes[each] = path.size_bytes
                 if path.size_bytes <= PACKABLE_SHARE * cap_bytes:
@@ -89,7 +89,7 @@ class Variant:
         return min(sizes, key=sizes.__getitem__, default=None)
 
     @cached_property
-    def _all_orders(self) -> list[Sequenced]:
+    def all_orders(self) -> list[Sequenced]:
         in_file = self._sequenced(file_order(self.program))  # a converter's order tends to suit cascades
         return list(dict.fromkeys([in_file, *self.orders, self.by_peak]))
 

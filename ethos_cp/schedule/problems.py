@@ -27,6 +27,7 @@ WIDE_CACHE_KERNELS = 64  # of several rows, in a model; with more, all cascades 
 VARIANT_WORK = 3000  # kernels, of all the variants that are tried for a lower peak
 MOST_VARIANTS = 12
 CROWDED_SHARE = 0.8  # of the peak
+FEW_KERNELS = 16
 QUICK_RIVAL_WORK = 64  # kernels, of all the variants that are tried for fewer cycles
 NAMED_RIVAL_WORK = 160
 
@@ -116,13 +117,16 @@ class ProblemBuilder:
         is_hurried = is_quick or self._kernel_count > WIDE_KERNELS
         if fastest.fits_unstriped(cap_bytes) and (is_hurried or fastest.smallest.wide_work > most_work):
             return _by_estimate([each.by_cycles(cap_bytes).roomy(cap_bytes) for each in rivals], cap_bytes)[:1]
+        # The order with the least peak need not be the fastest within a cap.
+        spare = fastest.all_orders if self._kernel_count <= FEW_KERNELS else []
         if is_hurried:
             orders = [order for each in self._rivals(is_quick) if (order := each.within(cap_bytes))]
+            orders += [order for order in spare if order not in orders and order.path_within(cap_bytes)]
             smaller = filter(None, (each.within(cap_bytes) for each in self._ever_smaller()))
             return _by_estimate([order.tight(cap_bytes) for order in orders or islice(smaller, 1)], cap_bytes)[:1]
         variants = dict.fromkeys([*self._shrinking, self._variant(frozenset()), *rivals])
         orders = [each.by_cycles(cap_bytes) if each.fits_unstriped(cap_bytes) else each.smallest for each in variants]
-        orders = [order for order in orders if order.is_under(cap_bytes + 1)]
+        orders = [order for order in dict.fromkeys([*orders, *spare]) if order.is_under(cap_bytes + 1)]
         if sum(order.wide_work for order in orders) <= most_work:
             return _by_estimate([order.wide for order in orders], cap_bytes)
         return _by_estimate([order.tight(cap_bytes) for order in orders[:3]], cap_bytes)[:1]

@@ -20,6 +20,7 @@ from ethos_cp.schedule.costs import (
 
 WeightMode = Literal["none", "streamed", "resident", "sliced"]
 MAX_PRELOADS = 16
+LEAST_SLICED_BYTES = 1024  # the commands for slices of fewer take as long to fetch as the weights
 
 
 class WeightPlan(NamedTuple):
@@ -120,7 +121,10 @@ def sliced(
     """
     kernel, depth = costs.kernel, costs.kernel.ofm.depth
     best = costs.best(CommandSetting(kernel.ofm.height, storages, region))[0].config
-    least_count = ceil_div(costs.constant_bytes(best, 0, depth), piece_bytes)
+    size_bytes = costs.constant_bytes(best, 0, depth)
+    if size_bytes < LEAST_SLICED_BYTES:
+        return
+    least_count = ceil_div(size_bytes, piece_bytes)
     depths = {BRICK_CHANNELS}
     for count in {max(least_count, 2), 2 * least_count}:
         even = round_up(ceil_div(depth, count), BRICK_CHANNELS)

@@ -8,14 +8,15 @@ from ethos_cp.plan.solution import Plan, Selection
 
 PACKING_TRIES = 11
 MAX_RESELECTIONS = 3
+RESELECTION_TRIES = 2
 NOTABLE_SHARE = 0.005  # of all cycles: a loss in placing that is worth selecting again
 
 
-def packable(placer: Placer, costed: Problem, limits: Limits) -> Placed | None:
+def packable(placer: Placer, costed: Problem, limits: Limits, tries: int = PACKING_TRIES) -> Placed | None:
     """Selects by the cycles of `costed`. Where the boxes will not pack, holds the steps there to less memory."""
     step_caps = [limits.memory_bytes] * len(costed.steps)
     selection = greedy.select(costed, limits)
-    for attempt in range(1 + costed.tries(PACKING_TRIES)):
+    for attempt in range(1 + costed.tries(tries)):
         if selection is None:
             return None
         found = placer.place(selection, limits.memory_bytes)
@@ -53,7 +54,7 @@ def reselected(placer: Placer, limits: Limits, placed: Placed) -> Plan:
         if plan.cycles - placed.cycles <= NOTABLE_SHARE * plan.cycles:
             break
         costed = charged(costed, plan, cap_bytes)
-        other = packable(placer, costed, limits)
+        other = packable(placer, costed, limits, RESELECTION_TRIES)
         if other is None or other.cycles >= plan.cycles or other.selection == plan.selection:
             break
         finished = placer.finish(other, cap_bytes)

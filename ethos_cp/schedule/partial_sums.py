@@ -1,6 +1,7 @@
 """Lets a fully connected layer read its input a few rows at a time, so that the input need never be whole."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ethos_cp.integers import ceil_div
 from ethos_cp.ir.program import Buffer, Kernel, Operation, Scale, View, Weights, Window
 from ethos_cp.schedule.geometry import RowGeometry
 
-PARTS = 8  # a power of two
+PARTS = 16  # a power of two
 LEAST_SAVING = 2  # the input must be so many times as large as the partial sums
 
 
@@ -39,8 +40,9 @@ def summed(kernel: Kernel, source: RowGeometry, limits: KernelLimits) -> tuple[K
 
     found, total, ones = [], sums(count), np.ones(units, np.int64)
     values = weights.values.reshape(units, source.lines, source.width, source.depth)
-    for part in range(count):
-        first, end = source.lines * part // count, source.lines * (part + 1) // count
+    # A ring of `rows` then wraps only between parts. The last parts are cut again, to make up their number.
+    edges = sorted(sorted(range(source.lines), key=lambda line: (line % rows > 0, -line))[:count])
+    for part, (first, end) in enumerate(pairwise([*edges, source.lines])):
         shape, offset = (end - first, source.width, source.depth), first * source.line_bytes
         own = Weights(np.ascontiguousarray(values[:, first:end]), weights.biases * (part == 0), ones, 0 * ones)
         read = View.dense(ifm.buffer, ifm.dtype, shape, ifm.zero_point, offset)

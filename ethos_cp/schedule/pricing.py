@@ -31,8 +31,9 @@ class Pricer:
     def whole(
         self, kernel: Kernel, keeps_luts: bool, storages: tuple[Storage, ...], piece_bytes: int
     ) -> Iterator[WeightPlan]:
-        for name, each in self._usable(kernel, storages, is_striped=False):
-            yield from self._whole(self.costs_of(each, keeps_luts), name, storages, piece_bytes)
+        for number, (name, each) in enumerate(self._usable(kernel, storages, is_striped=False)):
+            # Slices take longest to price, so of the other forms only the best gets them.
+            yield from self._whole(self.costs_of(each, keeps_luts), name, storages, piece_bytes if number < 2 else None)
 
     def shared(
         self, kernel: Kernel, keeps_luts: bool, storages: tuple[Storage, ...], like: KernelConfig

@@ -209,18 +209,25 @@ def _roomiest_bytes(variant: Variant) -> int:
 def _changes(variant: Variant) -> Iterator[Taken]:
     """Other choices that could save memory at its peak: all of one kind, all together, and then one by one."""
     order, taken = variant.smallest, variant.taken
-    legs = (leg for leg in order.least.legs if leg.size_bytes >= CROWDED_SHARE * order.least.size_bytes)
-    crowded = order.liveness.live_buffers(step for leg in legs for step in range(leg.first, leg.last + 1))
-    useful = [
-        choice
-        for choice, buffers in variant.program.choices.items()
-        if choice.is_in(taken) == CHOICES[choice.kind] and not crowded.isdisjoint(buffers)
-    ]
+
+    def bearing_on(share: float) -> list[Choice]:
+        legs = (leg for leg in order.least.legs if leg.size_bytes >= share * order.least.size_bytes)
+        live = order.liveness.live_buffers(step for leg in legs for step in range(leg.first, leg.last + 1))
+        return [
+            choice
+            for choice, buffers in variant.program.choices.items()
+            if choice.is_in(taken) == CHOICES[choice.kind] and not live.isdisjoint(buffers)
+        ]
+
+    useful, needed = bearing_on(CROWDED_SHARE), bearing_on(1)
     groups = [[choice for choice in useful if choice.kind == kind] for kind in CHOICES]
+    for group in (*groups, useful):
+        if set(group).intersection(needed):
+            yield taken.symmetric_difference(group)
     # A copy can lay bare a view that no program has had yet, and only the choice of them all takes that too.
-    every_copy = [Choice("copied")] * any(choice.kind == "copied" for choice in variant.program.choices)
-    for group in (*groups, useful, every_copy, *([choice] for choice in useful)):
-        yield taken.symmetric_difference(group)
+    if any(choice.kind == "copied" for choice in needed):
+        yield taken | {Choice("copied")}
+    yield from (taken ^ {choice} for choice in needed)
 
 
 def _by_estimate(problems: list[BuiltProblem], cap_bytes: int) -> list[BuiltProblem]:

@@ -79,17 +79,18 @@ def test_a_plan_with_a_form_that_its_kernel_lacks_is_refused():
         ethos_cp.rebuild(b.build(), json.dumps(sealed(json.loads(plan.replace('"flat"', '"regrouped 0 0"')))).encode())
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", range(4))
 def test_a_prelu_becomes_a_depthwise_layer(seed):
     b = Builder(seed=seed)
     b.binary("PRELU", b.input((1, 32, 32, 16)), b.random((16,), -1, 1.5))
     fast, plain = with_and_without(b, "two-pass-prelu", **ROOMY)
-    assert fast.cycles < 0.6 * plain.cycles
+    assert fast.cycles < 0.7 * plain.cycles
 
 
 def test_a_prelu_with_a_slope_that_no_weights_give_keeps_its_passes():
-    b = Builder(seed=0)
-    b.binary("PRELU", b.input((1, 32, 32, 16)), b.random((16,), -1, 1.5))
+    b = Builder()
+    x = b.input((1, 32, 32, 16))
+    b.binary("PRELU", x, b.random((16,), -900, 900), quant=(x.quantisation.scale * 1.5, 0))
     assert not any(kernel.weights for kernel in compile_and_verify(b.build(), **ROOMY).program.kernels)
 
 

@@ -8,7 +8,7 @@ from ethos_cp.lower.machinery.scaling import quantise_multipliers
 
 _LARGEST_WEIGHT = 255
 # How many pairs of weights are tried with how large a bias. Most slopes need only the first.
-_ROUNDS = ((2, 0), (8, 3), (48, 12), (160, 40))
+_ROUNDS = ((2, 0), (8, 3), (24, 12))
 
 
 def two_slope_weights(inputs: Array, wanted: Array, bounds: tuple[int, int], ratios: Array) -> Weights | None:
@@ -31,6 +31,8 @@ def _search(
     inputs: Array, results: Array, bounds: tuple[int, int], ratio: float, pairs: int, largest_bias: int
 ) -> tuple[int, ...] | None:
     above = np.arange(1, int(_LARGEST_WEIGHT / max(abs(ratio), 1)) + 1)
+    if not above.size:
+        return None
     below = np.rint(above * ratio).astype(np.int64)
     closest = np.argsort(np.abs(below / above - ratio).round(12), kind="stable")[:pairs]
     above, below, biases = above[closest], below[closest], np.arange(-largest_bias, largest_bias + 1)

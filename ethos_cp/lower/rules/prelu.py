@@ -12,7 +12,7 @@ from ethos_cp.lower.machinery.broadcast import BROADCASTS, aligned
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import Filters
 from ethos_cp.lower.machinery.functions import rescaling
-from ethos_cp.lower.machinery.kernels import Operand, combine, like, place
+from ethos_cp.lower.machinery.kernels import Operand, combine, like, place, with_zero_point
 from ethos_cp.lower.machinery.luts import centred_values, clamp, stored_as, stored_values, tabulate
 from ethos_cp.lower.machinery.rule import SAME_TYPE, Rule, one_of, same, values_of
 from ethos_cp.lower.machinery.scaling import apply_scale, scale_of
@@ -135,20 +135,30 @@ def _suits_depthwise(op: Op, build: Builder) -> bool:
 
 
 def _write_two_pass(op: Op, build: Builder, branches: _Branches) -> bool:
-    """Max pools, the NPU's fastest kernels, put the two signs in alternate rows. A depthwise layer weighs them."""
+    """Pools, the NPU's fastest kernels, put the two signs in alternate rows. A depthwise layer weighs them."""
     source, target, alpha = branches.source, branches.target, op.operands[1]
     slopes, channels = np.unique(values_of(alpha).reshape(-1).astype(np.int64), return_inverse=True)
     slopes -= zero_point_of(alpha)
     ifm, ofm, (low, high) = build.view(source), build.view(target), type_range(source.dtype)
-    wanted = replace(branches, slopes=slopes).wanted - ofm.zero_point
-    bounds = low - ofm.zero_point, high - ofm.zero_point
-    found = two_slope_weights(centred_values(source), wanted, bounds, slopes * scale_of(alpha))
+    inputs, wanted = centred_values(source), replace(branches, slopes=slopes).wanted - ofm.zero_point
+    bounds, ratios = (low - ofm.zero_point, high - ofm.zero_point), slopes * scale_of(alpha)
+    found = two_slope_weights(inputs, wanted, bounds, ratios)
+    if rescales := not found:
+        # That pool is slower, but positives that are finished already leave far more room in the weights.
+        finished = np.where(inputs >= 0, wanted[0], inputs)
+        found = two_slope_weights(finished, wanted, bounds, ratios * scale_of(source) / scale_of(target))
     if not found:
         return False
-    signs = build.scratch("signs", ifm.dtype, (2 * ifm.height, ifm.width, ifm.depth), ifm.zero_point)
-    for row, kept in enumerate(((ifm.zero_point, high), (low, ifm.zero_point))):
-        build.add(Operation.MAX_POOL, raw(ifm), raw(crop(signs, y=slice(row, None, 2))), clamp=kept)
-    filters = Filters(found, Rounding.NATURAL).with_values(found.values[channels], channels)
+    signs = build.scratch("signs", ifm.dtype, (2 * ifm.height, ifm.width, ifm.depth))
+    positives, negatives = (crop(signs, y=slice(row, None, 2)) for row in (0, 1))
+    if rescales:
+        build.map_values(ifm, with_zero_point(positives, ofm.zero_point), branches.scale, (ofm.zero_point, high))
+    else:
+        build.add(Operation.MAX_POOL, raw(ifm), positives, clamp=(ifm.zero_point, high))
+    build.add(Operation.MAX_POOL, raw(ifm), negatives, clamp=(low, ifm.zero_point))
+    zero_points = np.array([(ofm if rescales else ifm).zero_point, ifm.zero_point])
+    centred = replace(found, biases=found.biases - found.values[:, :, 0, 0] @ zero_points)
+    filters = Filters(centred, Rounding.NATURAL).with_values(found.values[channels], channels)
     filters.apply(build, signs, ofm, Window(height=2, stride_y=2), Operation.DEPTHWISE)
     return True
 

@@ -73,20 +73,17 @@ def keep_apart(
 def crowded_turns(engine: Engine, packing: Packing, cap_bytes: int, unit: int, near: int, count: int) -> range | None:
     """A short range of turns whose boxes cannot fit, looked for around `near`; None if none can be proved."""
 
-    def cannot_fit(turns: range) -> bool:
-        return (
-            not engine.is_spent
-            and place(engine, packing.within(turns[0], turns[-1]), cap_bytes, unit)[0] == "infeasible"
-        )
+    def outcome_of(turns: range) -> SolverOutcome:
+        return "unknown" if engine.is_spent else place(engine, packing.within(turns[0], turns[-1]), cap_bytes, unit)[0]
 
     reach = 1
-    while not cannot_fit(turns := range(max(0, near - reach), min(count, near + reach + 1))):
-        if len(turns) == count:
+    while (outcome := outcome_of(turns := range(max(0, near - reach), min(count, near + reach + 1)))) != "infeasible":
+        if len(turns) == count or outcome == "unknown":  # more turns would be harder still
             return None
         reach *= 2
     for from_front in (True, False):
         by = len(turns) // 2
         while by:
             shorter = turns[by:] if from_front else turns[:-by]
-            turns, by = (shorter, by) if shorter and cannot_fit(shorter) else (turns, by // 2)
+            turns, by = (shorter, by) if shorter and outcome_of(shorter) == "infeasible" else (turns, by // 2)
     return turns

@@ -18,7 +18,8 @@ from ethos_cp.plan.luts import assign_luts
 from ethos_cp.plan.problem import Limits, Mode, Problem
 from ethos_cp.plan.solution import LutUse, Selection
 
-PATIENCE_SECONDS = 0.3  # deterministic
+PATIENCE_SECONDS = 0.1  # deterministic
+MOST_PATIENCE = 5  # times that, for a small problem, whose seconds are shorter
 
 OnSolution = Callable[[int, int, float], None]
 
@@ -41,9 +42,10 @@ class Selector:
 
     def solve(self, engine: Engine, hint: Selection | None, on_solution: OnSolution, prove: bool = True) -> Answer:
         """Unless it must `prove`, it gives up a gap that is small and has not closed in a short time."""
-        if prove or engine.seconds_left <= PATIENCE_SECONDS:
+        seconds = PATIENCE_SECONDS * self.problem.tries(MOST_PATIENCE)
+        if prove or engine.seconds_left <= seconds:
             return self._solve(engine, hint, on_solution)
-        first = self._solve(engine, hint, on_solution, max_deterministic_time=PATIENCE_SECONDS)
+        first = self._solve(engine, hint, on_solution, max_deterministic_time=seconds)
         if first.outcome in ("optimal", "infeasible") or engine.is_spent:
             return first
         found = self._better(first.selection, hint)
@@ -65,6 +67,7 @@ class Selector:
             self._hint(hint)
         # Dual reductions would creep along the chain one step a round, and deterministic time does not count them.
         settings = {"linearization_level": 2, "keep_all_feasible_solutions_in_presolve": True}
+        settings["add_lp_constraints_lazily"] = False  # nearly all rows bind
         outcome, solver = engine.solve(self.model, on_solution, **settings, **limits)
         selection = self._read(solver) if outcome in ("optimal", "feasible") else None
         return Answer(outcome, selection, math.ceil(solver.best_objective_bound - 1e-6))

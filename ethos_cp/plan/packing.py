@@ -77,10 +77,12 @@ def free_ranges(barred: Iterable[tuple[int, int]], highest: int) -> list[tuple[i
     """What is left of 0..highest, inclusive, without the open intervals."""
     found, start = [], 0
     for low, high in sorted(barred):
-        if low < high:
-            if start <= min(low, highest):
-                found.append((start, min(low, highest)))
-            start = max(start, high)
+        if start > highest:
+            break
+        if start <= low < high:
+            found.append((start, min(low, highest)))
+        if start < high > low:
+            start = high
     return found + ([(start, highest)] if start <= highest else [])
 
 

@@ -146,7 +146,9 @@ def _harmful_levers(case: Case, compilation: Compilation) -> Iterator[Fault]:
     options = case.options
     if compilation.status != "optimal" or options.max_cycles is not None or options.max_flash is not None:
         return
-    levers = [lever for lever in LEVERS if lever not in options.disable]
+    # With both layouts off, NHWC is back.
+    spent = {*options.disable, *["nhcwb16"] * ("nhwc" in options.disable)}
+    levers = [lever for lever in LEVERS if lever not in spent]
     for turn in range(LEVERS_TRIED):
         lever = levers[(len(case.model) // 16 + turn * len(levers) // LEVERS_TRIED) % len(levers)]
         if not (other := _attempt(case, disable=(*options.disable, lever))):

@@ -96,23 +96,12 @@ class ProblemBuilder:
     def within(self, cap_bytes: int, is_quick: bool = False) -> list[BuiltProblem]:
         """The problems that may hold the fastest plan, the likeliest first.
 
-        Wide ones do not depend on the cap, so a bound on all of them holds for any smaller cap too. A narrow one gives
-        that up to be quicker.
+        The modes of wide ones do not depend on the cap, so their bound holds for any smaller cap in the same order. A
+        narrow one gives that up to be quicker.
         """
-        fastest, most_work = self._fastest, QUICK_WORK if is_quick else NAMED_WORK
         if self._shared.use_cache:
-            orders = [each.by_cycles(cap_bytes) for each in self._rivals(is_quick)]
-            best = (
-                min(orders, key=lambda order: estimate(order.cached(cap_bytes).problem, cap_bytes))
-                if orders[1:]
-                else orders[0]
-            )
-            is_large = sum(kernel.ofm.height > 1 for kernel in best.program.kernels) > WIDE_CACHE_KERNELS
-            # The narrow problem is solved far sooner, so it also goes before the wide one.
-            return [
-                best.cached(cap_bytes),
-                *([] if is_quick or is_large else [each.wide_with_cache for each in orders]),
-            ]
+            return self._with_cache(cap_bytes, is_quick)
+        fastest, most_work = self._fastest, QUICK_WORK if is_quick else NAMED_WORK
         rivals = [each for each in self._rivals(is_quick) if each.fits_unstriped(cap_bytes)]
         is_hurried = is_quick or self._kernel_count > WIDE_KERNELS
         if fastest.fits_unstriped(cap_bytes) and (is_hurried or fastest.smallest.wide_work > most_work):
@@ -140,6 +129,14 @@ class ProblemBuilder:
 
     def kernels_without_forced_block(self, program: Program) -> int:
         return sum(self._shared.pricer.costs_of(kernel, False).forced_block is None for kernel in program.kernels)
+
+    def _with_cache(self, cap_bytes: int, is_quick: bool) -> list[BuiltProblem]:
+        orders = [each.by_cycles(cap_bytes) for each in self._rivals(is_quick)]
+        narrow = _by_estimate([order.cached(cap_bytes) for order in orders], cap_bytes)[0]
+        if is_quick or sum(kernel.ofm.height > 1 for kernel in narrow.program.kernels) > WIDE_CACHE_KERNELS:
+            return [narrow]
+        # The narrow problem is solved far sooner, so it also goes before the wide ones.
+        return [narrow, *(order.wide_with_cache for order in orders)]
 
     def _variant(self, taken: Taken) -> Variant:
         if taken not in self._variants and self._original:

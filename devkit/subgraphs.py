@@ -1,4 +1,6 @@
-"""Float models with several subgraphs."""
+"""Models with several subgraphs."""
+
+from ai_edge_litert import schema_py_generated as schema
 
 from devkit.builder import Builder
 from ethos_cp.formats.tflite import read, write_graph
@@ -6,7 +8,8 @@ from ethos_cp.formats.tflite.container import pack, unpack
 from ethos_cp.ir.graph import Graph, Op, Tensor
 
 
-def joined(*graphs):
+def joined(*graphs, signatures=()):
+    """`signatures` name the first few."""
     model, *others = (unpack(write_graph(graph)) for graph in graphs)
     for other in others:
         (subgraph,) = other.subgraphs
@@ -17,6 +20,12 @@ def joined(*graphs):
         model.buffers += other.buffers
         model.operatorCodes += other.operatorCodes
         model.subgraphs.append(subgraph)
+    for number, (key, subgraph) in enumerate(zip(signatures, model.subgraphs, strict=False)):
+        inputs, outputs = (
+            [schema.TensorMapT(name=f"{role}{position}", tensorIndex=int(i)) for position, i in enumerate(side)]
+            for role, side in (("x", subgraph.inputs), ("y", subgraph.outputs))
+        )
+        model.signatureDefs = [*(model.signatureDefs or ()), schema.SignatureDefT(inputs, outputs, key, number)]
     assert len(read(pack(model)).subgraphs) == len(graphs)
     return pack(model)
 

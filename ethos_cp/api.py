@@ -25,6 +25,6 @@ def rebuild(model: File, plan: File, target: Target | None = None, options: Opti
     """The same file as the compile that wrote `plan`, or an `InputError` that says why the plan does not belong.
 
     The target and the options are the plan's. Those that are given, and are not defaults, must agree with them.
-    An earlier release's plan gives a file that is safe by this release's rules, with a note on what changed.
+    If the plan no longer gives the same bytes, the model is solved again within the plan's SRAM, and a note says so.
     """
     return Compilation.of(from_plan(model, plan, target, options))

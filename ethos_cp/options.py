@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from ethos_cp.errors import InputError
 
-Goal = Literal["Performance", "Size"]
+Goal = Literal["Performance", "Size", "Balanced"]
 Solver = Literal["cpsat", "greedy"]
 Allocator = Literal["CpSat", "Greedy", "LinearAlloc"]
 
@@ -51,6 +51,11 @@ class Options:
     cpu_tensor_alignment: int = 16
     tensor_allocator: Allocator = "CpSat"
     prove: bool = False  # go on with a search that has stalled close to its bound
+    tensor_arena_size: int | None = None  # bytes of the array that firmware declares: the plan and the runtime's share
+    integer_io: bool = False  # drop the float conversions at the model's edges
+    runtime_state: bool = False  # variable tensors are the runtime's to place, and are copied to and from the plan
+    signature: str | None = None  # compile only this one, as a model of its own
+    allow_float: bool = False  # pass a float network through to the CPU
 
     def __post_init__(self) -> None:
         _one_of("optimise", self.optimise, get_args(Goal))
@@ -59,13 +64,24 @@ class Options:
         _one_of("max_block_dependency", self.max_block_dependency, (0, 1, 2, 3))
         for lever in self.disable:
             _one_of("disable", lever, tuple(LEVERS))
-        for name in ("arena_cache_size", "max_cycles", "max_flash", "time_limit", "block_config_limit"):
+        for name in (
+            "arena_cache_size",
+            "tensor_arena_size",
+            "max_cycles",
+            "max_flash",
+            "time_limit",
+            "block_config_limit",
+        ):
             if not (getattr(self, name) or 0) >= 0:
                 raise InputError(f"{name} is {getattr(self, name)}: give 0 or more")
         for name in ("allocation_alignment", "cpu_tensor_alignment"):
             value = getattr(self, name)
             if value < 16 or value & (value - 1):
                 raise InputError(f"{name} is {value}: give a power of two, 16 or more")
+
+    @property
+    def names_budget(self) -> bool:
+        return self.arena_cache_size is not None or self.tensor_arena_size is not None
 
     def allows(self, lever: str) -> bool:
         assert lever in LEVERS

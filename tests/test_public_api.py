@@ -32,7 +32,8 @@ MEMBERS = {
     "Front": "points compilations knee",
     "Options": """optimise arena_cache_size max_cycles max_flash solver time_limit preserve_inputs ignore_ops
         require_npu conservative disable force_block_config block_config_limit max_block_dependency allocation_alignment
-        cpu_tensor_alignment tensor_allocator prove""",
+        cpu_tensor_alignment tensor_allocator prove tensor_arena_size integer_io runtime_state signature
+        allow_float""",
     "Tables": "summary layers kernels buffers shram luts dmas cpu_ops solve",
     "Target": "npu system_config memory_mode core_clock arena_cache_size",
 }
@@ -43,7 +44,8 @@ SHARED = f"""{TARGET}
     allocation-alignment arena-cache-size block-config-limit cascading conservative cpu-tensor-alignment disable
     disable-buffering disable-cascading disable-ifm-reuse force-block-config ifm-ofm-overlap
     ifm-streaming ignore-ops max-block-dependency nhcwb16-between-cascaded-passes output-dir
-    preserve-inputs prove require-npu solver tensor-allocator time-limit"""
+    preserve-inputs prove require-npu solver tensor-allocator time-limit
+    allow-float integer-io runtime-state signature tensor-arena-size"""
 FLAGS = {
     "compile": f"""{SHARED}
         api-version batch-size c-name c-section cache-bias-scale-tensor cop-format debug-force-legacy-core

@@ -41,7 +41,7 @@ def explain(compiled: bytes, verdict: Verdict) -> str | None:
 
 
 def _cause(image: Image, hazard: Hazard) -> str:
-    call = image.steps[hazard.step or 0]
+    call = image.subgraphs[hazard.subgraph].steps[hazard.step or 0]
     if hazard.kind is not Kind.BLOCKDEP or not isinstance(call, NpuCall):
         return ""
     command = next(command for command in decode(call.payload).commands if command.position == hazard.position)

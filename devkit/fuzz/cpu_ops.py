@@ -5,6 +5,7 @@ from ethos_cp.ir.program import CpuOp
 from ethos_cp.options import Options
 
 _VARIABLES = ("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
+_CONTROL_FLOW = ("IF", "LESS", "WHILE")
 _USUAL_SCALES = 1e-7, 1e2
 _USUAL_RATIO = 1e3  # of an input's range to the output's
 
@@ -12,7 +13,7 @@ _USUAL_RATIO = 1e3  # of an input's range to the output's
 def may_stay(step: CpuOp, options: Options) -> bool:
     op = step.op
     return (
-        op.kind in (*options.ignore_ops, *_VARIABLES)
+        op.kind in (*options.ignore_ops, *_VARIABLES, *_CONTROL_FLOW)
         or op.index is None  # the compiler added it
         or any(tensor.dtype == "float32" for tensor in (*op.operands, *op.outputs))
         or any(tensor.is_variable for tensor in op.outputs)
@@ -20,6 +21,11 @@ def may_stay(step: CpuOp, options: Options) -> bool:
         or _has_odd_scales(op)
         or (options.conservative and "--conservative" in step.reason)
     )
+
+
+def follows_shapes(step: CpuOp) -> bool:
+    """A WHILE or an IF may change shapes at run time, so what is computed from those is not folded."""
+    return step.op.kind == "SHAPE" or any(t.dtype == "int32" and t.data is None for t in step.op.operands)
 
 
 def _doubles(op: Op) -> bool:

@@ -1,5 +1,6 @@
 """Which rewrites and which ways of executing a case exercised."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -61,12 +62,13 @@ def expected() -> set[str]:
 
 
 def features_of(compilation: Compilation) -> set[str]:
-    on_cpu, build = {step.op.index for step in compilation.program.cpu_ops}, _Build(compilation)
+    program, build = compilation.program, _Build(compilation)
+    on_cpu = {step.op.index for step in program.cpu_ops if not program.subgraph_of[step]}
     return {
         *(f"operator: {op.kind}" for op in compilation.graph.ops if op.index not in on_cpu and op.kind in RULES),
         *(f"execution: {name}" for name, is_used in _WAYS.items() if is_used(build)),
         *(f"type: {kernel.ifm.dtype}" for kernel in build.kernels),
-        *(f"variant: {word.partition(':')[0]}" for word in compilation.schedule.variant.split()),
+        *(f"variant: {word.partition(':')[0]}" for word in re.split("[ |]", compilation.schedule.variant)),
         f"status: {compilation.status}",
         f"npu: {compilation.target.npu.name}",
         f"memory mode: {compilation.target.memory_mode}",
@@ -81,6 +83,9 @@ class _Build:
         self.plans = [plan for turn in self.turns for plan in turn.kernels]
         self.commands = [command for call in compilation.image.calls for command in decode(call.payload).commands]
         self.work = [command for command in self.commands if isinstance(command, KernelCommand)]
+
+    def added(self, kind: str) -> bool:
+        return any((step.op.kind, step.op.index) == (kind, None) for step in self.program.cpu_ops)
 
     def overlaps(self) -> Iterator[tuple[bool, bool]]:
         """For each turn whose output shares bytes with an input: whether it is striped, and whether bottom up."""
@@ -136,7 +141,11 @@ _WAYS = {
     "several inputs": lambda b: len(b.program.inputs) > 1,
     "several outputs": lambda b: len(b.program.outputs) > 1,
     "placement cut": lambda b: b.compilation.proof.cuts > 0,
-    "tensor kept alive by a SHAPE": lambda b: any(step.op.index is None for step in b.program.cpu_ops),
+    "tensor kept alive by a SHAPE": lambda b: b.added("SHAPE"),
+    "state copied by a RESHAPE": lambda b: b.added("RESHAPE"),
+    "WHILE": lambda b: any(step.op.kind == "WHILE" for step in b.program.cpu_ops),
+    "IF": lambda b: any(step.op.kind == "IF" for step in b.program.cpu_ops),
+    "several signatures": lambda b: len(b.compilation.image.entries) > 1,
     "ring in NHWC": lambda b: any(p.ring_rows and not (p.bricked or p.is_slice) for p in b.places.values()),
     "conservative": lambda b: b.compilation.options.conservative,
     "conservative, with an operator left to the CPU for it": lambda b: any(

@@ -10,7 +10,7 @@ import numpy as np
 
 import ethos_cp
 from devkit.cases import TYPES, number, pick
-from devkit.fuzz import layers, motifs, oddities
+from devkit.fuzz import control_flow, layers, motifs, oddities
 from devkit.subgraphs import joined
 from devkit.targets import NPUS
 from ethos_cp.formats.tflite import read
@@ -52,6 +52,7 @@ BLOCKS = {
     **dict.fromkeys((layers.space_and_batch, layers.attention, layers.inverse_root, layers.lstm), (1, 2)),
     **dict.fromkeys((motifs.excite, motifs.shuffle, motifs.best_channel, motifs.widened), (1, 1)),
 }
+CONTROL_SHARE = 0.04  # of blocks
 SYSTEMS = {
     "u55": ("Ethos_U55_High_End_Embedded", "Ethos_U55_Deep_Embedded"),
     "u65": ("Ethos_U65_High_End", "Ethos_U65_Client_Server", "Ethos_U65_Mid_End"),
@@ -131,28 +132,51 @@ def _one_way_overlaps(b):
 
 
 def _subgraphs(b):
-    is_small = b.chance(0.35)
+    first = _entry(b)
+    if b.chance(0.06):  # another signature, which is kept unless it would share the first one's resource variables
+        count, second = len(b.subgraphs), _entry(other := b.child())
+        b.subgraphs[count:] = [] if other.initialisers else [*b.subgraphs[count:], second]
+    if not b.initialisers:
+        return (first, *b.subgraphs)
+    start = Op("CALL_ONCE", (), (), {"init_subgraph_index": len(b.subgraphs) + 1})
+    return replace(first, ops=(start, *first.ops)), *b.subgraphs, Graph(tuple(b.initialisers), (), ())
+
+
+def _grown(b, x, is_small):
+    """With one more block."""
+
+    def grow(inner, x):
+        for _ in range(number(b, 1, 2)):
+            inner.maps.append(x)
+            x = _grown(inner, x, is_small)
+        return x
+
+    if b.chance(CONTROL_SHARE):
+        return pick(b, control_flow.loop, control_flow.branch)(b, x, grow)
     suitable = (block for block in BLOCKS if b.dtype in getattr(block, "types", TYPES))
-    blocks = [block for block in suitable for _ in range(BLOCKS[block][is_small])]
+    return _small_enough(b, pick(b, *(block for block in suitable for _ in range(BLOCKS[block][is_small])))(b, x))
+
+
+def _entry(b):
+    is_small = b.chance(0.35)
     x = _first_map(b, is_small)
     for _ in range(number(b, 2, 7) if is_small else number(b, 1, 5)):
         b.maps.append(x)
         if b.chance(0.1):  # a branch ends, and another starts
             b.outputs.append(x)
             x = pick(b, *b.maps)
-        x = _small_enough(b, pick(b, *blocks)(b, x))
+        x = _grown(b, x, is_small)
     x = motifs.classifier(b, x) if b.chance(0.15) else x
     outputs = [tensor for tensor in dict.fromkeys((x, *b.outputs)) if tensor not in b.inputs or b.chance(0.3)]
     if not set(outputs) - set(b.inputs):
         outputs.append(layers.convolution(b, x))
     if b.chance(0.05):  # nothing reads it
         b.input((1, pick(b, 3, 100, 5000)))
-    start = [Op("CALL_ONCE", (), (), {"init_subgraph_index": 1})] if b.initialisers else []
-    graph = Graph((*start, *b.ops), tuple(b.inputs), tuple(outputs))
+    graph = Graph(tuple(b.ops), tuple(b.inputs), tuple(outputs))
     graph = graph if b.chance(0.2) else without_dead_ops(graph)
     for oddity in (oddities.with_weight_zero_point, oddities.with_extreme_scale):
         graph = oddity(b, graph) if b.chance(0.1) else graph
-    return (graph, Graph(tuple(b.initialisers), (), ())) if start else (graph,)
+    return graph
 
 
 def _first_map(b, is_small):
@@ -189,6 +213,8 @@ def _options(b, graph, has_cache):
         "time_limit": (1, pick(b, 1.0, 1.0, 1.0, 0.2, 0.001)),
         "preserve_inputs": (0.2, True),
         "conservative": (0.2, True),
+        "runtime_state": (0.2, True),
+        "integer_io": (0.3, True),
         "disable": (0.25, tuple(lever for lever in LEVERS if b.chance(0.25))),
         "ignore_ops": (0.2, (pick(b, *graph.ops, *graph.ops[-1:] * 4).kind,)),
         "force_block_config": (0.1, (pick(b, 1, 2, 4, 8, 32), pick(b, 2, 4, 8, 64), pick(b, 8, 16, 32, 128))),

@@ -1,6 +1,7 @@
 """Single layers with random settings. Each takes a feature map of rank 4 and gives another of the same type."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,6 +25,17 @@ class Grower(Builder):
         super().__init__(dtype, seed)
         self.awkward_share = awkward_share
         self.maps, self.outputs, self.initialisers = [], [], []
+        self.subgraphs = []  # all of the model's later ones
+
+    def child(self):
+        """For another subgraph of the same model."""
+        child = Grower(self.dtype, self.rng.integers(1 << 62), self.awkward_share)
+        child.subgraphs = self.subgraphs
+        return child
+
+    def twin(self, tensor):
+        """A new tensor like this one, for an operator that the caller adds."""
+        return self._remember(replace(tensor, name=self._name("twin"), data=None), self.samples[tensor])
 
     def chance(self, share):
         return self.rng.random() < share

@@ -10,7 +10,7 @@ import numpy as np
 
 import ethos_cp
 from devkit.envelope_list import unlisted_traits
-from devkit.fuzz.cpu_ops import may_stay
+from devkit.fuzz.cpu_ops import follows_shapes, may_stay
 from devkit.fuzz.generate import Case
 from devkit.fuzz.pairs import looser_requests, stricter_requests
 from ethos_cp import BudgetError, InputError, UnmetRequestError
@@ -18,9 +18,11 @@ from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.analysis.figures import file_figures
 from ethos_cp.formats.tflite import read, read_image
 from ethos_cp.formats.tflite.reference.cpu import Cpu
+from ethos_cp.ir.control import callees
 from ethos_cp.options import LEVERS
 from ethos_cp.sim.u55.machine import U55Machine
 from ethos_cp.verify import judge, run_reference
+from ethos_cp.verify.verdict import as_compiled
 
 RUNS = 3
 REBUILT_ONE_IN = 8
@@ -97,7 +99,7 @@ def _attempt(case: Case, **changes) -> Compilation | None:
 
 
 def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
-    options, reference = case.options, run_reference(case.model, runs=RUNS)
+    options, reference = case.options, run_reference(as_compiled(case.model, compilation.model), runs=RUNS)
     verdict = judge(reference, compilation.model)
     if not verdict.ok:
         yield Fault("hazard" if verdict.hazards else "mismatch", str(verdict))
@@ -115,14 +117,15 @@ def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
             yield Fault("CP-SAT is worse than greedy", f"{_merit(compilation)} > {_merit(greedy)}")
     if len(case.model) // 16 % REBUILT_ONE_IN == 0:
         rebuilt = ethos_cp.rebuild(case.model, compilation.plan_json.encode())
-        if rebuilt.model != compilation.model:
+        if rebuilt.model != compilation.model or rebuilt.notes != compilation.notes:
             yield Fault("the plan file gives another model", "")
     yield from sorted(_harmful_levers(case, compilation), key=lambda fault: fault.kind == MISPREDICTED)
 
 
 def _strays(case: Case, compilation: Compilation) -> Iterator[Fault]:
+    has_control_flow = any(callees(step.op) for step in compilation.program.cpu_ops)
     for step in compilation.program.cpu_ops:
-        if not may_stay(step, case.options):
+        if not (may_stay(step, case.options) or (has_control_flow and follows_shapes(step))):
             yield Fault("an operator is on the CPU for no good reason", f"{step.op.kind}: {step.reason}")
     for trait in sorted(unlisted_traits(compilation.image, case.options.conservative)):
         yield Fault("a command is outside the envelope", trait)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from ethos_cp.analysis.decisions import decisions_of, differences
 from ethos_cp.analysis.figures import Row
 from ethos_cp.analysis.results import result_table
 from ethos_cp.analysis.tables import Tables, tables_of_build, tables_of_file
@@ -14,6 +15,7 @@ from ethos_cp.formats.files import File, contents
 from ethos_cp.formats.registry import read_compiled, read_source
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
+from ethos_cp.ir.edges import edge_conversions
 from ethos_cp.ir.graph import Graph
 from ethos_cp.ir.image import Image
 from ethos_cp.ir.program import Operation
@@ -33,6 +35,9 @@ CYCLE_PARTS = ("conv", "depthwise", "pool", "elementwise", "wait")
 class Comparison:
     builds: pd.DataFrame  # a row for each
     tables: Mapping[str, Tables] = field(repr=False)  # by build
+    decisions: Mapping[str, Sequence[Mapping[str, str]]] = field(
+        default_factory=dict, repr=False
+    )  # by solver and layer
 
     @property
     def layers(self) -> pd.DataFrame:
@@ -42,6 +47,10 @@ class Comparison:
         ours, greedy = (each.assign(part=each.groupby(keys[:-1], dropna=False).cumcount()) for each in both)
         merged = ours.merge(greedy if "greedy" in self.tables else greedy[:0], on=keys, suffixes=("_cpsat", "_greedy"))
         merged["saved_cycles"] = merged.cycles_greedy - merged.cycles_cpsat
+        pairs = zip(merged.layer_cpsat, merged.layer_greedy, strict=True) if self.decisions else ()
+        found = [differences(self.decisions["cpsat"][a], self.decisions["greedy"][b]) for a, b in pairs]
+        for column, name in enumerate(("differs_in", "decided_cpsat", "decided_greedy")):
+            merged[name] = [row[column] for row in found] or None
         return merged.sort_values("saved_cycles", key=abs, ascending=False, kind="stable", ignore_index=True)
 
 
@@ -58,11 +67,13 @@ def compare(
     rivals = {name: contents(file) for name, file in (against or {}).items()}
     others = {name: (data, rival_tables(name, data, graph, target)) for name, data in rivals.items()}
     files: dict[str, tuple[bytes, Tables]] = {}
+    decisions: dict[str, list[dict[str, str]]] = {}
     failures: dict[str, Row] = {}
     for solver in SOLVERS:
         try:
             built = meet_goal(Compiler(source, target, replace(options, solver=solver), progress))
             files[solver] = built.model, tables_of_build(built)
+            decisions[solver] = list(decisions_of(built))
         except UnmetRequestError as error:
             if solver == "cpsat":
                 raise
@@ -70,22 +81,26 @@ def compare(
     files |= others
     rows = {name: _row(*files[name]) if name in files else failures[name] for name in (*SOLVERS, *others)}
     builds = result_table({"build": name, **row} for name, row in rows.items())
-    return Comparison(builds, {name: tables for name, (_, tables) in files.items()})
+    return Comparison(builds, {name: tables for name, (_, tables) in files.items()}, decisions)
 
 
 def rival_tables(name: str, compiled: bytes, source: Graph, target: Target) -> Tables:
     try:
         if name in SOLVERS:
             raise InputError("that is the name of one of our own builds: give the file another")
-        if _interface(read_compiled(compiled).image) != _interface(source):
+        if _interface(read_compiled(compiled).image) not in (_interface(source), _interface(source, as_integers=True)):
             raise InputError("its inputs or outputs differ from the model's: give a file that was compiled from it")
         return tables_of_file(compiled, target)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
 
 
-def _interface(model: Graph | Image) -> list[list[tuple[str, int]]]:
-    return [[(tensor.dtype, tensor.size) for tensor in side] for side in (model.inputs, model.outputs)]
+def _interface(model: Graph | Image, as_integers: bool = False) -> list[list[tuple[str, int]]]:
+    conversions = edge_conversions(model) if as_integers and isinstance(model, Graph) else {}
+    sides = (
+        [conversions[t].integer if t in conversions else t for t in side] for side in (model.inputs, model.outputs)
+    )
+    return [[(tensor.dtype, tensor.size) for tensor in side] for side in sides]
 
 
 def _row(compiled: bytes, tables: Tables) -> Row:

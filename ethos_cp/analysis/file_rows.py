@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from ethos_cp.hw.target import ARENA, CACHE, REGION_NAMES, Target
-from ethos_cp.ir.graph import Op
+from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.image import Image, NpuCall
 from ethos_cp.pipeline.build import BufferRow
 from ethos_cp.sim.registry import simulator_for
@@ -65,10 +65,11 @@ class LutRow(NamedTuple):
 
 
 class CpuOpRow(NamedTuple):
-    turn: int | None  # None in a later subgraph
+    turn: int
     kind: str
     name: str
     reason: str | None
+    subgraph: int
 
 
 class Commands:
@@ -139,9 +140,13 @@ class Commands:
 
 def visible_buffers(image: Image, target: Target) -> Iterator[BufferRow]:
     """A file shows only its planned tensors and each segment's whole scratch space. A turn is one of its operators."""
-    firsts, lasts = dict.fromkeys(image.inputs, 0), dict.fromkeys(image.inputs, 0)
-    last_turn = max(len(image.steps) - 1, 0)
-    for turn, step in enumerate(image.steps):
+    turns = {step: turn for turn, step in enumerate(image.all_steps)}
+    firsts, ends = dict[Tensor, int](), dict[Tensor, int]()
+    for steps, inputs, outputs in image.subgraphs.values():
+        firsts |= dict.fromkeys(inputs, min(map(turns.__getitem__, steps), default=0))
+        ends |= dict.fromkeys(outputs, max(map(turns.__getitem__, steps), default=0))
+    lasts, last_turn = dict(firsts), max(turns.values(), default=0)
+    for turn, step in enumerate(image.all_steps):
         for tensor in (*(step.operands if isinstance(step, Op) else step.inputs), *step.outputs):
             firsts.setdefault(tensor, turn)
             lasts[tensor] = turn
@@ -153,13 +158,13 @@ def visible_buffers(image: Image, target: Target) -> Iterator[BufferRow]:
                     yield BufferRow(f"operator {turn}", "scratch", name, memory, address, size_bytes, turn, turn, None)
     for tensor, address in image.offsets.items():
         first = 0 if tensor.is_variable else firsts.get(tensor, 0)
-        last = last_turn if tensor.is_variable or tensor in image.outputs else lasts.get(tensor, last_turn)
+        last = last_turn if tensor.is_variable else ends.get(tensor, lasts.get(tensor, last_turn))
         size_bytes = tensor.size_bytes or 0
         yield BufferRow(tensor.name, "tensor", "arena", target.arena.kind, address, size_bytes, first, last, "NHWC")
 
 
 def visible_cpu_ops(image: Image) -> Iterator[CpuOpRow]:
-    for turn, step in enumerate(image.steps):
+    subgraphs = {step: number for number, subgraph in image.subgraphs.items() for step in subgraph.steps}
+    for turn, step in enumerate(image.all_steps):
         if isinstance(step, Op):
-            yield CpuOpRow(turn, step.custom_code or step.kind, step.name, None)
-    yield from (CpuOpRow(None, op.custom_code or op.kind, op.name, None) for op in image.nested_ops)
+            yield CpuOpRow(turn, step.custom_code or step.kind, step.name, None, subgraphs[step])

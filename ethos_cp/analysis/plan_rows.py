@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ethos_cp.analysis.file_rows import CpuOpRow, KernelRow
+from ethos_cp.ir.program import Segment
 from ethos_cp.pipeline.build import Build
 
 
@@ -31,6 +32,7 @@ class LayerRow(NamedTuple):
     bound: str
     macs: int
     mac_use: float
+    subgraph: int
 
 
 class SolveRow(NamedTuple):
@@ -51,6 +53,7 @@ def layers(build: Build, kernels: Iterable[KernelRow]) -> Iterator[LayerRow]:
     for kernel in kernels:
         owned[kernel.layer].append(kernel)
     outputs = [kernel.ofm for kernel in build.program.kernels]
+    subgraphs = [n for step, n in build.program.subgraph_of.items() if isinstance(step, Segment) for _ in step.kernels]
     for number, layer in enumerate(build.layers):
         plan, output, bounds = layer.plan, outputs[layer.plan.kernel], Counter[str]()
         for kernel in owned[number]:
@@ -80,13 +83,16 @@ def layers(build: Build, kernels: Iterable[KernelRow]) -> Iterator[LayerRow]:
             bound=bounds.most_common(1)[0][0],
             macs=macs,
             mac_use=round(macs / (max(cycles, 1) * build.target.npu.macs), 4),
+            subgraph=subgraphs[plan.kernel],
         )
 
 
 def cpu_ops(build: Build) -> Iterator[CpuOpRow]:
     turns = [number for number, turn in enumerate(build.schedule.turns) if not turn.kernels]
-    for turn, step in zip([*turns, *[None] * len(build.nested_ops)], build.cpu_ops, strict=True):
-        yield CpuOpRow(turn, step.op.custom_code or step.op.kind, step.op.name, step.reason)
+    for turn, step in zip(turns, build.cpu_ops, strict=True):
+        yield CpuOpRow(
+            turn, step.op.custom_code or step.op.kind, step.op.name, step.reason, build.program.subgraph_of[step]
+        )
 
 
 def solve(build: Build) -> Iterator[SolveRow]:

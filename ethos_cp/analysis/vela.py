@@ -21,9 +21,14 @@ BUDGETS_BETWEEN = 4
 def vela_command() -> list[str]:
     if importlib.util.find_spec("ethosu") and importlib.util.find_spec("ethosu.vela"):
         return [sys.executable, "-m", "ethosu.vela"]
-    if program := shutil.which("vela"):
+    if (program := shutil.which("vela")) and not _is_ours(program):
         return [program]
     raise InputError("Vela is not installed: run `pip install ethos-u-vela`, or compare with a file that it made")
+
+
+def _is_ours(program: str) -> bool:
+    """Build scripts reach this compiler through a link named vela."""
+    return Path(program).resolve().stem == "ethos-cp"
 
 
 def shared_flags(target: Target, options: Options, config_files: Sequence[str] = ()) -> list[str]:

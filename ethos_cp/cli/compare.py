@@ -24,6 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
     from ethos_cp.analysis.vela import build_with_vela
     from ethos_cp.formats.files import read_file
     from ethos_cp.formats.registry import read_source
+    from ethos_cp.pipeline.compiler import prepared
     from ethos_cp.report.tradeoffs import comparison_text, results_csv
 
     target, options = flags.target_from(arguments), flags.options_from(arguments)
@@ -31,12 +32,12 @@ def run(arguments: argparse.Namespace) -> int:
     require_writable(arguments.output_dir, [name])
     source, rivals = read_file(arguments.model), read_rivals(arguments)
     with about(arguments.model):
-        read_source(source).require_compilable()
+        prepared(read_source(source), options)
     with status_line() as show:
         if arguments.vela:
             show("Running Vela")
             rivals["vela"] = build_with_vela(source, target, options, arguments.config)
         comparison = compare(source, target, options, rivals, lambda now: show(now.stage))
     write_files(arguments.output_dir, {name: results_csv(comparison.builds)})
-    say(f"{comparison_text(comparison)}\n\nWrote {arguments.output_dir / name}")
+    say(f"{comparison_text(comparison, target)}\n\nWrote {arguments.output_dir / name}")
     return 0

@@ -82,8 +82,12 @@ def run(arguments: argparse.Namespace) -> int:
     build = _rebuild if arguments.plan else _compile
     outcome = Outcome.of(arguments.model.stem, build(arguments, data, target, options))
     if arguments.self_test:
+        from ethos_cp.verify.verdict import as_compiled
+
         with about(arguments.model):
-            outcome = replace(outcome, self_test=SelfTest.of(data, outcome.compilation.graph))
+            outcome = replace(
+                outcome, self_test=SelfTest.of(as_compiled(data, outcome.compilation.model), outcome.compilation.graph)
+            )
     extras = [dump(outcome) for name, dump in DUMPS.items() if name in arguments.dumps]
     if arguments.show_minimum_possible_allocation:
         extras.append(_least_allocation(arguments, data, outcome.compilation))
@@ -196,10 +200,15 @@ def _compile(arguments: argparse.Namespace, data: bytes, target: Target, options
 def _rebuild(arguments: argparse.Namespace, data: bytes, target: Target, options: Options) -> Compilation:
     from ethos_cp.api import rebuild
     from ethos_cp.formats.files import contents
+    from ethos_cp.pipeline.rebuild import CHANGED
 
     plan = contents(arguments.plan)
     with about(arguments.plan):
-        return rebuild(data, plan, target, options)
+        rebuilt = rebuild(data, plan, target, options)
+    for note in rebuilt.notes:
+        if note.startswith(CHANGED):
+            tell(f"warning: {note}")
+    return rebuilt
 
 
 def _least_allocation(arguments: argparse.Namespace, data: bytes, built: Compilation) -> str:

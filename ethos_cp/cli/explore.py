@@ -34,9 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from ethos_cp.analysis.compare import rival_tables
-    from ethos_cp.analysis.explore import DEFAULT_POINTS, explore
+    from ethos_cp.analysis.explore import explore
     from ethos_cp.formats.files import read_file
     from ethos_cp.formats.registry import read_source
+    from ethos_cp.pipeline.curve import DEFAULT_POINTS
     from ethos_cp.report.charts import front_chart
     from ethos_cp.report.tradeoffs import front_text, results_csv
 

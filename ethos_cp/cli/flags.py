@@ -4,13 +4,14 @@ import argparse
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import fields
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from ethos_cp.errors import InputError
 from ethos_cp.hw.config import load_target
-from ethos_cp.hw.config_values import choose, parse_count, parse_number, parse_size
+from ethos_cp.hw.config_values import choose, parse_count, parse_number, parse_seconds, parse_size
 from ethos_cp.hw.registry import NPUS
 from ethos_cp.hw.target import Target
 from ethos_cp.options import LEVERS, Allocator, Goal, Options, Solver
@@ -69,14 +70,24 @@ def add_output_dir_flag(add: Callable[..., object]) -> None:
 def add_goal_flags(parser: argparse.ArgumentParser, one_goal: bool = True) -> None:
     add = parser.add_argument_group("goal and limits (sizes are bytes, such as 40000, 0x9c40 or 64K)").add_argument
     add("--arena-cache-size", **_SIZE, help="hard limit on SRAM: the arena, or the cache of a Dedicated_Sram mode")
+    add("--tensor-arena-size", **_SIZE, help="hard limit on the arena to declare: the plan and the runtime's share")
     if one_goal:
-        add("--optimise", **one_of(get_args(Goal)), help="fewest cycles (the default), or least SRAM")
-        add("--max-cycles", **_COUNT, help="hard limit on NPU cycles")
+        add("--optimise", **one_of(get_args(Goal)), help="fewest cycles (the default), least SRAM, or the knee between")
+        add(
+            "--max-cycles",
+            type=checked(_cycles_or_seconds),
+            metavar="N",
+            help="hard limit on NPU cycles, or a time: 2ms",
+        )
         add("--max-flash", **_SIZE, help="hard limit on the size of the output file")
     else:
         parser.set_defaults(optimise=None, max_cycles=None, max_flash=None)
     add("--require-npu", action="store_true", help="fail if an operator needs the CPU, other than float conversions")
     add("--preserve-inputs", action="store_true", help="never overwrite the model's inputs")
+    add("--signature", metavar="NAME", help="compile only this signature, as a model of its own")
+    add("--integer-io", action="store_true", help="drop the float conversions of the model's inputs and outputs")
+    add("--runtime-state", action="store_true", help="let the runtime place LSTM state, for old or shared allocators")
+    add("--allow-float", action="store_true", help="pass a float network through to the CPU instead of refusing it")
     add("--conservative", action="store_true", help="emit only kinds of command that Vela emits, at some cost")
 
 
@@ -113,6 +124,8 @@ def options_from(arguments: argparse.Namespace) -> Options:
     given = {field.name: getattr(arguments, field.name) for field in fields(Options)}
     if given["tensor_allocator"] == "HillClimb":
         given["tensor_allocator"] = None
+    if isinstance(given["max_cycles"], Fraction):
+        given["max_cycles"] = int(given["max_cycles"] * Fraction(target_from(arguments).core_clock))
     for name in ("ignore_ops", "disable"):
         given[name] = tuple(sorted(set(given[name] or ())))
     return Options(**{name: value for name, value in given.items() if value is not None})
@@ -121,6 +134,14 @@ def options_from(arguments: argparse.Namespace) -> Options:
 class _Disable(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, *_: Any) -> None:
         namespace.disable = [*(namespace.disable or ()), *self.const]
+
+
+def _cycles_or_seconds(text: str) -> int | Fraction:
+    seconds = parse_seconds(text)
+    try:
+        return parse_count(text) if seconds is None else seconds
+    except InputError as error:
+        raise InputError(f"{error}: give cycles, or a time such as 2ms or 500us") from None
 
 
 def _names(text: str, known: Iterable[str], what: str) -> list[str]:

@@ -58,7 +58,7 @@ def _c_outputs(stem: str, given_name: str | None, section: str | None) -> Output
     def header(outcome: Outcome) -> bytes:
         options = outcome.compilation.options
         alignment = max(options.allocation_alignment, options.cpu_tensor_alignment)
-        return c_header(name, outcome.footprint, outcome.compiled.all_ops, alignment, outcome.self_test).encode()
+        return c_header(name, outcome.footprint, outcome.compiled, alignment, outcome.self_test).encode()
 
     def source(outcome: Outcome) -> bytes:
         return c_source(name, f"{base}.h", outcome.compilation.model, section, outcome.self_test).encode()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, count, groupby, pairwise
 from typing import NamedTuple
 
 from ethos_cp.emit.constants import ConstantPool
@@ -13,8 +14,8 @@ from ethos_cp.emit.intent import intent_of
 from ethos_cp.errors import UnmetRequestError
 from ethos_cp.hw.npu import LUT_SLOT_BYTES
 from ethos_cp.hw.target import ARENA, CACHE, CONSTANTS
-from ethos_cp.ir.graph import Op
-from ethos_cp.ir.image import Image, NpuCall
+from ethos_cp.ir.graph import Op, Tensor
+from ethos_cp.ir.image import Image, NpuCall, Subgraph
 from ethos_cp.ir.intent import Intent
 from ethos_cp.ir.program import Kernel, Lut, Program, Segment, View
 from ethos_cp.options import Options
@@ -49,8 +50,12 @@ class Emitted:
 def emit(program: Program, schedule: Schedule, model: CostModel, encoder: Encoder, options: Options) -> Emitted:
     emitter = _Emitter(program, schedule, model, encoder)
     payloads, served, launches = [], [], []
-    for on_npu, turns in groupby(enumerate(schedule.turns), key=lambda pair: bool(pair[1].kernels)):
-        if on_npu:
+    # Two segments can be neighbours, where one subgraph ends and another goes on.
+    segments = [step for step in program.steps if isinstance(step, Segment) for _ in step.kernels]
+    for segment, turns in groupby(
+        enumerate(schedule.turns), key=lambda pair: pair[1].kernels and segments[pair[1].kernels[0].kernel]
+    ):
+        if segment:
             commands = emitter.commands(list(turns))
             payloads.append(encoder.payload(command for command, _ in commands))
             served += [_served(command, kernel) for command, kernel in commands]
@@ -62,17 +67,27 @@ def emit(program: Program, schedule: Schedule, model: CostModel, encoder: Encode
 
     cache_bytes = schedule.height_bytes(CACHE) if model.target.has_cache else None
     call = NpuCall(b"", bytes(emitter.constants), schedule.height_bytes(ARENA), cache_bytes, (), ())
-    remaining = iter(payloads)
-    steps: list[NpuCall | Op] = [
-        replace(call, payload=next(remaining), inputs=step.inputs, outputs=step.outputs)
-        if isinstance(step, Segment)
-        else step.op
-        for step in program.steps
-    ]
     offsets = {tensor: emitter.places[buffer].address for tensor, buffer in program.ports.items()}
-    image = Image(tuple(steps), program.inputs, program.outputs, offsets)
+    image = _image(program, (replace(call, payload=payload) for payload in payloads), offsets)
     intent = intent_of(program, launches, emitter.constants, options.preserve_inputs)
     return Emitted(image, tuple(served), tuple(emitter.weight_bytes), intent)
+
+
+def skeleton(program: Program, has_cache: bool) -> Image:
+    """An image with the operators and tensors that each plan's has, but no commands and no real addresses."""
+    streams = (NpuCall(number.to_bytes(4), b"", 1, 2 if has_cache else None, (), ()) for number in count())
+    return _image(program, streams, dict.fromkeys(program.ports, 0))
+
+
+def _image(program: Program, calls: Iterator[NpuCall], offsets: Mapping[Tensor, int]) -> Image:
+    steps: dict[int, list[NpuCall | Op]] = defaultdict(list)
+    for step, number in program.subgraph_of.items():
+        if isinstance(step, Segment):
+            steps[number].append(replace(next(calls), inputs=step.inputs, outputs=step.outputs))
+        else:
+            steps[number].append(step.op)
+    later = {number: Subgraph(tuple(steps[number]), p.inputs, p.outputs) for number, p in program.later.items()}
+    return Image(tuple(steps[0]), program.inputs, program.outputs, offsets, later)
 
 
 def _served(command: KernelLaunch | DmaLaunch, kernel: int) -> Served:

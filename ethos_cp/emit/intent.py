@@ -17,7 +17,8 @@ def intent_of(
     """`constants` must already hold everything that `launches` read from flash."""
     buffers = buffers_of(program)
     starts = accumulate((buffer.size_bytes for buffer in buffers), initial=len(bytes(constants)))
-    firsts: Mapping[Buffer, int] = dict(zip(buffers, starts, strict=False))
+    own: Mapping[Buffer, int] = dict(zip(buffers, starts, strict=False))
+    firsts = {buffer: own[program.borrowed.get(buffer, buffer)] for buffer in buffers}
 
     def labels(part: PlacedView) -> Labels:
         view, data = part.view, part.view.buffer.data
@@ -32,6 +33,6 @@ def intent_of(
     return Intent(
         tuple(map(meant, launches)),
         {tensor: firsts[buffer] for tensor, buffer in program.ports.items()},
-        {0: "constants"} | {first: buffer.name for buffer, first in firsts.items()},
-        (*program.outputs, *state, *(program.inputs if preserve_inputs else ())),
+        {0: "constants"} | {first: buffer.name for buffer, first in own.items()},
+        (*state, *(program.inputs if preserve_inputs else ())),
     )

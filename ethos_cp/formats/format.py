@@ -1,8 +1,12 @@
 """All that compiling, verifying and reporting know of a file format."""
 
-from collections.abc import Collection, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from ethos_cp.hw.npu import ALIGNMENT_BYTES
+from ethos_cp.integers import round_up
 from ethos_cp.ir.graph import Array, Graph, Op, Tensor
 from ethos_cp.ir.image import Image
 from ethos_cp.sim.hazards.kinds import Hazard
@@ -18,6 +22,21 @@ class ReferenceRuns(NamedTuple):
     stand_ins: tuple[str, ...] = ()  # custom operators that no runtime knows
 
 
+class Allowance(NamedTuple):
+    """What the runtime takes of the arena that it is given."""
+
+    beside_bytes: int  # for as long as the model is loaded, in addition to the plan
+    setup_bytes: int  # in all while it loads the model, when the plan's bytes are still free
+
+    def declared_bytes(self, plan_bytes: int) -> int:
+        return max(round_up(plan_bytes, ALIGNMENT_BYTES) + self.beside_bytes, self.setup_bytes)
+
+    def room_bytes(self, declared_bytes: int) -> int:
+        """For the plan. It is negative if the runtime itself does not fit."""
+        usable_bytes = declared_bytes - declared_bytes % ALIGNMENT_BYTES
+        return usable_bytes - self.beside_bytes if usable_bytes >= self.setup_bytes else -1
+
+
 class Source(Protocol):
     """A model that is yet to be compiled."""
 
@@ -29,16 +48,31 @@ class Source(Protocol):
         """Of that graph, used or not."""
 
     @property
-    def later_ops(self) -> Sequence[Op]:
-        """Of the other subgraphs."""
+    def data(self) -> bytes: ...
 
     @property
-    def nested_ops(self) -> Sequence[tuple[int, Op]]:
-        """Those of them that the CPU may run in any inference, each with its subgraph's number."""
+    def subgraphs(self) -> Mapping[int, Graph]:
+        """By number, but for those that only initialise."""
+
+    @property
+    def all_ops(self) -> Sequence[Op]: ...
 
     def require_compilable(self) -> None: ...
 
+    def require_quantised(self) -> None: ...
+
+    def require_plannable(self, subgraph: int) -> None: ...
+
     def require_runnable(self) -> None: ...
+
+    def only_signature(self, name: str) -> Source:
+        """That signature and the subgraphs which it runs, as a model of its own."""
+
+    def unshared(self) -> Source:
+        """The same model, in which no two operators run one subgraph."""
+
+    def with_integer_edges(self) -> Source:
+        """The model without the float conversions of its inputs and outputs."""
 
     def write(self, image: Image, provenance: dict[str, Any]) -> bytes:
         """The compiled file."""
@@ -48,8 +82,8 @@ class Source(Protocol):
 
     def cpu(self, use_micro: bool) -> RunOnCpu: ...
 
-    def run_reference(self, inputs: Sequence[Arrays], use_micro: bool | None) -> ReferenceRuns:
-        """Successive inferences. With None it uses TensorFlow Lite Micro if that is installed."""
+    def run_reference(self, inferences: Sequence[tuple[int, Arrays]], use_micro: bool | None) -> ReferenceRuns:
+        """Each is a subgraph's number and its inputs. With None it uses TensorFlow Lite Micro if that is installed."""
 
 
 class CompiledFile(Protocol):
@@ -73,6 +107,8 @@ class CompiledFile(Protocol):
         """As the runtime sees them: the NPU's calls too, and the first subgraph's first."""
 
     def require_compiled(self) -> None: ...
+
+    def allowance(self, pointer_bytes: int = 4, optimised_kernels: bool = False) -> Allowance: ...
 
     def loading_hazards(self) -> Iterator[Hazard]:
         """What the runtime or the driver would refuse in the file itself."""

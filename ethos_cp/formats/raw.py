@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ethos_cp.errors import UnmetRequestError
-from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.graph import Array, Tensor
 from ethos_cp.ir.image import Image
 
 _RANK = 6
@@ -15,7 +15,9 @@ _CONSTANTS_REGION, _SCRATCH_REGION, _CACHE_REGION = range(3)
 
 
 def raw_archive(image: Image) -> bytes:
-    on_cpu = [step.custom_code or step.kind for step in image.steps if isinstance(step, Op)]
+    if len(image.entries) > 1:
+        raise UnmetRequestError("raw output holds one signature, and the model has more: use --output-format tflite")
+    on_cpu = [op.custom_code or op.kind for op in image.cpu_ops]
     if on_cpu or len(image.calls) != 1:
         raise UnmetRequestError(
             f"raw output needs the whole model on the NPU, but the CPU runs {', '.join(dict.fromkeys(on_cpu)) or 'it'}"

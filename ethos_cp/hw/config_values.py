@@ -10,6 +10,8 @@ from ethos_cp.errors import InputError
 
 _UNIT_BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 _SIZE = re.compile(r"(?:(?P<hex>0x[0-9a-f]{1,16})|(?P<number>\d{1,20}(?:\.\d{1,20})?) *(?:(?P<unit>[kmg])i?)?b?)")
+_UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "\N{MICRO SIGN}s": 10**6}
+_TIME = re.compile(rf"(?P<number>\d{{1,20}}|\d{{0,20}}\.\d{{1,20}}) *(?P<unit>{'|'.join(_UNITS_PER_SECOND)})")
 _MAX_NAMES_LISTED = 12
 
 
@@ -52,3 +54,9 @@ def parse_count(text: str, least: int = 0, most: float = math.inf) -> int:
     if not number.is_integer():
         raise InputError(f"{text[:80]!r} is not a whole number")
     return int(number)
+
+
+def parse_seconds(text: str) -> Fraction | None:
+    """None if the text has no unit of time."""
+    match = _TIME.fullmatch(text.strip().lower())
+    return Fraction(match["number"]) / _UNITS_PER_SECOND[match["unit"]] if match else None

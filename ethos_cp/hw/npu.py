@@ -26,6 +26,7 @@ class Npu(ABC):
     bus_bytes: int
     dmas_in_flight: int
     address_bits: int
+    micro_block: Hwc  # the outputs that it computes at once
 
     family: ClassVar[str]  # NPUs of one family share a back end and a simulator
 

@@ -40,3 +40,7 @@ class Target:
 
     def bytes_per_cycle(self, memory: Memory) -> float:
         return self.npu.bus_bytes * memory.clock_scale
+
+
+def milliseconds(cycles: float, target: Target) -> str:
+    return f"{cycles / target.core_clock * 1e3:,.3f} ms"

@@ -41,7 +41,7 @@ class Tensor:
     quantisation: Quantisation | None = None
     data: Array | None = field(default=None, repr=False)  # constants only; read-only, in `shape`
     is_variable: bool = False  # keeps its value from one inference to the next
-    index: int | None = None  # in the file's first subgraph; None if a rewrite made or changed it
+    index: int | None = None  # in its subgraph of the file; None if a rewrite made or changed it
 
     @property
     def size(self) -> int:
@@ -86,7 +86,7 @@ class Op:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """The first subgraph. Other subgraphs stay with the file and pass through untouched."""
+    """One subgraph."""
 
     ops: tuple[Op, ...]  # in an order that can run
     inputs: tuple[Tensor, ...]

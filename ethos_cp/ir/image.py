@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
+from ethos_cp.ir.control import inlined, unreferenced
 from ethos_cp.ir.graph import Op, Tensor
 
 
@@ -19,21 +22,45 @@ class NpuCall:
     scratch_offset: int = 0  # in the arena
 
 
+class Subgraph(NamedTuple):
+    steps: tuple[NpuCall | Op, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Image:
+    """Its steps, inputs and outputs are those of the first subgraph."""
+
     steps: tuple[NpuCall | Op, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     offsets: Mapping[Tensor, int]  # the offline arena plan; the runtime places any other tensor
-    nested_ops: tuple[Op, ...] = ()  # the CPU operators of later subgraphs, in an image that was read from a file
+    later: Mapping[int, Subgraph] = field(default_factory=dict)  # by number, but for those that only initialise
+
+    @property
+    def subgraphs(self) -> dict[int, Subgraph]:
+        return {0: Subgraph(self.steps, self.inputs, self.outputs), **self.later}
+
+    @property
+    def entries(self) -> list[int]:
+        """The subgraphs that no operator runs: one for each signature."""
+        steps = (step for subgraph in self.subgraphs.values() for step in subgraph.steps)
+        return unreferenced(sorted(self.subgraphs), (step for step in steps if isinstance(step, Op)))
+
+    @cached_property
+    def all_steps(self) -> tuple[NpuCall | Op, ...]:
+        """Each once. A subgraph's follow the first operator that runs it."""
+        bodies = {number: subgraph.steps for number, subgraph in self.subgraphs.items()}
+        return tuple(step for _, step in inlined(bodies, lambda step: step if isinstance(step, Op) else None))
 
     @property
     def calls(self) -> tuple[NpuCall, ...]:
-        return tuple(step for step in self.steps if isinstance(step, NpuCall))
+        return tuple(step for step in self.all_steps if isinstance(step, NpuCall))
 
     @property
     def cpu_ops(self) -> tuple[Op, ...]:
-        return (*(step for step in self.steps if isinstance(step, Op)), *self.nested_ops)
+        return tuple(step for step in self.all_steps if isinstance(step, Op))
 
     @property
     def arena_bytes(self) -> int:

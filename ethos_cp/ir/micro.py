@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
+from ethos_cp.ir.control import callees
 from ethos_cp.ir.graph import Op
+from ethos_cp.ir.image import Image, NpuCall
 
 # Operators by the types of their data. `a>b` is from a to b, or for an operator with weights, a with weights of b.
 _ROWS = {
@@ -96,3 +98,23 @@ def describe_missing(missing: Iterable[str]) -> str:
         f"TensorFlow Lite Micro cannot run this file, as it has no kernel for {', '.join(missing)}. "
         "Change the model, link your own kernels, or run it in LiteRT"
     )
+
+
+def is_unloadable(image: Image) -> bool:
+    """Whether a signature other than the first calls the NPU.
+
+    Micro works out working memory only for the subgraphs that the first one runs. For any other's, it then writes
+    through a pointer that it never set.
+    """
+    reached = [0]
+    for number in reached:
+        ops = (step for step in image.subgraphs[number].steps if isinstance(step, Op))
+        reached += [callee for op in ops for callee in callees(op) if callee in image.later and callee not in reached]
+    others = (subgraph for number, subgraph in image.later.items() if number not in reached)
+    return any(isinstance(step, NpuCall) for subgraph in others for step in subgraph.steps)
+
+
+UNLOADABLE = (
+    "TensorFlow Lite Micro runs only a model's first signature, and crashes in AllocateTensors() if another calls the "
+    "NPU, whichever compiler made the file. Run it in LiteRT, or compile each signature alone with --signature NAME"
+)

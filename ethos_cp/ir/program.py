@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from ethos_cp.ir.graph import Array, Op, Tensor
 
 ELEMENT_BYTES = {"int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "int32": 4}
+_NAME_LENGTH = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,6 +229,7 @@ class Segment:
 class CpuOp:
     op: Op
     reason: str  # the limit that it broke, the value found, and what to change
+    workspace: Tensor | None = None  # a port that stands for the arena of the subgraphs that it runs
 
 
 class Choice(NamedTuple):
@@ -253,6 +256,15 @@ class Program:
     ports: Mapping[Tensor, Buffer]
     # The choices that exist, taken or not, each with the buffers whose size or lifetime it bears on.
     choices: Mapping[Choice, Set[Buffer]] = field(default_factory=dict)
+    # In a subgraph that an operator runs: the ports that lie in a buffer of the caller's, and so take no memory here.
+    borrowed: Mapping[Buffer, Buffer] = field(default_factory=dict)
+    # In the program of a whole model: its later subgraphs, by number. `steps` and `ports` include theirs.
+    later: Mapping[int, Program] = field(default_factory=dict)
+
+    @cached_property
+    def subgraph_of(self) -> Mapping[Segment | CpuOp, int]:
+        later = {step: number for number, program in self.later.items() for step in program.steps}
+        return {step: later.get(step, 0) for step in self.steps}
 
     @property
     def kernels(self) -> Iterator[Kernel]:
@@ -261,3 +273,16 @@ class Program:
     @property
     def cpu_ops(self) -> tuple[CpuOp, ...]:
         return tuple(step for step in self.steps if isinstance(step, CpuOp))
+
+
+def origin_of(step: Kernel | CpuOp) -> Origin:
+    if isinstance(step, Kernel):
+        return step.origin
+    return Origin(step.op.index, step.op.custom_code or step.op.kind, step.op.name)
+
+
+def short_name(origin: Origin) -> str:
+    """The converter names a tensor by the paths of all the layers that it fused, with semicolons between."""
+    name = "/".join(origin.name.partition(";")[0].split("/")[-2:])
+    number = "" if origin.op_index is None else f" {origin.op_index}"
+    return origin.kind + number + f" {name[-_NAME_LENGTH:]!r}" * (origin.name != origin.kind)

@@ -1,5 +1,7 @@
 """Facts about how TensorFlow Lite Micro uses the arena."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
@@ -35,3 +37,14 @@ def initial_state(tensor: Tensor) -> Array:
     """What the runtime puts in a variable tensor."""
     zero = tensor.quantisation.zero_point if tensor.quantisation and tensor.dtype == "int8" else 0
     return np.full(tensor.shape, np.array(zero).astype(tensor.dtype))
+
+
+def resource_variables(ops: Sequence[Op]) -> dict[object, int]:
+    """The bytes of each. A variable goes by its container and its name, in every subgraph."""
+    handles = (op for op in ops if op.kind == "VAR_HANDLE")
+    names = {t: (op.options.get("container"), op.options.get("shared_name")) for op in handles for t in op.outputs}
+    sizes: dict[object, int] = dict.fromkeys(names.values(), 0)
+    for op in ops:
+        if op.kind == "ASSIGN_VARIABLE" and len(op.operands) == 2 and (name := names.get(op.operands[0])):
+            sizes[name] = max(sizes[name], op.operands[1].size_bytes or 0)
+    return sizes

@@ -14,6 +14,7 @@ from ethos_cp.lower.passes.lasting import keep_alive
 from ethos_cp.lower.passes.padding import fold_padding
 from ethos_cp.lower.passes.partition import partition
 from ethos_cp.lower.passes.sharing import share
+from ethos_cp.lower.passes.state import with_copied_state
 from ethos_cp.lower.translator import Translation, Translator
 
 
@@ -38,11 +39,14 @@ def lower(graph: Graph, translator: Translator, taken: Set[Choice] = frozenset()
             steps.append(_segment(graph, ops, [item for op in ops for item in items[op]], translator, choices))
         else:
             steps += [CpuOp(op, str(verdict(op))) for op in ops]
+    if options.runtime_state:
+        steps = list(with_copied_state(steps, buffers))
     state = (tensor for step in steps if isinstance(step, Segment) for tensor in step.inputs if tensor.is_variable)
     lasting = dict.fromkeys((*state, *(graph.inputs if options.preserve_inputs else ())))
     steps += keep_alive(steps, [tensor for tensor in lasting if _is_placed(tensor) and tensor not in graph.outputs])
     named = (*(tensor for step in steps for tensor in _tensors(step)), *graph.outputs, *graph.inputs)
-    ports = {tensor: buffers.of(tensor) for tensor in named if _is_placed(tensor) and tensor not in unsized}
+    left = unsized | {tensor for tensor in graph.outputs if tensor.is_variable and options.runtime_state}
+    ports = {tensor: buffers.of(tensor) for tensor in named if _is_placed(tensor) and tensor not in left}
     return Program(tuple(steps), graph.inputs, graph.outputs, ports, choices.offered())
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.errors import InternalError
+from ethos_cp.ir.control import callees
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.program import Choice, Kernel, Origin
 from ethos_cp.ir.semantics import type_range
@@ -70,6 +71,8 @@ class Translator:
             return self._barred[origin]
         if op.kind in self.options.ignore_ops:
             return f"--ignore-ops names {op.kind}: take it off that list"
+        if callees(op):
+            return "the runtime itself runs control flow, and the layers in its subgraphs can go to the NPU"
         if op.kind not in rules:
             return f"the NPU cannot run {op.custom_code or op.kind}: use a supported operator, or link its CPU kernel"
         build = Builder(origin, self.buffers, self.capabilities.limits, self.options.conservative, taken)

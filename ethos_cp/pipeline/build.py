@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -55,7 +55,7 @@ class Budget(NamedTuple):
     """The SRAM within which the plan was chosen, and over which its bound holds."""
 
     size_bytes: int | None = None
-    origin: Literal["none", "flag", "memory mode", "default", "eased"] = "none"
+    origin: Literal["none", "flag", "tensor arena", "memory mode", "default", "eased", "knee"] = "none"
     is_narrow: bool = False  # its cascades or its order were picked for this budget, so the bound covers no other
 
 
@@ -69,17 +69,20 @@ class Build:
     predicted_cycles: int  # the planner's objective
     proof: Proof = field(repr=False)
     source_sha256: str = field(repr=False)
-    graph: Graph = field(repr=False)  # of the source
+    graphs: Mapping[int, Graph] = field(repr=False)  # the source's subgraphs
     program: Program = field(repr=False)
     schedule: Schedule = field(repr=False)
     image: Image = field(repr=False)
     timing: Timing = field(repr=False)
     served: tuple[Served, ...] = field(repr=False)  # like timing.commands
     weight_bytes: tuple[int, ...] = field(repr=False)  # by kernel
-    nested_ops: tuple[CpuOp, ...] = field(default=(), repr=False)  # in later subgraphs
     budget: Budget = field(default=Budget(), repr=False)
     notes: tuple[str, ...] = ()
     stage_seconds: Mapping[str, float] = field(default_factory=dict, repr=False)
+
+    @property
+    def graph(self) -> Graph:
+        return self.graphs[0]
 
     @property
     def cycles(self) -> int:
@@ -88,7 +91,7 @@ class Build:
 
     @property
     def cpu_ops(self) -> tuple[CpuOp, ...]:
-        return *self.program.cpu_ops, *self.nested_ops
+        return self.program.cpu_ops
 
     @property
     def status(self) -> Status:
@@ -126,6 +129,7 @@ class Build:
         commands: list[list[CommandTiming]] = [[] for _ in kernels]
         for served, command in zip(self.served, self.timing.commands, strict=True):
             commands[served.kernel].append(command)
+        in_sram = live_bytes((buffer for buffer in self.buffers if buffer.memory == "Sram"), len(self.schedule.turns))
         return tuple(
             Layer(
                 kernels[plan.kernel].origin,
@@ -133,21 +137,21 @@ class Build:
                 number,
                 plan,
                 sum(stripe.member == member for stripe in turn.stripes),
-                live_bytes,
+                in_sram[number],
                 self.weight_bytes[plan.kernel],
                 tuple(commands[plan.kernel]),
             )
-            for number, (turn, live_bytes) in enumerate(zip(self.schedule.turns, self._live_bytes(), strict=True))
+            for number, turn in enumerate(self.schedule.turns)
             for member, plan in enumerate(turn.kernels)
         )
 
-    def _live_bytes(self) -> list[int]:
-        """Bytes that two overlapping buffers share count once."""
-        totals, reached = [0] * len(self.schedule.turns), [0] * len(self.schedule.turns)
-        for buffer in sorted(self.buffers, key=lambda buffer: buffer.address):
-            if buffer.memory == "Sram":
-                for turn in range(buffer.first_turn, buffer.last_turn + 1):
-                    end = max(reached[turn], buffer.address + buffer.size_bytes)
-                    totals[turn] += end - max(reached[turn], buffer.address)
-                    reached[turn] = end
-        return totals
+
+def live_bytes(buffers: Iterable[BufferRow], turns: int) -> list[int]:
+    """In each turn. Bytes that two overlapping buffers share count once."""
+    totals, reached = [0] * turns, [0] * turns
+    for buffer in sorted(buffers, key=lambda buffer: buffer.address):
+        for turn in range(buffer.first_turn, buffer.last_turn + 1):
+            end = max(reached[turn], buffer.address + buffer.size_bytes)
+            totals[turn] += end - max(reached[turn], buffer.address)
+            reached[turn] = end
+    return totals

@@ -8,34 +8,32 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from time import perf_counter
 
-from ethos_cp.emit.image import emit
-from ethos_cp.errors import InputError, InternalError
+from ethos_cp.emit.image import emit, skeleton
+from ethos_cp.errors import InternalError
 from ethos_cp.formats.files import File, contents
+from ethos_cp.formats.format import Allowance, Source
 from ethos_cp.formats.provenance import provenance_of
-from ethos_cp.formats.registry import read_source
+from ethos_cp.formats.registry import read_compiled, read_source
 from ethos_cp.hw.target import ARENA, CACHE, Target
-from ethos_cp.ir.program import Origin, Program
-from ethos_cp.lower import Translator, lower
+from ethos_cp.ir.program import Program
 from ethos_cp.npu.registry import backend_for
 from ethos_cp.options import Options
 from ethos_cp.pipeline.build import Build
-from ethos_cp.pipeline.conservative import outside_envelope, within_envelope
-from ethos_cp.pipeline.cpu_operators import nested_ops, require_npu, why_malformed
-from ethos_cp.pipeline.default_budget import default_budget_bytes
+from ethos_cp.pipeline.conservative import outside_envelope
+from ethos_cp.pipeline.cpu_operators import require_npu
+from ethos_cp.pipeline.joining import VARIANT_SEPARATOR, joined_program, joined_schedule
+from ethos_cp.pipeline.planner import Draft, Planner
+from ethos_cp.pipeline.subgraphs import Subgraphs
 from ethos_cp.plan.history import Listener
-from ethos_cp.plan.search import Result
 from ethos_cp.plan.solution import Progress, Proof
 from ethos_cp.schedule.decisions import Schedule
 from ethos_cp.schedule.neighbours import with_suited_blocks
-from ethos_cp.schedule.problems import Lowering, ProblemBuilder
 from ethos_cp.schedule.resolve import resolve
-from ethos_cp.schedule.sequenced import BuiltProblem
 from ethos_cp.schedule.variants import choices_named
 from ethos_cp.sim.registry import simulator_for
-from ethos_cp.simplify import simplify
 
 MOST_REBLOCKED_COMMANDS = 2000
 
@@ -48,52 +46,34 @@ class Compiler:
         with self.stage("read"):
             data = contents(model)
             self.source_sha256 = hashlib.sha256(data).hexdigest()
-            self.source = read_source(data)
-            self.source.require_compilable()
-        self._lowered = self._lowering({})
-        if options.conservative:
-            self._lowered = within_envelope(self._lowered, self.backend, options, self._lowering)
-        self.program = self._lowered(frozenset())
+            self.source = prepared(read_source(data), options)
+        self.subgraphs = Subgraphs(self.source, self.backend, options, self.stage)
+        self.program = self._joined({number: each.program for number, each in self.subgraphs.lowered.items()})
         if options.require_npu:
-            require_npu(self.program, nested_ops(self.source))
-        if not self.program.steps:
-            raise InputError("the model computes nothing: its outputs are its inputs or constants, so export it again")
+            require_npu(self.program, [entry.graph for entry in self.subgraphs.entries])
+        # The least SRAM with a cache is none at all, so Size then goes on to make the arena small.
+        self.uses_cache = target.has_cache and (options.optimise != "Size" or options.max_cycles is not None)
+        self.planner = self.new_planner(self.uses_cache)
 
-    def _lowering(self, barred: Mapping[Origin, str]) -> Lowering:
-        with self.stage("simplify"):
-            translator = Translator(
-                self.backend.capabilities, self.options, partial(why_malformed, self.source), barred
-            )
-            graph = simplify(self.source.graph, self.options, translator.on_npu)
-        lowered = cache(partial(lower, graph, translator))
-        with self.stage("lower"):
-            lowered(frozenset())
-        return lowered
+    def new_planner(self, use_cache: bool) -> Planner:
+        return Planner(self.subgraphs, self.backend, use_cache, self.stage, self.progress)
 
-    @property
-    def uses_cache(self) -> bool:
-        """The least SRAM with a cache is none at all, so Size then goes on to make the arena small."""
-        options = self.options
-        return self.target.has_cache and (options.optimise == "Performance" or options.max_cycles is not None)
-
-    @cached_property
-    def problems(self) -> ProblemBuilder:
-        def report(text: str) -> None:
-            if self.progress:
-                self.progress(Progress(f"pose: {text}"))
-
-        model, limits = self.backend.cost_model, self.backend.capabilities.limits
-        with self.stage("pose"):
-            return ProblemBuilder(self._lowered, model, limits, self.options, self.uses_cache, report)
+    def _joined(self, programs: Mapping[int, Program]) -> Program:
+        borrowed = {own: lender for each in self.subgraphs.lowered.values() for own, lender in each.borrowed.items()}
+        return joined_program({**programs, **self.subgraphs.passed_through}, borrowed)
 
     def variant(self, name: str) -> Program | None:
-        taken = choices_named(name)
-        return None if taken is None else self.problems.program(taken)
+        """The name has a part for each subgraph."""
+        lowered, taken = self.subgraphs.lowered, [choices_named(part) for part in name.split(VARIANT_SEPARATOR)]
+        if len(taken) != len(lowered) or None in taken:
+            return None
+        pairs = zip(lowered.values(), taken, strict=True)
+        return self._joined({each.number: self.planner.own_problems(each).program(choices) for each, choices in pairs})
 
     @cached_property
-    def default_budget_bytes(self) -> int:
-        rule_bytes = default_budget_bytes(self.source.graph, count_edges=not self.uses_cache)
-        return rule_bytes - rule_bytes % self.problems.alignment_bytes
+    def allowance(self) -> Allowance:
+        """It depends on the file's operators and tensors, which every plan has alike."""
+        return read_compiled(self.source.write(skeleton(self.program, self.target.has_cache), {})).allowance()
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -103,23 +83,33 @@ class Compiler:
         yield
         self._seconds[name] += perf_counter() - began
 
-    def realise(self, built: BuiltProblem, result: Result, options: Options | None = None) -> Build:
-        options = options or self.options
+    def realise(self, draft: Draft, options: Options) -> Build:
+        draft = {number: draft[number] for number in self.subgraphs.lowered}
+        variant = VARIANT_SEPARATOR.join(each.built.variant for each in draft.values())
         with self.stage("emit"):
-            schedules = [schedule := resolve(self.backend.cost_model, built, result.plan)]
-            is_short = sum(len(turn.stripes) for turn in schedule.turns) <= MOST_REBLOCKED_COMMANDS
+            schedules = [
+                {n: resolve(self.backend.cost_model, each.built, each.result.plan) for n, each in draft.items()}
+            ]
+            commands = sum(len(turn.stripes) for schedule in schedules[0].values() for turn in schedule.turns)
             # It gains little for its time, so it belongs to the slower search that a named budget gets.
-            if is_short and options.allows("neighbours") and options.arena_cache_size is not None:
-                suited = with_suited_blocks(built.program, schedule, self.backend.reblock)
-                schedules += [suited] * (suited != schedule)
+            if commands <= MOST_REBLOCKED_COMMANDS and options.allows("neighbours") and options.names_budget:
+                reblock = self.backend.reblock
+                suited = {
+                    n: with_suited_blocks(draft[n].built.program, each, reblock) for n, each in schedules[0].items()
+                }
+                schedules += [suited] * (suited != schedules[0])
+            programs = {number: each.built.program for number, each in draft.items()}
+            whole = self._joined(programs)
+            joined = [joined_schedule(whole, {n: (programs[n], each[n]) for n in draft}, variant) for each in schedules]
+        cycles, proof = sum(each.result.plan.cycles for each in draft.values()), self.planner.proof(draft)
         # Pairs know nothing of transfers, so the whole stream has the last word.
-        builds = [self.build(each, result.plan.cycles, result.proof, options) for each in schedules]
+        builds = [self.build(whole, each, cycles, proof, options) for each in joined]
         return min(builds, key=lambda build: (max(len(build.model), options.max_flash or math.inf), build.cycles))
 
-    def build(self, schedule: Schedule, predicted_cycles: int, proof: Proof, options: Options | None = None) -> Build:
+    def build(
+        self, program: Program, schedule: Schedule, predicted_cycles: int, proof: Proof, options: Options
+    ) -> Build:
         """The file for a schedule, once its streams have passed the hazard check. It records `options` as its own."""
-        options, program = options or self.options, self.variant(schedule.variant)
-        assert program
         with self.stage("emit"):
             emitted = emit(program, schedule, self.backend.cost_model, self.backend.encoder, options)
         with self.stage("check"):
@@ -135,7 +125,9 @@ class Compiler:
             model = self.source.write(emitted.image, provenance_of(self.target, options))
             if options.max_flash is not None and len(model) > options.max_flash:
                 # The record of a limit must not be what breaks it.
-                unlimited = replace(options, arena_cache_size=None, max_flash=None, max_cycles=None)
+                unlimited = replace(
+                    options, arena_cache_size=None, tensor_arena_size=None, max_flash=None, max_cycles=None
+                )
                 model = self.source.write(emitted.image, provenance_of(self.target, unlimited))
         return Build(
             model=model,
@@ -146,20 +138,32 @@ class Compiler:
             predicted_cycles=predicted_cycles,
             proof=proof,
             source_sha256=self.source_sha256,
-            graph=self.source.graph,
+            graphs=self.source.subgraphs,
             program=program,
             schedule=schedule,
             image=emitted.image,
             timing=timing,
             served=emitted.commands,
             weight_bytes=emitted.weight_bytes,
-            nested_ops=nested_ops(self.source),
             stage_seconds=dict(self._seconds),
         )
 
     def _floor_bytes(self) -> int:
-        ports = self.program.ports
-        state = {tensor for tensor in ports if tensor.is_variable}
-        inputs, outputs = ({*tensors, *state} & ports.keys() for tensors in (self.program.inputs, self.program.outputs))
-        outputs |= inputs if self.options.preserve_inputs else set()
-        return max(sum(ports[tensor].size_bytes for tensor in side) for side in (inputs, outputs))
+        return max(_floor_bytes(entry.program, self.options.preserve_inputs) for entry in self.subgraphs.entries)
+
+
+def prepared(source: Source, options: Options) -> Source:
+    if options.signature is not None:
+        source = source.only_signature(options.signature)
+    source.require_compilable()
+    if not options.allow_float:
+        source.require_quantised()
+    return (source.with_integer_edges() if options.integer_io else source).unshared()
+
+
+def _floor_bytes(program: Program, preserve_inputs: bool) -> int:
+    ports = program.ports
+    state = {buffer for buffer in ports.values() if buffer.is_state}
+    inputs, outputs = ({ports[t] for t in side if t in ports} | state for side in (program.inputs, program.outputs))
+    outputs |= inputs if preserve_inputs else set()
+    return max(sum(buffer.size_bytes for buffer in side) for side in (inputs, outputs))

@@ -5,8 +5,9 @@ default build runs operators in one piece too, so firmware that was sized for th
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from ethos_cp.ir.control import callees
 from ethos_cp.ir.graph import Graph, Op, Tensor
 
 _NEVER_IN_PLACE = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
@@ -15,7 +16,7 @@ _JOINS = ("CONCATENATION", "PACK")
 _COMPUTES = (*_NEVER_IN_PLACE, "AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "MEAN")
 
 
-def default_budget_bytes(graph: Graph, count_edges: bool) -> int:
+def default_budget_bytes(graph: Graph, count_edges: bool, subgraphs: Mapping[int, Graph]) -> int:
     """`count_edges` says whether the model's inputs and outputs are in the memory that the budget counts."""
     bits = {op: 1 << position for position, op in enumerate(graph.ops)}
     before: dict[Op, int] = {}
@@ -36,6 +37,9 @@ def default_budget_bytes(graph: Graph, count_edges: bool) -> int:
         inputs = [tensor for tensor in op.operands if tensor.data is None]
         if op.kind in ("FULLY_CONNECTED", "BATCH_MATMUL") and len(inputs) > 1 and op.operands[1].data is None:
             peak_bytes = max(peak_bytes, needs.total([*held, *inputs, *op.outputs]) + _product_bytes(op))
+        elif called := [subgraphs[number] for number in callees(op) if number in subgraphs]:
+            inner_bytes = max(default_budget_bytes(each, count_edges, subgraphs) for each in called)
+            peak_bytes = max(peak_bytes, needs.total(held) * count_edges + inner_bytes)
         elif _is_separate(op):
             peak_bytes = max(peak_bytes, needs.total([*held, *inputs, *op.outputs]))
         elif op.kind in ("ADD", "SUB", "MUL"):
@@ -52,7 +56,9 @@ def _is_separate(op: Op) -> bool:
     """Whether its output surely has bytes of its own."""
     if op.kind in ("QUANTIZE", "DEQUANTIZE"):
         return any(tensor.dtype == "float32" for tensor in (*op.operands, *op.outputs))
-    return op.kind in _NEVER_IN_PLACE or (op.kind in _COMPUTES and op.operands[0].size != op.outputs[0].size)
+    return op.kind in (*_NEVER_IN_PLACE, "WHILE", "IF") or (
+        op.kind in _COMPUTES and op.operands[0].size != op.outputs[0].size
+    )
 
 
 def _softmax_bytes(result: Tensor) -> int:

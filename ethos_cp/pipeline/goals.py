@@ -4,80 +4,89 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from ethos_cp.errors import BudgetError, UnmetRequestError
-from ethos_cp.ir.micro import describe_missing, missing_kernels
+from ethos_cp.hw.npu import ALIGNMENT_BYTES
+from ethos_cp.hw.target import ARENA, CACHE
+from ethos_cp.integers import round_up
 from ethos_cp.options import Options
+from ethos_cp.pipeline.budgets import limit_of, over_budget, overflows
 from ethos_cp.pipeline.build import Budget, Build
 from ethos_cp.pipeline.compiler import Compiler
+from ethos_cp.pipeline.curve import DEFAULT_POINTS, curve, knee_of
 from ethos_cp.pipeline.limits import is_hopeless, misses, plans_below
+from ethos_cp.pipeline.notes import notes_on
+from ethos_cp.pipeline.planner import Draft, Planner
 from ethos_cp.plan import bounds, cost, greedy
 from ethos_cp.plan.problem import Limits
-from ethos_cp.plan.search import Result, Search
-from ethos_cp.schedule.sequenced import BuiltProblem
-from ethos_cp.schedule.windows import has_freedom
 
 EASING = 1.25
 FLASH_TRIES = 6
-NOTABLE_SLOWDOWN = 1.5
-NAMED_LAYERS = 5
+NOTABLE_SLOWDOWN = 1.1
 
 
 def meet_goal(compiler: Compiler, options: Options | None = None) -> Build:
     """`options` may differ from the compiler's own in the budget alone."""
-    goal = _Goal(compiler, options or compiler.options)
-    try:
-        best = goal.no_worse_than_greedy(goal.first_choice())
-    except KeyboardInterrupt:  # before any search had a plan to keep; a second one ends the compile
-        if not (hurried := goal.hurried()):
-            raise
-        return hurried
-    if not goal.is_met_by(best):
-        best = goal.least_that_meets_limits(best)
-    return replace(best, notes=tuple(goal.notes_on(best)))
-
-
-class _Solved(NamedTuple):
-    built: BuiltProblem
-    search: Search
-    result: Result
+    options = options or compiler.options
+    best = _Goal(compiler, compiler.planner, options).best()
+    if overflows(compiler, options, best):  # what a cache does not hold is spilled, and no limit bears on that
+        without_cache = _Goal(compiler, compiler.new_planner(use_cache=False), options).best()
+        note = "what a plan with the cache spills does not fit --tensor-arena-size, so this one leaves the cache unused"
+        best = replace(without_cache, sram_bytes=0, floor_bytes=0, notes=(*without_cache.notes, note))
+    return best
 
 
 class _Goal:
-    def __init__(self, compiler: Compiler, options: Options, is_greedy: bool = False) -> None:
-        self.compiler, self.options, target = compiler, options, compiler.target
-        self.problems = compiler.problems.without_solver() if is_greedy else compiler.problems
-        self._searching = replace(options, solver="greedy") if is_greedy else options
-        budget = target.arena_cache_size if options.arena_cache_size is None else options.arena_cache_size
-        self.limit_bytes = budget if compiler.uses_cache or not target.has_cache else None
-        given = Budget(budget, "memory mode" if options.arena_cache_size is None else "flag")
-        self.limit = Budget() if self.limit_bytes is None else given
-        self.is_named = self.limit.origin == "flag"
+    def __init__(self, compiler: Compiler, planner: Planner, options: Options) -> None:
+        self.compiler, self.planner, self.options = compiler, planner, options
+        self.limit = limit_of(compiler, options, planner.use_cache)
+        self.limit_bytes = self.limit.size_bytes
+        self.is_named = self.limit_bytes is not None and options.names_budget
+
+    def best(self) -> Build:
+        try:
+            is_balanced = self.options.optimise == "Balanced"
+            best = self._knee() if is_balanced else self._no_worse_than_greedy(self.first_choice())
+        except KeyboardInterrupt:  # before any search had a plan to keep; a second one ends the compile
+            if not (hurried := self._hurried()):
+                raise
+            return hurried
+        if not self._is_met_by(best):
+            best = self._least_that_meets_limits(best)
+        return replace(best, notes=(*notes_on(self.compiler, best, self.limit_bytes), *best.notes))
 
     def first_choice(self) -> Build:
-        compiler, limit_bytes = self.compiler, self.limit_bytes
+        planner, limit_bytes = self.planner, self.limit_bytes
         if self.options.optimise == "Performance":
             found = self._fastest(self.limit) if self.is_named else self._by_default()
+            if not found and limit_bytes is None:
+                found = self._fastest(self._eased, is_quick=True)
             if found:
                 return found
-        is_free = self.options.optimise == "Performance" and limit_bytes is None
-        with compiler.stage("pose"):
-            eased = self._eased if is_free else None
-        if eased and (found := self._fastest(eased, is_quick=True)):
-            return found
-        with compiler.stage("pose"):
-            built = self.problems.smallest()
-        with compiler.stage("search"):
-            search = Search(built.problem, self._searching, compiler.progress)
-            result = search.smallest()
-        if limit_bytes is not None and result.plan.height_bytes() > limit_bytes:
-            raise _over_budget(built, limit_bytes, result.plan.height_bytes())
-        return replace(self._within_flash(built, search, result, result.plan.height_bytes()), budget=self.limit)
+        draft = planner.smallest()
+        least_bytes = planner.height_bytes(draft)
+        if limit_bytes is not None and least_bytes > limit_bytes:
+            raise over_budget(self.compiler, self.options, self.limit, draft, least_bytes)
+        build = self._within_flash(draft)
+        is_size = self.options.optimise == "Size" and not planner.use_cache
+        return replace(build, budget=self.limit, notes=tuple(_on_more_sram(draft, build) if is_size else ()))
 
-    def no_worse_than_greedy(self, best: Build) -> Build:
+    def _knee(self) -> Build:
+        compiler, options = self.compiler, self.options
+        plain = replace(options, optimise="Performance", max_cycles=None, max_flash=None)
+
+        def within(size_bytes: int) -> Build:
+            is_limit = size_bytes == self.limit_bytes and self.limit.origin == "tensor arena"
+            goal = _Goal(compiler, self.planner, plain if is_limit else replace(plain, arena_cache_size=size_bytes))
+            return goal._no_worse_than_greedy(goal.first_choice())
+
+        knee = knee_of(curve(self.planner, self.limit_bytes, DEFAULT_POINTS, within, compiler.progress))
+        build = compiler.build(knee.program, knee.schedule, knee.predicted_cycles, knee.proof, options)
+        return replace(build, budget=knee.budget._replace(origin="knee"))
+
+    def _no_worse_than_greedy(self, best: Build) -> Build:
         """An order is chosen by an estimate, so CP-SAT's may lose to the heuristics' once both are planned."""
-        if not self.problems.is_reordered or best.proof.stopped_by == "interrupt":
+        if not self.planner.is_reordered or best.proof.stopped_by == "interrupt":
             return best
 
         def merit(build: Build) -> tuple[int, int]:
@@ -85,67 +94,63 @@ class _Goal:
             return build.sram_bytes * by_size, build.predicted_cycles
 
         try:
-            other = _Goal(self.compiler, self.options, is_greedy=True).first_choice()
+            other = _Goal(self.compiler, self.planner.without_solver(), self.options).first_choice()
         except (BudgetError, KeyboardInterrupt):
             return best
-        if merit(best) <= merit(other) or not self.is_met_by(other):
+        if merit(best) <= merit(other) or not self._is_met_by(other):
             return best
         proof = best.proof.bounded_by(other.proof.bound_cycles)
         return replace(other, proof=replace(proof, bound_bytes=min(proof.bound_bytes, other.proof.bound_bytes)))
 
-    def hurried(self) -> Build | None:
-        """The first plan that the greedy solver finds among the fewest modes, if it keeps the limits."""
-        compiler, options = self.compiler, replace(self.options, solver="greedy")
+    def _hurried(self) -> Build | None:
+        """None if the first plan that comes does not keep the limits."""
         budget = self.limit if self.is_named else self._default
-        cap_bytes = budget.size_bytes if options.optimise == "Performance" else None
-        built = self.problems.hurried(cap_bytes)
-        search = Search(built.problem, options)
-        result = (cap_bytes and search.fastest(Limits(cap_bytes))) or search.smallest()
-        if self.limit_bytes is not None and result.plan.height_bytes() > self.limit_bytes:
+        draft = self.planner.hurried(None if self.options.optimise == "Size" else budget.size_bytes)
+        if self.limit_bytes is not None and self.planner.height_bytes(draft) > self.limit_bytes:
             return None
-        build = compiler.realise(built, result, self.options)
-        proof = replace(result.proof, bound_cycles=0, bound_bytes=0, stopped_by="interrupt")
-        return replace(build, proof=proof, budget=self.limit) if self.is_met_by(build) else None
+        build = self._realised(draft)
+        proof = replace(build.proof, bound_cycles=0, bound_bytes=0, stopped_by="interrupt")
+        return replace(build, proof=proof, budget=self.limit) if self._is_met_by(build) else None
 
-    def is_met_by(self, build: Build) -> bool:
-        return not any(misses(self.options, build.cycles, len(build.model)))
+    def _realised(self, draft: Draft) -> Build:
+        build = self.compiler.realise(draft, self.options)
+        return replace(build, sram_bytes=build.schedule.height_bytes(CACHE if self.planner.use_cache else ARENA))
 
-    def least_that_meets_limits(self, first: Build) -> Build:
+    def _is_met_by(self, build: Build) -> bool:
+        return not any(misses(self.options, build.target, build.cycles, len(build.model)))
+
+    def _least_that_meets_limits(self, first: Build) -> Build:
         """Finds any plan that keeps the cycle and flash limits, and bisects from there towards `first`."""
-        unit = self.problems.alignment_bytes
+        unit = self.planner.alignment_bytes
         already_tried = self.options.optimise == "Performance" and self.is_named
         top = first if already_tried else self._fastest(self.limit) or first
         best, failed_bytes = self._any_that_meets_limits(top, first), first.sram_bytes
         while best.sram_bytes - failed_bytes > unit and best.proof.stopped_by != "interrupt":
             middle_bytes = (failed_bytes + best.sram_bytes) // 2 // unit * unit
             found = self._fastest(Budget(middle_bytes))
-            if found and self.is_met_by(found):
+            if found and self._is_met_by(found):
                 best = found
             else:
                 failed_bytes = middle_bytes
         # Plans in all the SRAM that is allowed would meet the request too, so the bounds must cover them.
         proof = best.proof.bounded_by(top.proof.bound_cycles)
-        return replace(best, proof=replace(proof, bound_bytes=self._least_bytes), budget=top.budget)
-
-    @property
-    def _least_bytes(self) -> int:
-        return self.problems.least_bytes
+        return replace(best, proof=replace(proof, bound_bytes=self.planner.least_bytes), budget=top.budget)
 
     @property
     def _eased(self) -> Budget:
         """For when the default budget is out of reach. The very least would cost many times the cycles of this."""
-        return Budget(min(round(self._least_bytes * EASING), self.problems.unstriped_bytes), "eased")
+        return Budget(min(round(self.planner.least_bytes * EASING), self.planner.unstriped_bytes), "eased")
 
     def _any_that_meets_limits(self, top: Build, first: Build) -> Build:
         tried = []
         for found in self._alternatives(top):
-            if self.is_met_by(found):
+            if self._is_met_by(found):
                 return found
             tried.append(found)
             if found.proof.stopped_by == "interrupt":
                 break
         cycles, file_bytes = min(each.cycles for each in (first, *tried)), min(len(e.model) for e in (first, *tried))
-        missed = misses(self.options, cycles, file_bytes, has_budget=self.limit_bytes is not None)
+        missed = misses(self.options, top.target, cycles, file_bytes, has_budget=self.limit_bytes is not None)
         raise UnmetRequestError("; ".join(missed) or "no plan keeps the limits on cycles and flash at once: raise one")
 
     def _alternatives(self, top: Build) -> Iterator[Build]:
@@ -153,10 +158,10 @@ class _Goal:
         yield top
         if is_hopeless(self.options, top):
             return
-        compiler, limit_bytes = self.compiler, self.limit_bytes
+        planner, limit_bytes = self.planner, self.limit_bytes
         if found := self._by_default():
             yield found
-        for budget in (Budget(compiler.default_budget_bytes, "default"), self._eased):
+        for budget in (Budget(planner.default_bytes, "default"), self._eased):
             if limit_bytes is not None and (budget.size_bytes or 0) < limit_bytes:
                 yield from filter(None, [self._fastest(budget, is_quick=True)])
 
@@ -166,29 +171,8 @@ class _Goal:
 
         has_flash_limit = self.options.max_flash is not None
         start = (untightened(limit_bytes) if has_flash_limit else None) or top
-        for plan in plans_below(start, self._least_bytes, self.problems.alignment_bytes, untightened):
+        for plan in plans_below(start, planner.least_bytes, planner.alignment_bytes, untightened):
             yield (self._fastest(Budget(plan.sram_bytes)) if has_flash_limit else None) or plan
-
-    def notes_on(self, build: Build) -> Iterator[str]:
-        compiler, options = self.compiler, self.options
-        if missing := missing_kernels([*build.image.cpu_ops, *compiler.source.later_ops]):
-            yield describe_missing(missing)
-        if options.force_block_config and (count := self.problems.kernels_without_forced_block(build.program)):
-            yield f"the forced block config is illegal for {count} kernels, which keep the solver's choice"
-        granted_bytes, budget = self.limit_bytes, build.budget
-        if budget.origin == "default" and granted_bytes and granted_bytes > (budget.size_bytes or 0):
-            yield (
-                f"the memory mode grants {granted_bytes:,} bytes, more than the default budget: "
-                f"--arena-cache-size {granted_bytes} would use them"
-            )
-        roomy_bytes = compiler.default_budget_bytes
-        if options.optimise == "Size" and not compiler.uses_cache and roomy_bytes > build.sram_bytes:
-            roomy_cycles = greedy.estimate(self.problems.smallest().problem, roomy_bytes)
-            if 0 < roomy_cycles * NOTABLE_SLOWDOWN <= build.predicted_cycles:
-                yield (
-                    f"the least SRAM takes about {build.predicted_cycles / roomy_cycles:.1f} times the cycles "
-                    f"that {roomy_bytes:,} bytes would: `ethos-cp explore` shows the sizes between"
-                )
 
     def _by_default(self) -> Build | None:
         return self._fastest(self._default, is_quick=True)
@@ -196,66 +180,45 @@ class _Goal:
     @property
     def _default(self) -> Budget:
         """A memory mode's figure for the arena is the size of a board's SRAM, not a wish to fill it."""
-        default_bytes, limit_bytes = self.compiler.default_budget_bytes, self.limit_bytes
-        fills_limit = limit_bytes is not None and (self.compiler.uses_cache or limit_bytes < default_bytes)
+        default_bytes, limit_bytes = self.planner.default_bytes, self.limit_bytes
+        fills_limit = limit_bytes is not None and (self.planner.use_cache or limit_bytes < default_bytes)
         return self.limit if fills_limit else Budget(default_bytes, "default")
 
     def _fastest(self, budget: Budget, is_quick: bool = False, tighten: bool = True) -> Build | None:
-        compiler = self.compiler
-        with compiler.stage("pose"):
-            cap_bytes = self.problems.useful_bytes(budget.size_bytes)
-            problems = self.problems.within(cap_bytes, is_quick)
-        found: list[_Solved] = []
-        bound_cycles = bounds.UNREACHED
-        for built in problems:
-            least_cycles = bounds.least_cycles(built.problem, cap_bytes)
-            results = (each.result for each in found)
-            if not any(each.plan.cycles <= least_cycles or each.proof.stopped_by == "interrupt" for each in results):
-                with compiler.stage("search"):
-                    search = Search(built.problem, self._searching, compiler.progress)
-                    if result := search.fastest(Limits(cap_bytes)):
-                        found.append(_Solved(built, search, result))
-                        least_cycles = result.proof.bound_cycles
-            bound_cycles = min(bound_cycles, least_cycles)
-        if not found:
+        if not (draft := self.planner.fastest(budget.size_bytes, is_quick)):
             return None
-        built, search, result = min(found, key=lambda each: each.result.plan.cycles)
-        if tighten:
-            best = self._within_flash(built, search, result, cap_bytes)
-        else:
-            best = compiler.realise(built, result, self.options)
-        is_narrow = problems[-1].is_narrow or (self.options.allows("order") and has_freedom(built.liveness))
-        return replace(best, proof=best.proof.bounded_by(bound_cycles), budget=budget._replace(is_narrow=is_narrow))
+        best = self._within_flash(draft) if tighten else self._realised(draft)
+        return replace(best, budget=budget._replace(is_narrow=any(each.is_narrow for each in draft.values())))
 
-    def _within_flash(self, built: BuiltProblem, search: Search, result: Result, cap_bytes: int) -> Build:
+    def _within_flash(self, draft: Draft) -> Build:
         """The modes' flash sizes are estimates, so the limit on them is tightened by what the real file is over."""
-        best, max_flash = self.compiler.realise(built, result, self.options), self.options.max_flash
-        if max_flash is None:
+        first = best = self._realised(draft)
+        if (max_flash := self.options.max_flash) is None:
             return best
-        least_flash, bound_cycles = bounds.least_flash_bytes(built.problem, cap_bytes), result.proof.bound_cycles
-        for attempt in range(FLASH_TRIES):
-            planned = cost.flash_bytes(built.problem, result.plan.selection)
-            if len(best.model) <= max_flash or planned <= least_flash:
-                break
-            cut_bytes = planned if attempt == FLASH_TRIES - 1 else (len(best.model) - max_flash + 16) << attempt
-            with self.compiler.stage("search"):
-                tighter = search.fastest(Limits(cap_bytes, max(least_flash, planned - cut_bytes)))
-            if tighter is None:
-                break
-            result, other = tighter, self.compiler.realise(built, tighter, self.options)
-            best = min(best, other, key=lambda build: len(build.model))
+        for entry in self.compiler.subgraphs.entries:  # any other's size has gone into its caller's problem
+            solved = draft[entry.number]
+            problem, search, cap_bytes = solved.built.problem, solved.search, solved.cap_bytes
+            least_flash = bounds.least_flash_bytes(problem, cap_bytes)
+            for attempt in range(FLASH_TRIES):
+                planned = cost.flash_bytes(problem, draft[entry.number].result.plan.selection)
+                if len(best.model) <= max_flash or planned <= least_flash:
+                    break
+                cut_bytes = planned if attempt == FLASH_TRIES - 1 else (len(best.model) - max_flash + 16) << attempt
+                with self.compiler.stage("search"):
+                    tighter = search.fastest(Limits(cap_bytes, max(least_flash, planned - cut_bytes)))
+                if tighter is None:
+                    break
+                draft = {**draft, entry.number: solved._replace(result=tighter)}
+                best = min(best, self._realised(draft), key=lambda build: len(build.model))
         # A plan over the tightened limit may be within the real one, so only the first bound holds.
-        return replace(best, proof=best.proof.bounded_by(bound_cycles))
+        return replace(best, proof=best.proof.bounded_by(first.proof.bound_cycles))
 
 
-def _over_budget(built: BuiltProblem, limit_bytes: int, least_bytes: int) -> BudgetError:
-    problem = built.problem
-    steps = bounds.blocking_steps(problem, min(least_bytes, bounds.least_bytes(problem)) - 1)
-    # The converter joins the names of all the layers that it fused with semicolons.
-    names = list(dict.fromkeys(repr(problem.steps[step].name.partition(";")[0]) for step in steps))
-    listed = ", ".join(names[:NAMED_LAYERS]) + (f" and {len(names) - NAMED_LAYERS} more" * (len(names) > NAMED_LAYERS))
-    return BudgetError(
-        f"no plan fits in {limit_bytes} bytes of SRAM. The least that fits is {least_bytes} bytes, set by {listed}: "
-        "raise --arena-cache-size to that, or make those smaller",
-        least_bytes,
-    )
+def _on_more_sram(smallest: Draft, build: Build) -> Iterator[str]:
+    more_bytes = round_up(build.sram_bytes // 4, ALIGNMENT_BYTES)
+    estimates = (greedy.estimate(each.built.problem, each.cap_bytes + more_bytes) for each in smallest.values())
+    if 0 < (cycles := sum(estimates)) * NOTABLE_SLOWDOWN <= build.predicted_cycles:
+        yield (
+            f"a quarter more SRAM would save about {1 - cycles / build.predicted_cycles:.0%} of the cycles: give "
+            f"--arena-cache-size {build.sram_bytes + more_bytes} in place of --optimise Size, or --optimise Balanced"
+        )

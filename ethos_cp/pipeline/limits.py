@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from ethos_cp.hw.target import Target, milliseconds
 from ethos_cp.options import Options
 from ethos_cp.pipeline.build import Build
 
@@ -32,10 +33,13 @@ def _fixed_bytes(plan: Build) -> int:
     return len(plan.model) - sum(len(call.payload) for call in plan.image.calls)
 
 
-def misses(options: Options, cycles: int, file_bytes: int, has_budget: bool = False) -> Iterator[str]:
+def misses(options: Options, target: Target, cycles: int, file_bytes: int, has_budget: bool = False) -> Iterator[str]:
     if options.max_cycles is not None and cycles > options.max_cycles:
         more = " or allow more SRAM" * has_budget
-        yield f"the fastest plan found takes {cycles} cycles, over the limit of {options.max_cycles}: raise it{more}"
+        yield (
+            f"the fastest plan found takes {cycles} cycles ({milliseconds(cycles, target)}), over the limit of "
+            f"{options.max_cycles} ({milliseconds(options.max_cycles, target)}): raise it{more}"
+        )
     if options.max_flash is not None and file_bytes > options.max_flash:
         yield f"the smallest file found has {file_bytes} bytes, over the limit of {options.max_flash}: raise it"
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import fields, replace
 
 from ethos_cp.errors import InputError, UnmetRequestError
@@ -14,6 +13,7 @@ from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.program import Program
 from ethos_cp.options import Options
+from ethos_cp.pipeline.budgets import overflows
 from ethos_cp.pipeline.build import Budget, BufferRow, Build
 from ethos_cp.pipeline.compiler import Compiler
 from ethos_cp.pipeline.goals import meet_goal
@@ -22,9 +22,8 @@ from ethos_cp.pipeline.plan_file import Sheet, StoredPlan, streams_sha256
 from ethos_cp.schedule.decisions import Place, Schedule, WeightBuffer
 from ethos_cp.schedule.forms import form_names
 from ethos_cp.schedule.liveness import buffers_of
-from ethos_cp.version import VERSION
 
-_EARLIER_RELEASES = ("0.1.0",)
+CHANGED = "the bytes differ from those of the plan's build"
 _ADDRESS_LIMIT = 1 << 31  # of a TFLite arena
 
 
@@ -36,58 +35,68 @@ def from_plan(model: File, plan: File, target: Target | None, options: Options |
     _require_same_target(planned_target, target or planned_target)
     _require_same_options(planned_options, options or Options())
     compiler = Compiler(source, planned_target, planned_options)
-    if stored.part(str, "version") in _EARLIER_RELEASES:
-        return _migrated(compiler, stored)
-    rebuilt = _as_scheduled(compiler, stored)
-    if streams_sha256(rebuilt.image) != stored.part(str, "streams_sha256"):
-        raise _other_lowering(stored, "it no longer gives the same command streams")
-    return replace(rebuilt, budget=stored.part(Budget, "budget"))
+    try:
+        kept = _as_scheduled(compiler, stored)
+    except _Misfit as misfit:
+        return _solved_again(compiler, stored, None, str(misfit))
+    if streams_sha256(kept.image) != stored.record.get("streams_sha256") or not _keeps_limits(compiler, kept):
+        return _solved_again(compiler, stored, kept, "it gives other command streams")
+    return replace(kept, budget=stored.part(Budget, "budget"))
+
+
+class _Misfit(Exception):
+    """A plan's decisions give no safe file."""
+
+
+def _keeps_limits(compiler: Compiler, build: Build) -> bool:
+    options = compiler.options
+    return not any(misses(options, build.target, build.cycles, len(build.model))) and not overflows(
+        compiler, options, build
+    )
 
 
 def _as_scheduled(compiler: Compiler, stored: StoredPlan) -> Build:
-    schedule, predicted_cycles, proof = (
-        stored.schedule(compiler.backend),
-        stored.part(int, "predicted_cycles"),
-        stored.proof(),
-    )
-    program = compiler.variant(schedule.variant)
-    faults = (
-        _misfits(program, schedule, compiler.backend.capabilities.limits) if program else ["it has no such variant"]
-    )
-    for fault in faults:
-        raise _other_lowering(stored, fault)
+    """The streams pass the hazard check, as any others do."""
     try:
-        build = compiler.build(schedule, predicted_cycles, proof)
+        schedule = stored.schedule(compiler.backend)
+    except InputError:
+        raise _Misfit("its schedule has another form") from None
+    if not (program := compiler.variant(schedule.variant)):
+        raise _Misfit("the model has no such variant")
+    for fault in _misfits(program, schedule, compiler.backend.capabilities.limits):
+        raise _Misfit(fault)
+    predicted_cycles, proof = stored.part(int, "predicted_cycles"), stored.proof()
+    try:
+        build = compiler.build(program, schedule, predicted_cycles, proof, compiler.options)
     except MemoryError:
         raise
     except Exception as error:  # the emitter trusts its schedule, and this one came from outside
-        raise _other_lowering(stored, "its decisions give no valid command stream") from error
-    rebuilt = replace(build, notes=stored.part(tuple[str, ...], "notes"))
-    if Sheet(BufferRow._fields, rebuilt.buffers) != stored.sheets()["buffers"]:
-        raise _other_lowering(stored, "it no longer gives the same buffers")
-    return rebuilt
+        raise _Misfit("its decisions give no safe command stream") from error
+    if Sheet(BufferRow._fields, build.buffers) != stored.sheets()["buffers"]:
+        raise _Misfit("it gives other buffers")
+    notes = (note for note in stored.part(tuple[str, ...], "notes") if not note.startswith(CHANGED))
+    return replace(build, notes=tuple(notes))
 
 
-def _migrated(compiler: Compiler, stored: StoredPlan) -> Build:
-    """Keeps the plan's decisions if they give a safe file within its limits. Otherwise solves again."""
-    origin = f"the plan is from ethos-cp {stored.part(str, 'version')}"
-    options, planned_bytes = compiler.options, stored.sheets()["summary"].records()[0]["sram_bytes"]
-    with suppress(InputError):
-        kept = _as_scheduled(compiler, stored)
-        if not any(misses(options, kept.cycles, len(kept.model))):
-            note = f"{origin}: its decisions are kept, in this release's commands, but not its bound"
-            # That release chose among other plans, so what it proved says nothing of ours.
-            proof = replace(kept.proof, bound_cycles=0, bound_bytes=0)
-            return replace(kept, notes=(*kept.notes, note), proof=proof)
-    solved = meet_goal(compiler)
-    if solved.sram_bytes > planned_bytes:  # firmware may have been sized for it
-        with suppress(UnmetRequestError):
-            solved = meet_goal(compiler, replace(options, arena_cache_size=planned_bytes))
+def _solved_again(compiler: Compiler, stored: StoredPlan, kept: Build | None, cause: str) -> Build:
+    """Within the plan's SRAM if that can be done, since firmware was sized for it. `kept` has the plan's decisions."""
+    options, planned_bytes = compiler.options, stored.sheets()["summary"].records()[0].get("sram_bytes")
+    if not isinstance(planned_bytes, int) or planned_bytes < 0:
+        raise InputError("the plan does not say how much SRAM it took: compile again without it")
+    try:
+        build = meet_goal(compiler, replace(options, arena_cache_size=planned_bytes))
+    except UnmetRequestError:
+        if kept and _keeps_limits(compiler, kept):
+            # Its release chose among other plans, so what that proved says nothing of ours.
+            build = replace(kept, proof=replace(kept.proof, bound_cycles=0, bound_bytes=0))
+        else:
+            build = meet_goal(compiler)
+    sram_bytes = build.image.cache_bytes if compiler.target.has_cache else build.image.arena_bytes
     note = (
-        f"{origin}, and its decisions give no safe file in this release, so the model was solved again with its "
-        f"options: it takes {solved.sram_bytes:,} bytes of SRAM, where the plan took {planned_bytes:,}"
+        f"{CHANGED}: the plan is from ethos-cp {stored.part(str, 'version')[:20]}, and in this release {cause}. "
+        f"The new file takes {sram_bytes:,} bytes of SRAM, where the plan took {planned_bytes:,}"
     )
-    return replace(solved, notes=(*solved.notes, note))
+    return replace(build, notes=(*build.notes, note))
 
 
 def _require_same_target(planned: Target, given: Target) -> None:
@@ -140,9 +149,3 @@ def _misfits(program: Program, schedule: Schedule, limits: KernelLimits) -> Iter
                 covered = [*firsts, height] == [0, *ends]
             if not covered or min(plan.slice_depth, *plan.config.block) < 1:
                 yield f"it does not cover the output of {kernels[plan.kernel].origin.name!r}"
-
-
-def _other_lowering(stored: StoredPlan, fault: str) -> InputError:
-    version = stored.part(str, "version")
-    other = "" if version == VERSION else f", or use ethos-cp {version[:20]}, which wrote it"
-    return InputError(f"the plan does not fit this release's lowering of the model: {fault}. Compile without it{other}")

@@ -1,13 +1,17 @@
 """A compiled model as a C header and source, with the sizes and operators that its firmware needs."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from ethos_cp.formats.format import CompiledFile
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
-from ethos_cp.ir.graph import Op
-from ethos_cp.ir.micro import resolver_method
+from ethos_cp.ir.graph import Op, Tensor
+from ethos_cp.ir.image import Image
+from ethos_cp.ir.micro import is_unloadable, resolver_method
+from ethos_cp.ir.runtime import resource_variables
 from ethos_cp.report.footprint import MEMORY_LABELS, MEMORY_STEMS, Footprint
-from ethos_cp.report.self_test import SelfTest
+from ethos_cp.report.self_test import C_TYPES, SelfTest
 from ethos_cp.version import VERSION
 
 _BYTES_PER_LINE = 16
@@ -20,8 +24,10 @@ def c_identifier(name: str) -> str:
     return identifier if identifier[:1].isalpha() else f"model_{identifier}".rstrip("_")
 
 
-def c_header(name: str, footprint: Footprint, ops: Iterable[Op], arena_alignment: int, test: SelfTest | None) -> str:
-    """`name` is a C identifier, and `ops` are those of the compiled file."""
+def c_header(
+    name: str, footprint: Footprint, compiled: CompiledFile, arena_alignment: int, test: SelfTest | None
+) -> str:
+    """`name` is a C identifier."""
     prefix = name.upper()
     target = footprint.target
     constants, arena, _ = (MEMORY_LABELS[memory.kind] for memory in target.regions)
@@ -46,12 +52,23 @@ def c_header(name: str, footprint: Footprint, ops: Iterable[Op], arena_alignment
 {newline.join(f"#define {prefix}_{memory}_BYTES {size}" for memory, size in totals.items())}
 
 /* The arena to give the interpreter: the larger of the planned arena and the cache, plus an allowance for the
-   runtime's own records. The allowance is an estimate; arena_used_bytes() gives your build's figure. */
-#define {prefix}_RUNTIME_ALLOWANCE_BYTES {footprint.allowance_bytes}
-#define {prefix}_TENSOR_ARENA_BYTES {footprint.tensor_arena_bytes}
+   runtime's own records. CMSIS-NN's kernels need more, so define CMSIS_NN here if the runtime is built with them. */
+#define {prefix}_CMSIS_NN_BYTES {footprint.optimised_kernel_bytes}
+#if UINTPTR_MAX <= 0xffffffffu && !defined(CMSIS_NN)
+{_arena(prefix, footprint, footprint.tensor_arena_bytes)}
+#elif UINTPTR_MAX <= 0xffffffffu
+{_arena(prefix, footprint, footprint.tensor_arena_bytes + footprint.optimised_kernel_bytes)}
+#else
+{_arena(prefix, footprint, footprint.host_arena_bytes)}
+#endif
 #define {prefix}_TENSOR_ARENA_ALIGNMENT {arena_alignment}
 
-{_operators(prefix, ops)}
+/* If this is not 0, the interpreter needs a tflite::MicroResourceVariables of this size. */
+#define {prefix}_RESOURCE_VARIABLE_COUNT {len(resource_variables(compiled.all_ops))}
+
+{_operators(prefix, compiled.all_ops)}
+
+{newline.join(_edges(prefix, compiled.image))}
 
 #ifdef __cplusplus
 extern "C" {{
@@ -82,6 +99,13 @@ const uint8_t {name}_model[{name.upper()}_MODEL_BYTES] = {{
 {test.definitions(name) if test else ""}"""
 
 
+def _arena(prefix: str, footprint: Footprint, size_bytes: int) -> str:
+    allowance_bytes = size_bytes - max(footprint.arena_bytes, footprint.cache_bytes)
+    return (
+        f"#define {prefix}_RUNTIME_ALLOWANCE_BYTES {allowance_bytes}\n#define {prefix}_TENSOR_ARENA_BYTES {size_bytes}"
+    )
+
+
 def _operators(prefix: str, ops: Iterable[Op]) -> str:
     methods = {op.custom_code or op.kind: resolver_method(op) for op in ops}
     calls = "".join(f"        (resolver).Add{method}(); \\\n" for method in methods.values() if method)
@@ -92,6 +116,33 @@ def _operators(prefix: str, ops: Iterable[Op]) -> str:
 #define {prefix}_REGISTER_OPERATORS(resolver) \\
     do {{ \\
 {calls}    }} while (0)"""
+
+
+def _edges(prefix: str, image: Image) -> Iterator[str]:
+    yield "/* The inputs and outputs. A quantised value q stands for SCALE * (q - ZERO_POINT). */"
+    yield f"#define {prefix}_SIGNATURE_COUNT {len(image.entries)}"
+    if is_unloadable(image):
+        yield "/* Warning: TensorFlow Lite Micro cannot load this model. Compile one signature, with --signature. */"
+    for position, number in enumerate(image.entries):
+        _, inputs, outputs = image.subgraphs[number]
+        stem = f"{prefix}_SIGNATURE_{position}" if position else prefix
+        for role, tensors in (("INPUT", inputs), ("OUTPUT", outputs)):
+            yield f"#define {stem}_{role}_COUNT {len(tensors)}"
+            for index, tensor in enumerate(tensors):
+                yield from (f"#define {stem}_{role}_{index}_{name} {value}" for name, value in _facts(tensor))
+
+
+def _facts(tensor: Tensor) -> Iterator[tuple[str, object]]:
+    yield "NAME", _string(tensor.name)
+    if tensor.dtype in C_TYPES:
+        yield "TYPE", C_TYPES[tensor.dtype]
+    yield "RANK", len(tensor.shape)
+    yield "SHAPE", f"{{{', '.join(map(str, tensor.shape or (1,)))}}}"
+    yield "BYTES", tensor.size_bytes or 0
+    quantisation = tensor.quantisation
+    if quantisation and len(quantisation.scales) == 1 and math.isfinite(quantisation.scale):
+        yield "SCALE", f"{quantisation.scale:.8e}f"  # nine digits give the same float32
+        yield "ZERO_POINT", f"({quantisation.zero_point})" if quantisation.zero_point < 0 else quantisation.zero_point
 
 
 def _string(text: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import asdict, astuple
 
 from ethos_cp.hw.target import REGION_NAMES
 from ethos_cp.ir.graph import Tensor
-from ethos_cp.report.facts import disassembly, edges_table, row
+from ethos_cp.report.facts import disassembly, edges_table, entry_parts, row
 from ethos_cp.report.footprint import MEMORY_LABELS
 from ethos_cp.report.layers import LAYER_COLUMNS, layer_rows, planned_layers
 from ethos_cp.report.outcome import Outcome
@@ -120,7 +120,8 @@ def _traffic(outcome: Outcome) -> str:
 
 def _edges(outcome: Outcome) -> str:
     image = outcome.compilation.image
-    return edges_table(image, {"": image} | {f"NPU segment {number} ": call for number, call in enumerate(image.calls)})
+    segments = {f"NPU segment {number} ": call for number, call in enumerate(image.calls)}
+    return edges_table(image, {**entry_parts(image), **segments})
 
 
 def _timing(outcome: Outcome) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.graph import Tensor
-from ethos_cp.ir.image import Image, NpuCall
+from ethos_cp.ir.image import Image, NpuCall, Subgraph
 from ethos_cp.report.footprint import MEMORY_LABELS, Footprint
 from ethos_cp.report.text import dimensions, printable, table
 from ethos_cp.sim.registry import simulator_for
@@ -41,6 +41,14 @@ class Facts:
             "macs": self.timing.macs,
             "inputs": [_tensor_json(tensor, image) for tensor in image.inputs],
             "outputs": [_tensor_json(tensor, image) for tensor in image.outputs],
+            "later_signatures": [
+                {
+                    "subgraph": number,
+                    "inputs": [_tensor_json(tensor, image) for tensor in image.later[number].inputs],
+                    "outputs": [_tensor_json(tensor, image) for tensor in image.later[number].outputs],
+                }
+                for number in image.entries[1:]
+            ],
             "cpu_operators": [{"kind": op.custom_code or op.kind, "name": op.name} for op in image.cpu_ops],
             "segments": [
                 {
@@ -62,8 +70,8 @@ class Facts:
             origin,
             memory_lines(self.footprint),
             [f"CPU operators = {len(on_cpu)}", *on_cpu, f"NPU segments = {len(self.image.calls)}"],
-            cycle_lines(self.timing, target, len(on_cpu)),
-            [edges_table(self.image, {"": self.image})],
+            cycle_lines(self.timing, target, self.image),
+            [edges_table(self.image, entry_parts(self.image))],
             [disassembly(self.image)],
         ]
         return "\n\n".join("\n".join(block) for block in blocks).rstrip()
@@ -100,16 +108,18 @@ def memory_lines(footprint: Footprint) -> list[str]:
     constants, arena, cache = (MEMORY_LABELS[memory.kind] for memory in footprint.target.regions)
     totals = {kind: size for kind, size in footprint.by_memory.items() if size or kind == "Sram"}
     allowance = f"bytes, with {footprint.allowance_bytes:,} allowed for the runtime"
+    more = f"{footprint.optimised_kernel_bytes:,}", "bytes at most, if the runtime is built with them"
     return [
         *(row(f"Total {MEMORY_LABELS[kind]} used", f"{size / KIB:.2f}", "KiB") for kind, size in totals.items()),
         row("Model file", f"{footprint.file_bytes:,}", f"bytes in {constants}"),
         row("Planned arena", f"{footprint.arena_bytes:,}", f"bytes in {arena}"),
         *([row("Cache", f"{footprint.cache_bytes:,}", f"bytes in {cache}")] if footprint.cache_bytes else []),
         row("Tensor arena to declare", f"{footprint.tensor_arena_bytes:,}", allowance),
+        *[row("CMSIS-NN's kernels add", *more)] * bool(footprint.optimised_kernel_bytes),
     ]
 
 
-def cycle_lines(timing: Timing, target: Target, cpu_operators: int) -> list[str]:
+def cycle_lines(timing: Timing, target: Target, image: Image) -> list[str]:
     lines = [row("Neural network macs", str(timing.macs), "MACs/batch")]
     if timing.cycles:
         seconds = timing.cycles / target.core_clock
@@ -117,12 +127,14 @@ def cycle_lines(timing: Timing, target: Target, cpu_operators: int) -> list[str]
             row("Total cycles", str(timing.cycles), "cycles/batch (estimated)"),
             row("Batch Inference time", f"{seconds * 1e3:.2f}", f"ms, {1 / seconds:.2f} inferences/s (batch size 1)"),
         ]
-    if cpu_operators:
+    if image.later:
+        lines.append("Each subgraph is counted once: every signature, both branches of an IF, and one round of a loop.")
+    if cpu_operators := len(image.cpu_ops):
         lines.append(f"CPU operators are not timed: an inference also has to wait for {cpu_operators} of them.")
     return lines
 
 
-def edges_table(image: Image, parts: Mapping[str, Image | NpuCall]) -> str:
+def edges_table(image: Image, parts: Mapping[str, Subgraph | NpuCall]) -> str:
     """The inputs and outputs of each part, after its label."""
     sides = [(label + role, getattr(part, f"{role}s")) for label, part in parts.items() for role in ("input", "output")]
     edges = [(role, tensor) for role, tensors in sides for tensor in tensors]
@@ -130,6 +142,10 @@ def edges_table(image: Image, parts: Mapping[str, Image | NpuCall]) -> str:
         (role, t.dtype, dimensions(t.shape), t.size_bytes or 0, image.offsets.get(t, "-"), t.name) for role, t in edges
     ]
     return table(("Tensor", "Type", "Shape", "Bytes", "Offset", "Name"), rows)
+
+
+def entry_parts(image: Image) -> dict[str, Subgraph]:
+    return {f"subgraph {number} " * bool(number): image.subgraphs[number] for number in image.entries}
 
 
 def disassembly(image: Image) -> str:

@@ -22,12 +22,8 @@ def planned_layers(compilation: Compilation) -> list[LayerRow]:
 
 def layer_rows(compilation: Compilation) -> list[Row]:
     """In running order. A CPU operator is not timed, so it has no figures."""
-    last = len(compilation.schedule.turns)
     on_cpu: list[tuple[int, Row]] = [
-        (
-            last if op.turn is None else op.turn,
-            {"Original Operator": op.kind, "NNG Operator": op.kind, "Target": "CPU", "Name": op.name},
-        )
+        (op.turn, {"Original Operator": op.kind, "NNG Operator": op.kind, "Target": "CPU", "Name": op.name})
         for op in cpu_ops(compilation)
     ]
     return [row for _, row in sorted([*_npu_rows(compilation), *on_cpu], key=lambda pair: pair[0])]

@@ -29,8 +29,9 @@ class Outcome:
     @property
     def npu_operators(self) -> int:
         """Of the source model. One that a rewrite removed, or made a view of, counts as the NPU's."""
-        on_cpu = {step.op.index for step in self.compilation.program.cpu_ops}
-        return sum(op.index not in on_cpu for op in self.compilation.graph.ops)
+        program, graphs = self.compilation.program, self.compilation.graphs
+        on_cpu = {(program.subgraph_of[step], step.op.index) for step in program.cpu_ops}
+        return sum((number, op.index) not in on_cpu for number, graph in graphs.items() for op in graph.ops)
 
     @property
     def original_weight_bytes(self) -> int:

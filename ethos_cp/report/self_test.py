@@ -14,7 +14,7 @@ from ethos_cp.ir.graph import Array, Graph, Tensor
 _SHARES = ((0, 1), (0.375, 0.625), (0.5, 1), (0, 0.5))
 _RUNS_WITH_STATE = 8
 _FLOAT_BITS = 15  # of a float input, so that every machine computes it exactly
-_C_TYPES = {"bool": "uint8_t", "float32": "float"} | {
+C_TYPES = {"bool": "uint8_t", "float32": "float"} | {
     f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
 
@@ -117,7 +117,7 @@ int {name}_self_test_run(void *const inputs[], const void *const outputs[], int 
 def _input(graph: Graph, tensor: Tensor, runs: int) -> _Input:
     from ethos_cp.verify.stimuli import range_of
 
-    if tensor.dtype not in _C_TYPES:
+    if tensor.dtype not in C_TYPES:
         raise InputError(f"input {tensor.name!r} is {tensor.dtype}, which plain C cannot fill: leave --self-test out")
     low, high, _ = range_of(graph, tensor)
     step = 2.0 ** (math.frexp(max(-low, high))[1] - _FLOAT_BITS) if tensor.dtype == "float32" else 1.0
@@ -151,7 +151,7 @@ static int32_t {name}_self_test_draw(int run, int input, uint32_t place, const i
 def _fill_case(name: str, number: int, each: _Input) -> str:
     if not each.tensor.size:
         return ""
-    c_type, ranges = _C_TYPES[each.tensor.dtype], ", ".join(f"{{{least}, {count}}}" for least, count in each.ranges)
+    c_type, ranges = C_TYPES[each.tensor.dtype], ", ".join(f"{{{least}, {count}}}" for least, count in each.ranges)
     scaling = f" * {each.step!r}f" if c_type == "float" else ""
     return f"""    case {number}: {{
         static const int32_t ranges[][2] = {{{ranges}}};

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
-from ethos_cp.analysis.compare import Comparison
+from ethos_cp.analysis.compare import SOLVERS, Comparison
 from ethos_cp.analysis.explore import Front
 from ethos_cp.analysis.figures import Row
-from ethos_cp.report.text import csv_bytes, dimensions, printable, table
+from ethos_cp.hw.target import Target, milliseconds
+from ethos_cp.ir.program import Origin, short_name
+from ethos_cp.report.text import csv_bytes, printable, table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,11 +44,12 @@ def results_csv(results: pd.DataFrame) -> bytes:
 
 
 def front_text(front: Front, others: Mapping[str, Sequence[Row]]) -> str:
-    points = _records(front.points)
-    header = "Budget", "SRAM, bytes", "Cycles", "Over the fastest", "File, bytes", "Plan", ""
+    points, target = _records(front.points), front.knee.target
+    header = "Budget", "SRAM, bytes", "Cycles", "Time", "Over the fastest", "File, bytes", "Plan", ""
     rows = [
         (
             *(point[name] for name in ("budget_bytes", "sram_bytes", "cycles")),
+            milliseconds(point["cycles"], target),
             f"{point['cycles'] / (points[-1]['cycles'] or 1) - 1:+16.1%}" if point is not points[-1] else "",
             point["file_bytes"],
             point["status"],
@@ -53,24 +57,37 @@ def front_text(front: Front, others: Mapping[str, Sequence[Row]]) -> str:
         )
         for point in points
     ]
-    theirs = [(name, b["sram_bytes"], b["cycles"], b["file_bytes"]) for name, builds in others.items() for b in builds]
+    theirs = [
+        (name, b["sram_bytes"], b["cycles"], milliseconds(b["cycles"], target), b["file_bytes"])
+        for name, builds in others.items()
+        for b in builds
+    ]
     blocks = [table(header, rows), "Compile with --arena-cache-size BUDGET to get a point."]
     if theirs:
-        blocks.append(table(("Other builds", "SRAM, bytes", "Cycles", "File, bytes"), theirs))
+        blocks.append(table(("Other builds", "SRAM, bytes", "Cycles", "Time", "File, bytes"), theirs))
     return "\n\n".join(blocks)
 
 
-def comparison_text(comparison: Comparison) -> str:
+def comparison_text(comparison: Comparison, target: Target) -> str:
     builds = _records(comparison.builds)
     rows = [(title, *("-" if b[name] is None else b[name] for b in builds)) for name, title in _COMPARED.items()]
+    times = ("-" if build["cycles"] is None else milliseconds(build["cycles"], target) for build in builds)
+    rows.insert(list(_COMPARED).index("cycles"), ("NPU time", *times))
     blocks = [table(("", *(build["build"] for build in builds)), rows), *_remarks(builds)]
     layers = [layer for layer in _records(comparison.layers[:LISTED_LAYERS]) if layer["saved_cycles"]]
     if layers:
-        rows = [(each["saved_cycles"], _way(each, "cpsat"), _way(each, "greedy"), each["name"]) for each in layers]
-        blocks.append(
-            "Where CP-SAT differs most from greedy:\n" + table(("Cycles saved", "cpsat", "greedy", "Layer"), rows)
-        )
+        blocks.append("\n".join(["Where CP-SAT differs most from greedy:", *chain.from_iterable(map(_lines, layers))]))
     return "\n\n".join(blocks)
+
+
+def _lines(layer: Row) -> Iterator[str]:
+    name = short_name(Origin(layer["op_index"], layer["op_kind"], layer["name"]))
+    saved = layer["saved_cycles"]
+    yield printable(f"{name}: {abs(saved):,} cycles {'saved' if saved > 0 else 'spent'}, by {layer['differs_in']}")
+    if layer["decided_cpsat"]:
+        yield from (f"   {solver + ':':<7} {layer[f'decided_{solver}']}" for solver in SOLVERS)
+    else:
+        yield "   Both plans run it alike. It overlaps differently with the commands around it."
 
 
 def _remarks(builds: Sequence[Row]) -> Iterator[str]:
@@ -79,12 +96,6 @@ def _remarks(builds: Sequence[Row]) -> Iterator[str]:
             yield printable(f"{build['build']} failed: {build['error']}")
     if len({build["cpu_operators"] for build in builds} - {None}) > 1:
         yield "The builds leave different operators to the CPU, whose time is not counted."
-
-
-def _way(layer: Row, solver: str) -> str:
-    block = dimensions(layer[f"block_{side}_{solver}"] for side in ("height", "width", "depth"))
-    stripes, weights = layer[f"stripes_{solver}"], layer[f"weight_mode_{solver}"]
-    return ", ".join([f"block {block}", *[f"{stripes} stripes"] * (stripes > 1), *[weights] * bool(weights)])
 
 
 def _records(frame: pd.DataFrame) -> list[Row]:

@@ -35,6 +35,7 @@ class Liveness:
         self.steps, self.space = order, space
         self.buffers = buffers_of(program)
         self.index = {buffer: index for index, buffer in enumerate(self.buffers)}
+        self._borrowed = program.borrowed
         self._ports = {self.index[buffer] for buffer in program.ports.values()}
         self.reads, self.writes = zip(*(self._touched(program, step) for step in order), strict=True)
         self.touches = [(*reads, *writes) for reads, writes in zip(self.reads, self.writes, strict=True)]
@@ -93,9 +94,17 @@ class Liveness:
             uses = self._uses[index]
             later = uses[bisect_right(uses, step) :][:1]
             storage = space.geometries[view.buffer], space.storages[view.buffer], view.buffer in space.brickable
+            sizes = self.values[index].storages  # a borrowed buffer has none here
             roles = uses[0] == step, index in self._ports, index in self.kept, index in self.given
             place = view.shape, view.stride_y, view.stride_x, view.offset, view.element_bytes
-            return place, storage, roles, touches.index(index), tuple(min(use - step, FAR_STEPS) for use in later)
+            return (
+                place,
+                storage,
+                sizes,
+                roles,
+                touches.index(index),
+                tuple(min(use - step, FAR_STEPS) for use in later),
+            )
 
         kernel, touches = self.kernel(step), self.touches[step]
         uses = tuple(use(view) for view in kernel.views if view.buffer.data is None)
@@ -185,6 +194,8 @@ class Liveness:
         )
 
     def _storages(self, buffer: Buffer) -> tuple[StorageChoice, ...]:
+        if buffer in self._borrowed:
+            return (StorageChoice(self.space.alignment_bytes, spilled=True),)
         return tuple(
             StorageChoice(self.space.size_bytes(buffer, choice), storage.region != self.space.budget_region)
             for choice, storage in enumerate(self.space.storages[buffer])
@@ -192,8 +203,8 @@ class Liveness:
 
     def _touched(self, program: Program, step: Kernel | CpuOp) -> tuple[tuple[int, ...], tuple[int, ...]]:
         if isinstance(step, CpuOp):
-            sides = step.op.operands, (*step.op.outputs, *step.op.intermediates)
-            reads, writes = ([program.ports[t] for t in side if t in program.ports] for side in sides)
+            sides = step.op.operands, (*step.op.outputs, *step.op.intermediates, step.workspace)
+            reads, writes = ([program.ports[t] for t in side if t and t in program.ports] for side in sides)
         else:
             reads, writes = [view.buffer for view in step.inputs if view.buffer.data is None], [step.ofm.buffer]
         return tuple(self.index[buffer] for buffer in reads), tuple(self.index[buffer] for buffer in writes)

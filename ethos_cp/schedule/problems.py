@@ -65,10 +65,21 @@ class ProblemBuilder:
         return any(variant.is_reordered for variant in self._variants.values())
 
     def without_solver(self) -> ProblemBuilder:
+        twin = self._twin()
+        twin._original = self
+        return twin
+
+    def amended(self, amend: Callable[[Program], Program]) -> ProblemBuilder:
+        """For programs with the same kernels, and so the same costs."""
+        twin = self._twin()
+        twin.program = cache(lambda taken: amend(self.program(taken)))
+        return twin
+
+    def _twin(self) -> ProblemBuilder:
         twin = copy(self)
         for name in ("_fastest", "_shrinking"):
             vars(twin).pop(name, None)
-        twin._original, twin._variants, twin._shrunk, twin._shrinker = self, {}, [], twin._shrink()
+        twin._variants, twin._shrunk, twin._shrinker = {}, [], twin._shrink()
         return twin
 
     @property

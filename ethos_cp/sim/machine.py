@@ -13,14 +13,16 @@ from threadpoolctl import ThreadpoolController
 
 from ethos_cp.errors import InputError
 from ethos_cp.ir.graph import Array, Op, Tensor
-from ethos_cp.ir.image import Image, NpuCall
+from ethos_cp.ir.image import Image, NpuCall, Subgraph
 from ethos_cp.ir.runtime import initial_state
 from ethos_cp.sim.boxes import ByteBox
 from ethos_cp.sim.memory_map import MemoryMap
+from ethos_cp.sim.moments import called, moments
 
 # Takes a CPU operator and the values of its computed inputs; gives its outputs, and any variable that it changed.
 RunOnCpu = Callable[[Op, Mapping[Tensor, Any]], Mapping[Tensor, Any]]
 
+MOST_ROUNDS = 10_000  # of a loop
 
 _thread_pools = cache(ThreadpoolController)
 
@@ -39,23 +41,49 @@ class Machine(ABC):
         for tensor in memory_map.variables:
             self._store(tensor, initial_state(tensor))
 
-    def run(self, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        """One inference."""
-        image = self._memory_map.image
-        for tensor, value in zip(image.inputs, inputs, strict=True):
-            self._store(tensor, value)
-        for moment in self._memory_map.moments():
+    def run(self, inputs: Sequence[Array], entry: int = 0) -> tuple[Array, ...]:
+        """One inference, of the subgraph with that number."""
+        return self._invoke(self._memory_map.image.subgraphs[entry], inputs, ())
+
+    def _invoke(self, subgraph: Subgraph, inputs: Sequence[Array], held: Sequence[Tensor]) -> tuple[Array, ...]:
+        """`held` are the tensors that its callers still need."""
+        self._store_all(subgraph.inputs, inputs)
+        given, wanted = (*held, *subgraph.inputs), (*held, *subgraph.outputs)
+        for moment in moments(self._memory_map, subgraph.steps, given, wanted):
             step = moment.step
             if isinstance(step, NpuCall):
                 self._forget(moment.lost, moment.before)
                 # On a busy machine, BLAS threads that wait for each other make small products several times slower.
                 with _thread_pools().limit(limits=1, user_api="blas"):
                     self._call(step)
+            elif inner := called(self._memory_map, step):
+                run = self._loop if step.kind == "WHILE" else self._branch
+                run(step, *inner, [tensor for tensor in moment.after if tensor not in step.outputs])
             else:
                 values = {tensor: self._load(tensor) for tensor in step.operands if tensor.data is None}
                 for tensor, value in self._run_on_cpu(step, values).items():
                     self._store(tensor, value)
-        return tuple(self._load(tensor) for tensor in image.outputs)
+        return self._load_all(subgraph.outputs)
+
+    def _branch(self, op: Op, then: Subgraph, otherwise: Subgraph, held: Sequence[Tensor]) -> None:
+        flag, *inputs = self._load_all(op.operands)
+        self._store_all(op.outputs, self._invoke(then if flag.all() else otherwise, inputs, held))
+
+    def _loop(self, op: Op, condition: Subgraph, body: Subgraph, held: Sequence[Tensor]) -> None:
+        """The operator's outputs hold the values from one round to the next."""
+        self._store_all(op.outputs, self._load_all(op.operands))
+        for _ in range(MOST_ROUNDS):
+            if not self._invoke(condition, self._load_all(op.outputs), (*held, *op.outputs))[0].all():
+                return
+            self._store_all(op.outputs, self._invoke(body, self._load_all(op.outputs), held))
+        raise InputError(f"WHILE '{op.name}' still runs after {MOST_ROUNDS} iterations")
+
+    def _load_all(self, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
+        return tuple(map(self._load, tensors))
+
+    def _store_all(self, tensors: Sequence[Tensor], values: Sequence[Any]) -> None:
+        for tensor, value in zip(tensors, values, strict=True):
+            self._store(tensor, value)
 
     def _load(self, tensor: Tensor) -> Any:
         if tensor.data is not None:

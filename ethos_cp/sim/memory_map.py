@@ -1,6 +1,5 @@
-"""Puts every memory of an image into one range of addresses, and says which tensors are alive when."""
+"""Puts every memory of an image into one range of addresses."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,13 +22,6 @@ class MappedRegion(NamedTuple):
     end: int
     writable: bool = True
     first: int = 0
-
-
-class Moment(NamedTuple):
-    step: NpuCall | Op
-    before: tuple[Tensor, ...]  # those that this step or a later one still needs
-    after: tuple[Tensor, ...]
-    lost: tuple[ByteBox, ...]  # where, outside the tensors of `before`, nothing from the NPU's last call is left
 
 
 def operands(step: NpuCall | Op) -> tuple[Tensor, ...]:
@@ -67,8 +59,9 @@ class MemoryMap:
             raise InputError(
                 "the compiled model's memory plan has a negative offset or exceeds 1 GiB. Compile it again"
             )
-        used = [tensor for step in image.steps for tensor in operands(step)]
-        self.variables = tuple(tensor for tensor in dict.fromkeys([*used, *image.outputs]) if tensor.is_variable)
+        used = [tensor for step in image.all_steps for tensor in operands(step)]
+        used += [tensor for subgraph in image.subgraphs.values() for tensor in subgraph.outputs]
+        self.variables = tuple(tensor for tensor in dict.fromkeys(used) if tensor.is_variable)
 
     def _reserve(self, size_bytes: int) -> ByteBox:
         place = ByteBox(self.size_bytes, self.size_bytes + size_bytes)
@@ -88,26 +81,6 @@ class MemoryMap:
                 regions[number] = MappedRegion(place.start, place.end - place.start, tensor.data is None)
         return regions
 
-    def moments(self) -> Iterator[Moment]:
-        steps = self.image.steps
-        last_use = {tensor: number for number, step in enumerate(steps) for tensor in operands(step)}
-        last_use |= dict.fromkeys((*self.image.outputs, *self.variables), len(steps))
-        live = tuple(tensor for tensor in self.initial_tensors if tensor in last_use)
-        internal = ByteBox(self.cache.start, self.luts.end)
-        lost = [self.arena, internal]
-        for number, step in enumerate(steps):
-            after = tuple(t for t in dict.fromkeys((*live, *step.outputs)) if last_use.get(t, 0) > number)
-            yield Moment(step, live, after, tuple(lost) if isinstance(step, NpuCall) else ())
-            live = after
-            if not isinstance(step, NpuCall):
-                lost += [self.places[tensor] for tensor in step.outputs if tensor in self.places]
-            elif self.strict:
-                lost = [self.arena, internal]
-            else:
-                end = step.scratch_offset + step.scratch_bytes
-                lost = [ByteBox(0, step.scratch_offset), ByteBox(end, self.arena.end), internal]
-
-    @property
-    def initial_tensors(self) -> tuple[Tensor, ...]:
+    def initial_tensors(self, entry: int) -> tuple[Tensor, ...]:
         """Those that hold a value when an inference starts."""
-        return tuple(dict.fromkeys((*self.image.inputs, *self.variables)))
+        return tuple(dict.fromkeys((*self.image.subgraphs[entry].inputs, *self.variables)))

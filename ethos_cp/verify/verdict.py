@@ -1,19 +1,19 @@
 """Compares a compiled file, run in the simulator, with the reference."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ethos_cp.errors import InputError
-from ethos_cp.formats.registry import read_compiled
+from ethos_cp.formats.registry import read_compiled, read_source
 from ethos_cp.ir.graph import Array, Graph, Tensor
 from ethos_cp.ir.image import Image
-from ethos_cp.ir.micro import describe_missing, missing_kernels
+from ethos_cp.ir.micro import UNLOADABLE, describe_missing, is_unloadable, missing_kernels
 from ethos_cp.sim.hazards.kinds import Hazard
 from ethos_cp.sim.machine import Machine
 from ethos_cp.sim.registry import simulator_for
-from ethos_cp.verify.reference import DEFAULT_RUNS, Reference, run_reference
+from ethos_cp.verify.reference import DEFAULT_RUNS, Reference, entries_of, run_reference
 
 _SATURATED_SHARE = 0.9
 
@@ -26,6 +26,7 @@ class Verdict:
     warnings: tuple[str, ...]  # why passing may prove less than it seems to
     method: str  # of the reference
     missing_kernels: tuple[str, ...] = ()  # that the file's CPU operators need, and TensorFlow Lite Micro lacks
+    is_unloadable: bool = False  # by Micro
 
     @property
     def ok(self) -> bool:
@@ -34,7 +35,7 @@ class Verdict:
     def __str__(self) -> str:
         """Leaves the warnings out."""
         missing = [f"Warning: {describe_missing(self.missing_kernels)}."] if self.missing_kernels else []
-        return "\n".join([self._result(), *missing])
+        return "\n".join([self._result(), *missing, *[f"Warning: {UNLOADABLE}."] * self.is_unloadable])
 
     def _result(self) -> str:
         if self.ok:
@@ -53,37 +54,59 @@ def verify(
 
     `inputs` replaces the seeded inputs: one array for each model input, with an extra first axis for several runs.
     """
-    return judge(run_reference(source, inputs, runs, seed), compiled)
+    return judge(run_reference(as_compiled(source, compiled), inputs, runs, seed), compiled)
+
+
+def as_compiled(source: bytes, compiled: bytes) -> bytes:
+    """The source, less what the compiled file shows to have been dropped: other signatures, or float conversions."""
+    model, file = read_source(source), read_compiled(compiled)
+    options, image = (file.provenance or {}).get("options"), file.image
+    if isinstance(options, dict) and isinstance(name := options.get("signature"), str):
+        model = model.only_signature(name)
+    if any(_mismatches({entry: model.subgraphs[entry] for entry in entries_of(model)}, image)):
+        stripped = model.with_integer_edges()
+        if not any(_mismatches({entry: stripped.subgraphs[entry] for entry in entries_of(model)}, image)):
+            return stripped.data
+    return model.data
 
 
 def judge(reference: Reference, compiled: bytes) -> Verdict:
     file = read_compiled(compiled)
     image, simulator = file.image, simulator_for(file.image)
-    _require_same_interface(reference.graph, image)
+    for mismatch in _mismatches(reference.entries, image):
+        raise InputError(
+            f"the files do not belong together: {mismatch}. Give the model that the file was compiled from"
+        )
     cpu = file.cpu(reference.uses_micro)
     hazards = (*file.loading_hazards(), *simulator.hazards(image, strict=file.is_ours))
-    runs, difference = 0, next(_changed_quantisation(reference.graph, image), None)
+    runs, difference = 0, next(_changed_quantisation(reference.entries, image), None)
     if difference is None and not any(hazard.kind.prevents_running for hazard in hazards):
         runs, difference = _compare(reference, simulator.machine(image, cpu, strict=file.is_ours))
     missing = tuple(missing_kernels(file.all_ops))
-    return Verdict(runs, difference, hazards, tuple(_warnings(reference)), reference.method, missing)
+    return Verdict(
+        runs, difference, hazards, tuple(_warnings(reference)), reference.method, missing, is_unloadable(image)
+    )
 
 
 def _described(*tensors: Tensor) -> str:
     return ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors) or "none"
 
 
-def _require_same_interface(graph: Graph, image: Image) -> None:
-    for role, ours, theirs in (("inputs", graph.inputs, image.inputs), ("outputs", graph.outputs, image.outputs)):
-        if _described(*ours) != _described(*theirs):
-            raise InputError(
-                f"the files do not belong together: the source's {role} are {_described(*ours)}, but the compiled "
-                f"file's are {_described(*theirs)}. Give the model that the file was compiled from"
-            )
+def _mismatches(entries: Mapping[int, Graph], image: Image) -> Iterator[str]:
+    for number, graph in entries.items():
+        _, inputs, outputs = image.subgraphs.get(number, ((), (), ()))
+        for role, ours, theirs in (("inputs", graph.inputs, inputs), ("outputs", graph.outputs, outputs)):
+            if _described(*ours) != _described(*theirs):
+                yield (
+                    f"the source's {role}{f' of subgraph {number}' * bool(number)} are {_described(*ours)}, "
+                    f"but the compiled file's are {_described(*theirs)}"
+                )
 
 
-def _changed_quantisation(graph: Graph, image: Image) -> Iterator[str]:
-    for ours, theirs in zip((*graph.inputs, *graph.outputs), (*image.inputs, *image.outputs), strict=True):
+def _changed_quantisation(entries: Mapping[int, Graph], image: Image) -> Iterator[str]:
+    sides = entries.values(), [image.subgraphs[number] for number in entries]
+    edges = ([tensor for each in side for tensor in (*each.inputs, *each.outputs)] for side in sides)
+    for ours, theirs in zip(*edges, strict=True):
         before, after = (
             (t.quantisation.scale, t.quantisation.zero_point) if t.quantisation else None for t in (ours, theirs)
         )
@@ -92,17 +115,17 @@ def _changed_quantisation(graph: Graph, image: Image) -> Iterator[str]:
 
 
 def _compare(reference: Reference, machine: Machine) -> tuple[int, str | None]:
-    for run, (inputs, wanted, kind) in enumerate(
-        zip(reference.inputs, reference.outputs, reference.kinds, strict=True)
-    ):
-        try:
-            found = machine.run(inputs)
-        except InputError as error:
-            return run, f"run {run + 1} ({kind}) did not finish: {error}"
-        for tensor, expected, actual in zip(reference.graph.outputs, wanted, found, strict=True):
-            if difference := _difference(np.asarray(expected), np.asarray(actual)):
-                return run, f"in run {run + 1} ({kind}), output '{tensor.name}' {difference}"
-    return len(reference.inputs), None
+    for run, inferences in enumerate(reference.runs):
+        for entry, inputs, wanted, kind in inferences:
+            named = f"run {run + 1} ({kind}){f' of subgraph {entry}' * bool(entry)}"
+            try:
+                found = machine.run(inputs, entry)
+            except InputError as error:
+                return run, f"{named} did not finish: {error}"
+            for tensor, expected, actual in zip(reference.entries[entry].outputs, wanted, found, strict=True):
+                if difference := _difference(np.asarray(expected), np.asarray(actual)):
+                    return run, f"in {named}, output '{tensor.name}' {difference}"
+    return len(reference.runs), None
 
 
 def _difference(expected: Array, actual: Array) -> str | None:
@@ -122,7 +145,9 @@ def _difference(expected: Array, actual: Array) -> str | None:
 def _warnings(reference: Reference) -> Iterator[str]:
     for code in reference.stand_ins:
         yield f"no reference kernel runs the custom operator {code}, so a stand-in checked that it gets the same inputs"
-    for tensor, runs in zip(reference.graph.outputs, zip(*reference.outputs, strict=True), strict=True):
+    tensors = [tensor for graph in reference.entries.values() for tensor in graph.outputs]
+    outputs = ([array for inference in run for array in inference.outputs] for run in reference.runs)
+    for tensor, runs in zip(tensors, zip(*outputs, strict=True), strict=True):
         values = np.concatenate([np.ravel(run) for run in runs])
         if tensor.data is not None or not values.size:
             continue

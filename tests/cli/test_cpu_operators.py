@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-import ethos_cp
 from devkit.builder import Builder
 from devkit.subgraphs import accumulator, joined
 from ethos_cp.formats.tflite import read
@@ -16,32 +15,6 @@ def dense(seed):
     b = Builder(seed=seed)
     b.fully_connected(b.input((1, 16)), 16)
     return b
-
-
-def two_entry_points():
-    return joined(dense(0).graph(), dense(1).graph())
-
-
-def looping():
-    b, condition, body = dense(0), Builder(), Builder()
-    x = b.ops[0].outputs[0]
-    b.op("WHILE", [x], quant=x.quantisation, cond_subgraph_index=1, body_subgraph_index=2)
-    condition.input(x.shape, quant=x.quantisation)
-    condition.op("LOGICAL_NOT", [condition.constant([True], "bool")], dtype="bool")
-    body.fully_connected(body.input(x.shape, quant=x.quantisation), 16, quant=x.quantisation)
-    return joined(b.graph(), condition.graph(), body.graph())
-
-
-@pytest.mark.parametrize(
-    ("model", "kinds"),
-    [(two_entry_points, ["FULLY_CONNECTED"]), (looping, ["WHILE", "LOGICAL_NOT", "FULLY_CONNECTED"])],
-)
-def test_operators_of_other_subgraphs_count(build, refusal, model, kinds):
-    summary = build(model=model()).out
-    assert f"CPU operators = {len(kinds)} " in summary
-    assert re.findall(r"CPU: (\w+)", summary) == kinds
-    assert ethos_cp.read_tables("output/net_plan.json").cpu_ops.shape[0] == len(kinds)
-    assert re.search(r"FULLY_CONNECTED .*: it is in subgraph", refusal("net.tflite", "--require-npu", status=1))
 
 
 def test_the_subgraph_that_only_initialises_variables_is_not_counted(build):

@@ -114,7 +114,7 @@ def test_a_senseless_operator_never_stops_the_compile(case, seed):
     alone = replace(graph, ops=(replace(op, index=0),), inputs=inputs, outputs=op.outputs)
     cpu = Cpu(TfliteFile((alone,), (), None), use_micro=False)
     source = SimpleNamespace(graph=alone, cpu=lambda use_micro: cpu.run_op)  # no file can hold every such operator
-    program = lower(alone, Translator(CAPABILITIES, Options(), partial(why_malformed, source)))
+    program = lower(alone, Translator(CAPABILITIES, Options(), partial(why_malformed, source, source.graph)))
     assert all(": " in step.reason for step in program.cpu_ops)
     for view in (view for kernel in program.kernels for view in kernel.views):
         reach = [(view.height - 1) * view.stride_y, (view.width - 1) * view.stride_x, view.depth * view.element_bytes]
@@ -128,8 +128,8 @@ def _with_float_edges(b, middle):
 
 
 def test_require_npu_allows_float_conversions_at_the_edges():
-    program = lowered(_with_float_edges(Builder(), lambda x: x))
-    require_npu(program, ())
+    program = lowered(graph := _with_float_edges(Builder(), lambda x: x))
+    require_npu(program, [graph])
     assert [step.op.kind for step in program.cpu_ops] == ["QUANTIZE", "DEQUANTIZE"]
 
 
@@ -137,7 +137,7 @@ def test_require_npu_lists_the_rest():
     b = Builder()
     graph = _with_float_edges(b, lambda x: b.op("QUANTIZE", [b.op("DEQUANTIZE", [x], dtype="float32")], dtype="int8"))
     with pytest.raises(UnmetRequestError, match=r"2 operators stay on the CPU:\n  DEQUANTIZE '.*\n  QUANTIZE '"):
-        require_npu(lowered(graph), ())
+        require_npu(lowered(graph), [graph])
 
 
 def test_ignore_ops_keeps_a_pad_and_its_reader_apart():

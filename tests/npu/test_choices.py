@@ -70,13 +70,13 @@ def test_a_kernel_takes_the_form_that_fills_the_array(shape, channels, kernel, f
     assert ethos_cp.rebuild(b.build(), formed.plan_json.encode()).model == formed.model
 
 
-def test_a_plan_with_a_form_that_its_kernel_lacks_is_refused():
+def test_a_plan_with_a_form_that_its_kernel_lacks_is_not_followed():
     b = Builder()
     b.conv(b.input((1, 50, 3, 64)), 64)
     plan = compile_and_verify(b.build(), **ROOMY).plan_json
     assert '"flat"' in plan
-    with pytest.raises(ethos_cp.InputError, match="has no such form"):
-        ethos_cp.rebuild(b.build(), json.dumps(sealed(json.loads(plan.replace('"flat"', '"regrouped 0 0"')))).encode())
+    forged = json.dumps(sealed(json.loads(plan.replace('"flat"', '"regrouped 0 0"')))).encode()
+    assert "has no such form" in ethos_cp.rebuild(b.build(), forged).notes[-1]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -104,7 +104,7 @@ def test_a_large_input_that_nothing_reads_counts_in_the_budget_and_the_floor():
     model = b.build(b.fully_connected(b.input((1, 256)), 128))
     compilation = least(model)
     assert compilation.sram_bytes == compilation.floor_bytes == compilation.image.arena_bytes == 4096 + 256
-    with pytest.raises(BudgetError, match=r"least that fits is 4352 bytes, set by .the model's inputs"):
+    with pytest.raises(BudgetError, match=r"least that fits is 4352 bytes, set by the model's inputs"):
         compile_and_verify(model, arena_cache_size=1024)
 
 

@@ -40,7 +40,7 @@ def test_every_budget_is_kept_and_more_memory_is_never_predicted_slower(smallest
 
 @pytest.mark.parametrize("goal", ["Size", "Performance"])
 def test_sixteen_bytes_under_the_least_is_refused_with_the_least_and_a_layer(smallest, goal):
-    with pytest.raises(BudgetError, match=f"{smallest.sram_bytes} bytes, set by '") as refusal:
+    with pytest.raises(BudgetError, match=f"{smallest.sram_bytes} bytes, set by [A-Z_2]+ [0-9]+ '") as refusal:
         build(optimise=goal, arena_cache_size=smallest.sram_bytes - 16)
     assert refusal.value.least_bytes == smallest.sram_bytes
 
@@ -48,7 +48,7 @@ def test_sixteen_bytes_under_the_least_is_refused_with_the_least_and_a_layer(sma
 def test_the_least_sram_is_proved_and_its_price_is_named(smallest, default):
     assert (smallest.status, smallest.bound) == ("optimal", smallest.sram_bytes)
     assert 0 < smallest.floor_bytes <= smallest.sram_bytes < default.sram_bytes
-    assert any("times the cycles" in note for note in smallest.notes)
+    assert any("a quarter more SRAM would save" in note for note in smallest.notes)
 
 
 def test_size_under_a_cycle_limit_takes_only_the_sram_that_the_limit_needs(smallest, default):
@@ -66,7 +66,7 @@ def test_a_flash_limit_is_kept(goal, smallest, default):
 
 @pytest.mark.parametrize("limit", [{"max_cycles": 100}, {"max_flash": 100}])
 def test_a_limit_that_cannot_be_kept_is_refused_with_the_best_figure(limit):
-    with pytest.raises(UnmetRequestError, match=r"\d+ (cycles|bytes), over the limit of 100"):
+    with pytest.raises(UnmetRequestError, match=r"\d+ (cycles \(.* ms\)|bytes), over the limit of 100"):
         build(**limit)
 
 

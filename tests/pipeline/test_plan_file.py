@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,13 +48,24 @@ def test_a_plan_of_format_1_still_loads():
     assert tables.layers.cycles.sum() == tables.summary.cycles[0] > 0
 
 
-def test_an_earlier_releases_plan_keeps_its_decisions_if_they_are_safe(monkeypatch):
-    monkeypatch.delattr(Search, "__init__")
+def test_the_first_releases_plan_builds_within_its_sram():
+    path = Path(__file__).with_name("format_1_plan.json")
+    again, planned = ethos_cp.rebuild(small_model(), path), ethos_cp.read_tables(path).summary.iloc[0]
+    assert verify(small_model(), again.model).ok
+    assert again.sram_bytes <= planned.sram_bytes and again.target.npu.name == planned.accelerator
+    assert again.notes[-1].startswith("the bytes differ") and "ethos-cp 0.1.0" in again.notes[-1]
+    assert not ethos_cp.rebuild(small_model(), again.plan_json.encode()).notes
+
+
+def test_an_earlier_releases_safe_decisions_stand_in_if_no_new_plan_fits(monkeypatch):
+    def refuse(*_):
+        raise ethos_cp.BudgetError("no plan fits", 1 << 20)
+
+    monkeypatch.setattr("ethos_cp.pipeline.rebuild.meet_goal", refuse)
     path = Path(__file__).with_name("format_1_plan.json")
     again = ethos_cp.rebuild(small_model(), path)
     assert verify(small_model(), again.model).ok
-    assert again.tables.buffers.equals(ethos_cp.read_tables(path).buffers)
-    assert again.status == "feasible" and "its decisions are kept" in again.notes[-1]
+    assert again.tables.buffers.equals(ethos_cp.read_tables(path).buffers) and again.status == "feasible"
 
 
 def test_an_earlier_releases_plan_with_unsafe_rings_is_solved_again():
@@ -108,8 +120,9 @@ def test_an_edit_is_noticed(built):
 def test_a_plan_of_another_lowering_names_its_release_and_still_loads(built):
     record = json.loads(built.plan_json) | {"version": "0.0.1"}
     record["schedule"]["turns"].pop()
-    with pytest.raises(InputError, match=r"lowering.*kernels.*ethos-cp 0\.0\.1"):
-        ethos_cp.rebuild(MODEL, encoded(sealed(record)))
+    again = ethos_cp.rebuild(MODEL, encoded(sealed(record)))
+    assert re.search(r"ethos-cp 0\.0\.1.*kernels are not the model's", again.notes[-1])
+    assert (again.sram_bytes, again.options.max_block_dependency) == (built.sram_bytes, 2)
     assert ethos_cp.read_tables(encoded(sealed(record))) == built.tables
 
 
@@ -131,10 +144,11 @@ def forge(record, chance):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_a_forged_plan_is_refused_or_gives_the_same_streams(built, seed):
+def test_a_forged_plan_is_refused_or_solved_again_or_gives_the_same_streams(built, seed, monkeypatch):
     """Its checksum is made to match, so that the checks behind that are tried."""
     record = json.loads(built.plan_json)
     forge(record, random.Random(seed))
+    monkeypatch.setattr("ethos_cp.pipeline.rebuild.meet_goal", lambda *_: built)  # any other streams are the forger's
     try:
         again = ethos_cp.rebuild(MODEL, encoded(sealed(record)))
     except InputError:

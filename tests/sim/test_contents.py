@@ -16,7 +16,7 @@ def planned(model, **options):
 
 def refusal(compiler, built, **changes):
     with pytest.raises(InternalError, match="read of the wrong value") as error:
-        compiler.build(built.schedule._replace(**changes), built.predicted_cycles, built.proof)
+        compiler.build(built.program, built.schedule._replace(**changes), 0, built.proof, compiler.options)
     return str(error.value)
 
 

@@ -75,7 +75,7 @@ def test_an_operator_with_no_form_inside_the_envelope_stays_on_the_cpu(monkeypat
 
 
 def test_a_conservative_compile_checks_its_own_file(monkeypatch):
-    monkeypatch.setattr("ethos_cp.pipeline.compiler.within_envelope", lambda program, *_: program)
+    monkeypatch.setattr("ethos_cp.pipeline.subgraphs.within_envelope", lambda program, *_: program)
     monkeypatch.setattr("ethos_cp.sim.u55.simulator.vela_envelope", frozenset)
     with pytest.raises(InternalError, match="Vela never emits"):
         ethos_cp.compile(unusual("int8"), target_for(), Options(conservative=True))

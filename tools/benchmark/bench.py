@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
-from functools import cache, cached_property
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,9 @@ from ethos_cp.analysis.figures import Row, file_figures, gap_of, target_figures
 from ethos_cp.analysis.vela import build_with_vela, shared_flags, spread_of_builds, vela_command
 from ethos_cp.formats import tflite
 from ethos_cp.hw.target import Target
-from ethos_cp.ir.graph import Op
+from ethos_cp.ir.control import unreferenced
 from ethos_cp.verify import Reference, judge, run_reference
+from ethos_cp.verify.verdict import as_compiled
 from tools.benchmark.processes import run_timed
 
 STATEFUL_RUNS = 5
@@ -125,23 +126,22 @@ class Bench:
         return self._checked(compilation.model, compilation.options.conservative)
 
     def _checked(self, compiled: bytes, conservative: bool = False) -> Row:
-        verdict = judge(self._reference, compiled)
+        verdict = judge(self._reference(as_compiled(self.source, compiled)), compiled)
         faults = [] if verdict.ok else [str(verdict).replace("\n", " ")]
         if verdict.ok and (traits := unlisted_traits(tflite.read_image(compiled), conservative)):
             faults.append(f"outside the envelope: {'; '.join(sorted(traits))}")
         row = {"cpu_kinds": _cpu_kinds(compiled), "verified": not faults, "verified_runs": verdict.runs}
         return row | {"error": ". ".join(faults)} if faults else row
 
-    @cached_property
-    def _reference(self) -> Reference:
-        model = tflite.read(self.source)
+    def _reference(self, source: bytes) -> Reference:
+        model = tflite.read(source)
         has_state = any(t.is_variable for t in model.tensors) or any(op.kind == "VAR_HANDLE" for op in model.all_ops)
         runs = max(self.runs, STATEFUL_RUNS * has_state)
-        path = self._folder / f"reference-{runs}-{code_digest('verify', 'formats')}.pickle"
+        path = self._folder / f"reference-{_digest(source)}-{runs}-{code_digest('verify', 'formats')}.pickle"
         if not path.exists():
-            fields = vars(run_reference(self.source, runs=runs))
-            _store(path, pickle.dumps({name: value for name, value in fields.items() if name != "graph"}))
-        return Reference(graph=model.graph, **pickle.loads(path.read_bytes()))
+            _store(path, pickle.dumps(vars(run_reference(source, runs=runs)) | {"entries": None}))
+        entries = {number: model.subgraphs[number] for number in unreferenced(model.running_subgraphs, model.all_ops)}
+        return Reference(**pickle.loads(path.read_bytes()) | {"entries": entries})
 
     def _remembered(self, build: Callable[[], Row], *key: object) -> Row:
         path = self._result_path(*key)
@@ -168,8 +168,7 @@ class _Inline(Executor):
 
 
 def _cpu_kinds(compiled: bytes) -> str:
-    steps = tflite.read_image(compiled).steps
-    return " ".join(sorted(step.custom_code or step.kind for step in steps if isinstance(step, Op)))
+    return " ".join(sorted(op.custom_code or op.kind for op in tflite.read_image(compiled).cpu_ops))
 
 
 def _digest(data: bytes) -> str:

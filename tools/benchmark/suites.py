@@ -58,6 +58,12 @@ def conservative(bench: Bench) -> Iterator[Row]:
     yield _against(default, bench.vela(MAIN, Options()))
 
 
+def integer_io(bench: Bench) -> Iterator[Row]:
+    """Size without the float conversions at the edges, which Vela's least SRAM includes"""
+    (row,) = bench.ours(MAIN, [Options(optimise="Size", integer_io=True)])
+    yield _against(row, _smallest(bench.vela_builds(MAIN)))
+
+
 def matched(bench: Bench) -> Iterator[Row]:
     """Within the SRAM of Vela's default build on three NPUs, and within its least SRAM"""
     for target in MATCHED:
@@ -112,7 +118,8 @@ def explore(bench: Bench) -> Iterator[Row]:
 
 
 SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    suite.__name__: suite for suite in (default, size, conservative, matched, vela, targets, levers, budgets, explore)
+    suite.__name__: suite
+    for suite in (default, size, conservative, integer_io, matched, vela, targets, levers, budgets, explore)
 }
 
 

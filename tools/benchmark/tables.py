@@ -16,7 +16,7 @@ from tools.benchmark.run import RESULTS
 from tools.benchmark.suites import SPEED_LEVERS
 
 PAGES = (Path("docs/benchmark.md"), Path("README.md"))
-BUILDING_SUITES = ("default", "size", "conservative", "matched", "targets", "levers", "budgets")
+BUILDING_SUITES = ("default", "size", "conservative", "integer_io", "matched", "targets", "levers", "budgets")
 _BLOCK = re.compile(r"(<!-- benchmark: (\w+) ?(\w+/)? ?-->\n).*?(<!-- end -->)", re.DOTALL)
 
 Load = Callable[[str], pd.DataFrame]
@@ -119,6 +119,17 @@ def solvers(load: Load) -> str:
     return _table(("CP-SAT over greedy", "Geometric mean", "Best model", "Worst model"), rows)
 
 
+def integer_io(load: Load) -> str:
+    builds, usual = load("integer_io").set_index("model"), load("size").query(_CPSAT).set_index("model")
+    changed = builds[builds.cpu_operators < usual.cpu_operators]
+    rows = [(model, usual.sram_bytes[model], row.sram_bytes, row.vela_sram_bytes) for model, row in changed.iterrows()]
+    mean = f"{_mean(_ratios(builds, 'sram_bytes')):.3f}"
+    return (
+        f"{_table(('Model', 'Least SRAM', 'With `--integer-io`', 'Vela, with the conversions'), rows)}\n\n"
+        f"{builds.verified.sum()} of {len(builds)} files verify. Their geometric mean is {mean} of Vela's."
+    )
+
+
 def conservative(load: Load) -> str:
     rows = []
     for goal, suite in (("Size", "size"), ("Performance", "default")):
@@ -197,7 +208,7 @@ def sources(load: Load) -> str:
     return _table(("Model", "What it is", "From", "Licence"), rows)
 
 
-_TOTALS = (measures, headline, checks, solvers, conservative, levers, budgets, coverage)
+_TOTALS = (measures, headline, checks, solvers, conservative, integer_io, levers, budgets, coverage)
 BLOCKS = {block.__name__: block for block in (*_TOTALS, models, apart, failures, sources)}
 
 

@@ -5,10 +5,22 @@ import networkx as nx
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite.limits import MAX_TENSOR_BYTES
 from ethos_cp.formats.tflite.reader import TfliteFile
+from ethos_cp.formats.tflite.subgraphs import require_no_recursion
 from ethos_cp.formats.tflite.vocabulary import listed
 from ethos_cp.ir.graph import Graph, Op, Tensor
 
 _QUANTISED_DTYPES = ("int8", "uint8", "int16")
+_WEIGHTED = (
+    *("BATCH_MATMUL", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"),
+    *(
+        "BIDIRECTIONAL_SEQUENCE_LSTM",
+        "LSTM",
+        "RNN",
+        "SVDF",
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        "UNIDIRECTIONAL_SEQUENCE_RNN",
+    ),
+)
 
 
 def require_compilable(source: TfliteFile) -> None:
@@ -17,35 +29,46 @@ def require_compilable(source: TfliteFile) -> None:
         raise InputError(f"the model has no {'outputs' if graph.ops else 'operators'}: export it again")
     if source.calls_npu:
         raise InputError("the model is already compiled for an Ethos-U NPU: give the .tflite file it was made from")
-    tensors = list(dict.fromkeys([*graph.inputs, *(t for op in graph.ops for t in (*op.operands, *op.outputs))]))
-    _require_quantised(tensors)
-    _require_fixed_inputs(source)
-    for tensor in tensors:
+    require_plannable(source, 0)
+    require_no_recursion(source)
+
+
+def require_plannable(source: TfliteFile, number: int) -> None:
+    graph = source.subgraphs[number]
+    _require_fixed_inputs(source, number)
+    for tensor in _tensors(graph):
         _require_sound(tensor)
     _require_runnable(graph)
-    _require_subgraphs(source)
 
 
-def _require_quantised(tensors: list[Tensor]) -> None:
-    activations = [tensor for tensor in tensors if tensor.data is None]
-    has_floats = any("float" in tensor.dtype for tensor in activations)
-    if has_floats and not any(tensor.dtype in _QUANTISED_DTYPES and tensor.quantisation for tensor in activations):
+def _tensors(graph: Graph) -> list[Tensor]:
+    return list(dict.fromkeys([*graph.inputs, *(t for op in graph.ops for t in (*op.operands, *op.outputs))]))
+
+
+def require_quantised(source: TfliteFile) -> None:
+    """Lets through a front end that takes integers and has some float steps, but no float layer with weights."""
+    activations = [tensor for graph in source.subgraphs for tensor in _tensors(graph) if tensor.data is None]
+    if any(tensor.dtype in _QUANTISED_DTYPES and tensor.quantisation for tensor in activations):
+        return
+    weighed = (tensor for op in source.all_ops if op.kind in _WEIGHTED for tensor in op.outputs)
+    if any("float" in tensor.dtype for tensor in (*source.graph.inputs, *weighed)):
         raise InputError(
             "this is a float model, and the NPU runs only integers. Quantise both weights and activations: on the "
             "TFLiteConverter, set optimizations = [tf.lite.Optimize.DEFAULT], a representative_dataset, and "
-            "target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]"
+            "target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]. Or give --allow-float, for a file "
+            "that runs wholly on the CPU"
         )
 
 
-def _require_fixed_inputs(source: TfliteFile) -> None:
+def _require_fixed_inputs(source: TfliteFile, number: int) -> None:
     """Inner tensors do not count: converters mark many as dynamic only because the batch is."""
-    subgraph = source.model.subgraphs[0]
+    subgraph = source.model.subgraphs[number]
     for index in listed(subgraph.inputs):
         signature = listed(subgraph.tensors[index].shapeSignature)
         if min(signature[1:], default=0) < 0:
             raise InputError(
-                f"input {source.tensors[index].name!r} has the dynamic shape {signature}, and only the batch may be "
-                "dynamic: export the model with fixed dimensions"
+                f"input {source.tensor_lists[number][index].name!r} has the dynamic shape {signature}, and only the "
+                "batch may be dynamic: export the model with fixed dimensions"
             )
 
 
@@ -81,13 +104,6 @@ def _require_runnable(graph: Graph) -> None:
             written.add(tensor)
     for tensor in filter(is_missing, graph.outputs):
         raise _broken(f"nothing writes the output {tensor.name!r}")
-
-
-def _require_subgraphs(source: TfliteFile) -> None:
-    for op in source.all_ops:
-        for key, index in op.options.items():
-            if key.endswith("subgraph_index") and not 0 <= index < len(source.subgraphs):
-                raise _broken(f"{_named(op)} refers to subgraph {index}, which the file lacks")
 
 
 def _out_of_order(graph: Graph, op: Op, tensor: Tensor) -> InputError:

@@ -1,17 +1,19 @@
 """Reads a compiled file, whichever compiler made it."""
 
 import json
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite.reader import TfliteFile, read
+from ethos_cp.formats.tflite.subgraphs import require_no_recursion
 from ethos_cp.formats.tflite.vocabulary import ARENA_PLAN_METADATA, NPU_CUSTOM_CODE, PROVENANCE_METADATA
 from ethos_cp.hw.driver import PAYLOAD_BIT, REGION_CODES
 from ethos_cp.hw.target import CACHE
 from ethos_cp.ir.graph import Op, Tensor
-from ethos_cp.ir.image import Image, NpuCall
+from ethos_cp.ir.image import Image, NpuCall, Subgraph
 
 _PLAN_HEADER_WORDS = 3
 _PAYLOAD_HEADER_WORDS = 8
@@ -24,18 +26,21 @@ def read_image(data: bytes) -> Image:
 
 
 def image_of(source: TfliteFile) -> Image:
-    graph = source.graph
+    require_no_recursion(source)
     planned = _planned_offsets(source)
-    npu_ops = [op for op in graph.ops if op.custom_code == NPU_CUSTOM_CODE]
+    npu_ops = [op for op in source.all_ops if op.custom_code == NPU_CUSTOM_CODE]
     regions = {tensor for op in npu_ops for tensor in op.inputs[:_DRIVER_INPUTS]}
     contents = {tensor: tensor.data.tobytes() for tensor in regions if tensor and tensor.data is not None}
-    return Image(
-        steps=tuple(_call(op, planned, contents) if op.custom_code == NPU_CUSTOM_CODE else op for op in graph.ops),
-        inputs=tuple(tensor for tensor in graph.inputs if tensor not in regions),  # early Vela lists scratch here
-        outputs=graph.outputs,
-        offsets={tensor: offset for tensor, offset in planned.items() if tensor not in regions},
-        nested_ops=tuple(op for _, op in source.nested_ops),
-    )
+    subgraphs = {
+        number: Subgraph(
+            steps=tuple(_call(op, planned, contents) if op.custom_code == NPU_CUSTOM_CODE else op for op in graph.ops),
+            inputs=tuple(tensor for tensor in graph.inputs if tensor not in regions),  # early Vela lists scratch here
+            outputs=graph.outputs,
+        )
+        for number, graph in source.running_subgraphs.items()
+    }
+    first = subgraphs.pop(0)
+    return Image(*first, {tensor: offset for tensor, offset in planned.items() if tensor not in regions}, subgraphs)
 
 
 def require_compiled(model: TfliteFile) -> None:
@@ -66,7 +71,7 @@ def _planned_offsets(source: TfliteFile) -> dict[Tensor, int]:
     count = sum(len(subgraph.tensors or []) for subgraph in source.model.subgraphs)
     if words[2:3] != [count] or len(offsets) < count or min(offsets, default=0) < -1:
         raise InputError(f"the offline arena plan does not fit the file's {count} tensors: compile the source again")
-    pairs = zip(source.tensors, offsets, strict=False)
+    pairs = zip(chain.from_iterable(source.tensor_lists), offsets, strict=False)
     return {tensor: offset for tensor, offset in pairs if offset >= 0 and tensor.data is None}
 
 

@@ -1,20 +1,23 @@
 """TensorFlow Lite, as a `Format`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from ethos_cp.errors import InputError
-from ethos_cp.formats.format import Arrays, CompiledFile, ReferenceRuns, Source
-from ethos_cp.formats.tflite.compilable import require_compilable
+from ethos_cp.formats.format import Allowance, Arrays, CompiledFile, ReferenceRuns, Source
+from ethos_cp.formats.tflite.allowance import allowance_of
+from ethos_cp.formats.tflite.compilable import require_compilable, require_plannable, require_quantised
 from ethos_cp.formats.tflite.compiled import image_of, read_provenance, require_compiled
 from ethos_cp.formats.tflite.container import IDENTIFIER
+from ethos_cp.formats.tflite.integer_io import with_integer_edges
 from ethos_cp.formats.tflite.loading import check_container
 from ethos_cp.formats.tflite.parts import ending_with
 from ethos_cp.formats.tflite.reader import TfliteFile, read
 from ethos_cp.formats.tflite.reference.cpu import Cpu, require_runnable
 from ethos_cp.formats.tflite.reference.whole import run_model
+from ethos_cp.formats.tflite.subgraphs import only_signature, unshared
 from ethos_cp.formats.tflite.vocabulary import KIND_NUMBERS, PROVENANCE_METADATA
 from ethos_cp.formats.tflite.writer import write
 from ethos_cp.ir.graph import Graph, Op, Tensor
@@ -50,15 +53,33 @@ class _Source:
         return self.file.tensors
 
     @property
-    def later_ops(self) -> Sequence[Op]:
-        return [op for graph in self.file.subgraphs[1:] for op in graph.ops]
+    def subgraphs(self) -> Mapping[int, Graph]:
+        return self.file.running_subgraphs
 
     @property
-    def nested_ops(self) -> Sequence[tuple[int, Op]]:
-        return self.file.nested_ops
+    def all_ops(self) -> Sequence[Op]:
+        return self.file.all_ops
 
     def require_compilable(self) -> None:
         require_compilable(self.file)
+
+    def require_quantised(self) -> None:
+        require_quantised(self.file)
+
+    def require_plannable(self, subgraph: int) -> None:
+        require_plannable(self.file, subgraph)
+
+    def only_signature(self, name: str) -> Source:
+        return self._or_itself(only_signature(self.file, name))
+
+    def unshared(self) -> Source:
+        return self._or_itself(unshared(self.file))
+
+    def with_integer_edges(self) -> Source:
+        return self._or_itself(with_integer_edges(self.file))
+
+    def _or_itself(self, data: bytes | None) -> Source:
+        return _Source(data, read(data)) if data else self
 
     def require_runnable(self) -> None:
         if self.file.calls_npu:
@@ -74,8 +95,8 @@ class _Source:
     def cpu(self, use_micro: bool) -> RunOnCpu:
         return Cpu(self.file, use_micro).run_op
 
-    def run_reference(self, inputs: Sequence[Arrays], use_micro: bool | None) -> ReferenceRuns:
-        return run_model(self.data, self.file, inputs, use_micro)
+    def run_reference(self, inferences: Sequence[tuple[int, Arrays]], use_micro: bool | None) -> ReferenceRuns:
+        return run_model(self.data, self.file, inferences, use_micro)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +126,9 @@ class _Compiled:
 
     def require_compiled(self) -> None:
         require_compiled(self.file)
+
+    def allowance(self, pointer_bytes: int = 4, optimised_kernels: bool = False) -> Allowance:
+        return allowance_of(self.file, self.image, pointer_bytes, optimised_kernels)
 
     def loading_hazards(self) -> Iterator[Hazard]:
         return check_container(self.data, self.file)

@@ -8,3 +8,4 @@ MAX_OPERATORS = 20_000
 MAX_TENSORS = 100_000  # also bounds buffers and every other list of records
 MAX_RECORDS = 500_000
 MAX_RANK = 16
+MAX_NESTING = 16  # of subgraphs

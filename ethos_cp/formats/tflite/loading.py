@@ -14,11 +14,11 @@ _DRIVER_PAYLOAD = 1  # the only value of an ethos-u operator's options that the 
 
 def check_container(data: bytes, model: TfliteFile) -> Iterator[Hazard]:
     start = np.frombuffer(data, np.uint8).ctypes.data
-    for op in model.graph.ops:
+    for number, op in ((number, op) for number, graph in enumerate(model.subgraphs) for op in graph.ops):
         if op.custom_code != NPU_CUSTOM_CODE:
             continue
         if bytes(op.options.get(CUSTOM_OPTIONS) or b"")[:1] != bytes([_DRIVER_PAYLOAD]):
-            yield Hazard(Kind.DRIVER, "its options are not the integer 1", op.index)
+            yield Hazard(Kind.DRIVER, "its options are not the integer 1", op.index, subgraph=number)
         for tensor in op.operands[:2]:
             # The reader's arrays are views of the file's bytes.
             if (
@@ -26,6 +26,5 @@ def check_container(data: bytes, model: TfliteFile) -> Iterator[Hazard]:
                 and tensor.size
                 and (offset := tensor.data.ctypes.data - start) % ALIGNMENT_BYTES
             ):
-                yield Hazard(
-                    Kind.DRIVER, f"'{tensor.name}' is at byte {offset} of the file, no multiple of 16", op.index
-                )
+                detail = f"'{tensor.name}' is at byte {offset} of the file, no multiple of 16"
+                yield Hazard(Kind.DRIVER, detail, op.index, subgraph=number)

@@ -1,16 +1,22 @@
 """A file's subgraphs as `Graph`s."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
+import networkx as nx
 import numpy as np
 
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite.container import unpack
 from ethos_cp.formats.tflite.limits import MAX_CONSTANT_BYTES, MAX_RANK
 from ethos_cp.formats.tflite.vocabulary import DTYPES, KINDS, NPU_CUSTOM_CODE, Record, listed, read_options, text
+from ethos_cp.ir.control import references
 from ethos_cp.ir.graph import Array, Graph, Op, Quantisation, Tensor
 
 T = TypeVar("T")
@@ -26,7 +32,7 @@ class TfliteFile:
     """A parsed file. The writer copies from `model` whatever the compiler leaves alone."""
 
     subgraphs: tuple[Graph, ...]
-    tensors: tuple[Tensor, ...]  # of the first subgraph, by index
+    tensor_lists: tuple[tuple[Tensor, ...], ...]  # by subgraph and index
     model: Record = field(repr=False)
 
     @property
@@ -34,15 +40,28 @@ class TfliteFile:
         return self.subgraphs[0]
 
     @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.tensor_lists[0]
+
+    @property
     def all_ops(self) -> list[Op]:
         return [op for graph in self.subgraphs for op in graph.ops]
 
+    @cached_property
+    def call_graph(self) -> nx.DiGraph[int]:
+        """An edge runs from each subgraph to those that it refers to."""
+        graph: nx.DiGraph[int] = nx.DiGraph()
+        graph.add_nodes_from(range(len(self.subgraphs)))
+        for number, subgraph in enumerate(self.subgraphs):
+            graph.add_edges_from((number, callee) for op in subgraph.ops for callee in references(op).values())
+        return graph
+
     @property
-    def nested_ops(self) -> list[tuple[int, Op]]:
-        """The CPU operators of later subgraphs, each with its subgraph's number, but for those that run only once."""
-        initialisers = {op.options.get("init_subgraph_index") for op in self.all_ops if op.kind == "CALL_ONCE"}
-        later = (each for each in enumerate(self.subgraphs) if each[0] and each[0] not in initialisers)
-        return [(number, op) for number, graph in later for op in graph.ops if op.custom_code != NPU_CUSTOM_CODE]
+    def running_subgraphs(self) -> dict[int, Graph]:
+        """All but those that run only once, to initialise."""
+        firsts = {number for op in self.all_ops if op.kind == "CALL_ONCE" for number in references(op).values()}
+        once = set(chain.from_iterable(nx.bfs_layers(self.call_graph, firsts))) - {0}
+        return {number: graph for number, graph in enumerate(self.subgraphs) if number not in once}
 
     @property
     def calls_npu(self) -> bool:
@@ -59,7 +78,7 @@ def read(data: bytes) -> TfliteFile:
     _item(subgraphs, 0, "subgraph")
     _check_references(model)
     graphs, tensors = zip(*(_subgraph(model, subgraph) for subgraph in subgraphs), strict=True)
-    return TfliteFile(graphs, tensors[0], model)
+    return TfliteFile(graphs, tensors, model)
 
 
 def _check_references(model: Record) -> None:

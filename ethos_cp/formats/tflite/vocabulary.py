@@ -1,5 +1,6 @@
 """Translates between the schema's numbers and option tables, and the names that the IR uses."""
 
+import copy
 import re
 from collections.abc import Mapping
 from functools import cache
@@ -127,3 +128,9 @@ def _table_of(kind: str) -> tuple[str, str] | None:
     wanted = f"{stem}Options".lower()
     tables = ((union, name) for union, names in OPTION_UNIONS.items() for name in names if name.lower() == wanted)
     return next(tables, None)
+
+
+def changed(record: Record, **fields: Any) -> Record:
+    duplicate = copy.copy(record)
+    vars(duplicate).update(fields)
+    return duplicate

@@ -1,8 +1,10 @@
 """Graphs and compiled images as files. Only what is referred to is stored, and equal things are stored once."""
 
+from __future__ import annotations
+
 import copy
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import vocabulary
 from ethos_cp.formats.tflite.container import AlignedBuffer, pack
 from ethos_cp.formats.tflite.reader import TfliteFile, buffer_bytes, kind_of
-from ethos_cp.formats.tflite.vocabulary import Record, listed, text
+from ethos_cp.formats.tflite.vocabulary import Record, changed, listed, text
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.ir.graph import Array, Graph, Op, Tensor
 from ethos_cp.ir.image import Image, NpuCall
@@ -31,18 +33,18 @@ def write_graph(graph: Graph) -> bytes:
 
 
 def write(source: TfliteFile, image: Image, provenance: Mapping[str, Any]) -> bytes:
-    """The source with its first subgraph replaced by the image. `provenance` is anything that JSON can hold."""
-    pools = _Pools()
-    regions = _Regions()
-    ops = tuple(regions.op(step) if isinstance(step, NpuCall) else step for step in image.steps)
-    first = _SubgraphWriter(pools, source)
-    subgraphs = [first.record(Graph(ops, image.inputs, image.outputs))]
-    subgraphs[0].name = source.model.subgraphs[0].name
-    subgraphs += [_carried_over(subgraph, source.model, pools) for subgraph in source.model.subgraphs[1:]]
+    """The source with the image's subgraphs in place of its own. `provenance` is anything that JSON can hold."""
+    pools, regions = _Pools(), _Regions()
+    graphs = list(source.subgraphs)
+    for number, (steps, inputs, outputs) in image.subgraphs.items():
+        ops = tuple(regions.op(step) if isinstance(step, NpuCall) else step for step in steps)
+        graphs[number] = Graph(ops, inputs, outputs)
+    writers = [_SubgraphWriter(pools, source, number) for number in range(len(graphs))]
+    _number_variables_first(writers, graphs)
+    subgraphs = [writer.record(graph) for writer, graph in zip(writers, graphs, strict=True)]
 
     planned = {**image.offsets, **regions.offsets}
-    offsets = [planned.get(tensor, -1) for tensor in first.indices]
-    offsets += [-1] * sum(len(subgraph.tensors) for subgraph in subgraphs[1:])
+    offsets = [planned.get(tensor, -1) for writer in writers for tensor in writer.indices]
     ours = {
         vocabulary.ARENA_PLAN_METADATA: _ints([0, len(subgraphs), len(offsets), *offsets]).tobytes(),
         vocabulary.PROVENANCE_METADATA: json.dumps(provenance, separators=(",", ":")).encode(),
@@ -54,18 +56,24 @@ def write(source: TfliteFile, image: Image, provenance: Mapping[str, Any]) -> by
     model = pools.model(subgraphs)
     model.metadata = metadata
     model.description = source.model.description
-    model.signatureDefs = _signatures(source, image, first) or None
+    model.signatureDefs = [
+        _renumbered(each, source.subgraphs[each.subgraphIndex], graphs[each.subgraphIndex], writers[each.subgraphIndex])
+        for each in listed(source.model.signatureDefs)
+    ] or None
     return pack(model)
+
+
+def _number_variables_first(writers: Sequence[_SubgraphWriter], graphs: Sequence[Graph]) -> None:
+    """Micro looks up a later subgraph's variable among the first subgraph's offsets, so those must be unplanned."""
+    for writer, graph in zip(writers[1:], graphs[1:], strict=True):
+        for tensor in (tensor for op in graph.ops for tensor in (*op.operands, *op.outputs) if tensor.is_variable):
+            writer.index(tensor)
+    for _ in range(max(len(writer.indices) for writer in writers)):
+        writers[0].index(Tensor("unused", (0,), "int8"))
 
 
 def _ints(values: Iterable[int]) -> Array:
     return np.array(list(values), "<i4")
-
-
-def _changed(record: Record, **fields: Any) -> Record:
-    duplicate = copy.copy(record)
-    vars(duplicate).update(fields)
-    return duplicate
 
 
 class _Pools:
@@ -102,9 +110,9 @@ class _Pools:
 class _SubgraphWriter:
     """Writes a graph, starting from the source's own records wherever they still apply."""
 
-    def __init__(self, pools: _Pools, source: TfliteFile | None) -> None:
+    def __init__(self, pools: _Pools, source: TfliteFile | None, number: int = 0) -> None:
         self._pools = pools
-        self._source = source
+        self._source, self._number = source, number
         self.indices: dict[Tensor, int] = {}
 
     def index(self, tensor: Tensor | None) -> int:
@@ -115,15 +123,16 @@ class _SubgraphWriter:
         operators = [self._operator(op) for op in graph.ops]
         outputs = _ints(map(self.index, graph.outputs))
         tensors = [self._tensor(tensor) for tensor in self.indices]
-        return schema.SubGraphT(tensors=tensors, inputs=inputs, outputs=outputs, operators=operators)
+        name = self._source and self._source.model.subgraphs[self._number].name
+        return schema.SubGraphT(tensors=tensors, inputs=inputs, outputs=outputs, operators=operators, name=name)
 
     def _operator(self, op: Op) -> Record:
         if op.kind not in vocabulary.KIND_NUMBERS:
             raise InputError(f"{op.kind} is not a TFLite operator")
         source = self._source
-        original = source.graph.ops[op.index] if source and op.index is not None else None
+        original = source.subgraphs[self._number].ops[op.index] if source and op.index is not None else None
         if source and original and (original.kind, original.custom_code) == (op.kind, op.custom_code):
-            record = copy.copy(source.model.subgraphs[0].operators[op.index])
+            record = copy.copy(source.model.subgraphs[self._number].operators[op.index])
             record.opcodeIndex = self._pools.code_like(source.model, record)
             if op.options is not original.options:
                 vocabulary.store_options(op.kind, op.options, record)
@@ -138,12 +147,12 @@ class _SubgraphWriter:
 
     def _tensor(self, tensor: Tensor) -> Record:
         source = self._source
-        if source and tensor.index is not None and source.tensors[tensor.index] is tensor:
-            record = source.model.subgraphs[0].tensors[tensor.index]
+        if source and tensor.index is not None and source.tensor_lists[self._number][tensor.index] is tensor:
+            record = source.model.subgraphs[self._number].tensors[tensor.index]
         else:
             record = _new_tensor(tensor)
         data = b"" if tensor.data is None else tensor.data.tobytes()
-        return _changed(record, shape=_ints(tensor.shape), buffer=self._pools.buffer(data))
+        return changed(record, shape=_ints(tensor.shape), buffer=self._pools.buffer(data))
 
 
 def _new_tensor(tensor: Tensor) -> Record:
@@ -188,26 +197,15 @@ class _Regions:
         return tensor
 
 
-def _carried_over(subgraph: Record, model: Record, pools: _Pools) -> Record:
-    tensors = [_changed(t, buffer=pools.buffer(buffer_bytes(model, t.buffer))) for t in listed(subgraph.tensors)]
-    operators = [_changed(op, opcodeIndex=pools.code_like(model, op)) for op in listed(subgraph.operators)]
-    return _changed(subgraph, tensors=tensors, operators=operators)
-
-
-def _signatures(source: TfliteFile, image: Image, first: _SubgraphWriter) -> list[Record]:
+def _renumbered(signature: Record, source: Graph, graph: Graph, writer: _SubgraphWriter) -> Record:
     """Rewrites may replace an input or output tensor, but never move it, so positions give the new indices."""
 
-    def renumbered(entries: list[Record] | None, before: tuple[Tensor, ...], after: tuple[Tensor, ...]) -> list[Record]:
-        indices = {old.index: first.indices[new] for old, new in zip(before, after, strict=True)}
-        return [_changed(e, tensorIndex=indices[e.tensorIndex]) for e in listed(entries) if e.tensorIndex in indices]
+    def side(entries: list[Record] | None, before: tuple[Tensor, ...], after: tuple[Tensor, ...]) -> list[Record]:
+        indices = {old.index: writer.indices[new] for old, new in zip(before, after, strict=True)}
+        return [changed(e, tensorIndex=indices[e.tensorIndex]) for e in listed(entries) if e.tensorIndex in indices]
 
-    return [
-        signature
-        if signature.subgraphIndex
-        else _changed(
-            signature,
-            inputs=renumbered(signature.inputs, source.graph.inputs, image.inputs),
-            outputs=renumbered(signature.outputs, source.graph.outputs, image.outputs),
-        )
-        for signature in listed(source.model.signatureDefs)
-    ]
+    inputs, outputs = (
+        side(signature.inputs, source.inputs, graph.inputs),
+        side(signature.outputs, source.outputs, graph.outputs),
+    )
+    return changed(signature, inputs=inputs, outputs=outputs)

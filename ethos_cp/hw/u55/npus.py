@@ -18,7 +18,6 @@ MAX_BLOCK = Hwc(32, 64, 128)
 @dataclass(frozen=True)
 class U55Npu(Npu):
     product: int  # as in the driver's config word: 0 is U55, 1 is U65
-    micro_block: Hwc
     banks: int  # per core
     ifm_granule_banks: int  # for 8 and 16-bit inputs
     ifm32_granule_banks: int
@@ -41,13 +40,13 @@ class U55Npu(Npu):
 
 
 ROWS = (
-    # name, MACs, cores, bus bytes, DMAs in flight, address bits, product, micro-block, banks, and the four granules
-    U55Npu("ethos-u55-32", 32, 1, 8, 1, 32, 0, Hwc(1, 1, 4), 16, 2, 4, 4, 4),
-    U55Npu("ethos-u55-64", 64, 1, 8, 1, 32, 0, Hwc(1, 1, 8), 16, 2, 4, 4, 8),
-    U55Npu("ethos-u55-128", 128, 1, 8, 1, 32, 0, Hwc(1, 2, 8), 24, 4, 8, 8, 12),
-    U55Npu("ethos-u55-256", 256, 1, 8, 1, 32, 0, Hwc(2, 2, 8), 48, 8, 16, 16, 20),
-    U55Npu("ethos-u65-256", 256, 1, 16, 2, 40, 1, Hwc(2, 2, 8), 48, 8, 16, 16, 20),
-    U55Npu("ethos-u65-512", 512, 2, 16, 2, 40, 1, Hwc(2, 2, 8), 48, 8, 16, 16, 20),
+    # name, MACs, cores, bus bytes, DMAs in flight, address bits, micro-block, product, banks, and the four granules
+    U55Npu("ethos-u55-32", 32, 1, 8, 1, 32, Hwc(1, 1, 4), 0, 16, 2, 4, 4, 4),
+    U55Npu("ethos-u55-64", 64, 1, 8, 1, 32, Hwc(1, 1, 8), 0, 16, 2, 4, 4, 8),
+    U55Npu("ethos-u55-128", 128, 1, 8, 1, 32, Hwc(1, 2, 8), 0, 24, 4, 8, 8, 12),
+    U55Npu("ethos-u55-256", 256, 1, 8, 1, 32, Hwc(2, 2, 8), 0, 48, 8, 16, 16, 20),
+    U55Npu("ethos-u65-256", 256, 1, 16, 2, 40, Hwc(2, 2, 8), 1, 48, 8, 16, 16, 20),
+    U55Npu("ethos-u65-512", 512, 2, 16, 2, 40, Hwc(2, 2, 8), 1, 48, 8, 16, 16, 20),
 )
 
 

@@ -33,6 +33,7 @@ class Buffers:
 
     def __init__(self) -> None:
         self._tensors: dict[Tensor, Buffer] = {}
+        self._twins: dict[tuple[Tensor, str], Tensor] = {}
         self._constants: dict[bytes, Buffer] = {}
         self._values: dict[object, Array] = {}
         self._weights: dict[object, Weights] = {}
@@ -44,6 +45,13 @@ class Buffers:
             else:
                 self._tensors[tensor] = Buffer(tensor.name, tensor.size_bytes or 0, is_state=tensor.is_variable)
         return self._tensors[tensor]
+
+    def twin(self, variable: Tensor, suffix: str) -> Tensor:
+        """A plain tensor in the variable's buffer."""
+        made = replace(variable, name=f"{variable.name}/{suffix}", is_variable=False, data=None, index=None)
+        twin = self._twins.setdefault((variable, suffix), made)
+        self._tensors[twin] = self.of(variable)
+        return twin
 
     def constant(self, name: str, data: bytes) -> Buffer:
         return self._constants.setdefault(data, Buffer(name, len(data), data))

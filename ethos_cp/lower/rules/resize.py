@@ -71,7 +71,21 @@ def _lower_resize(op: Op, build: Builder) -> None:
     rows, columns = _positions(op, 1), _positions(op, 2)
     for ifm, ofm in _images(op, build):
         if not _resize_by_upscaling(build, ifm, ofm, rows, columns):
-            _resize_by_runs(build, ifm, ofm, rows, columns)
+            _resize_by_runs(build, ifm, ofm, rows, columns, _remedy(op))
+
+
+def _remedy(op: Op) -> str:
+    """For positions that repeat too seldom."""
+    sizes = op.operands[0].shape[1:3]
+    # The reference rounds a bilinear step to ten bits, so only these factors give a pattern that repeats.
+    factor = "2, 4 or 8" if op.kind == "RESIZE_BILINEAR" else "a whole number up to 20"
+    if not op.options.get("align_corners"):
+        return f"scale by {factor}"
+    doubled = "x".join(str(2 * size - 1) for size in sizes)
+    return (
+        f"aligned corners scale the gaps between the inputs, so resize to {doubled}, or turn align_corners off and "
+        f"scale by {factor}"
+    )
 
 
 def _images(op: Op, build: Builder) -> Iterator[tuple[View, View]]:
@@ -118,11 +132,11 @@ def _box(positions: Array, size: int, factor: int) -> int:
     return factor * np.array_equal(positions, np.minimum(outputs * _ONE / factor, (size - 1) * _ONE))
 
 
-def _resize_by_runs(build: Builder, ifm: View, ofm: View, rows: Array, columns: Array) -> None:
+def _resize_by_runs(build: Builder, ifm: View, ofm: View, rows: Array, columns: Array, remedy: str) -> None:
     only_copies = not (rows % _ONE).any() and not (columns % _ONE).any()
     down, across = (_progressions(positions, only_copies, build.limits.stride) for positions in (rows, columns))
     if (count := len(down) * len(across)) > _MAX_KERNELS:
-        raise UnsupportedError(f"a resize must take at most {_MAX_KERNELS} kernels, found {count}: use a whole factor")
+        raise UnsupportedError(f"a resize must take at most {_MAX_KERNELS} kernels, found {count}: {remedy}")
     for y, x in itertools.product(down, across):
         (_blend if y.fraction or x.fraction else _copy)(build, ifm, crop(ofm, y.targets, x.targets), y, x)
 

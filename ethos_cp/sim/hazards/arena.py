@@ -7,24 +7,24 @@ from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.image import NpuCall
 from ethos_cp.ir.runtime import takes_working_memory
 from ethos_cp.sim.hazards.kinds import Finding, Kind
-from ethos_cp.sim.memory_map import MAX_REGIONS, MemoryMap, Moment, operands
+from ethos_cp.sim.memory_map import MAX_REGIONS, MemoryMap, operands
+from ethos_cp.sim.moments import COPY, Moment
 
 _COPIES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")  # their kernels allow the output to be the input
 
 
-def check_ends(memory_map: MemoryMap) -> Iterator[Finding]:
-    image, initial = memory_map.image, memory_map.initial_tensors
-    for number, tensor in enumerate(initial):
-        yield from _collisions(memory_map, tensor, initial[:number])
-    written = {*initial, *(tensor for step in image.steps for tensor in step.outputs)}
-    for tensor in image.outputs:
-        if tensor not in written and tensor.data is None:
-            yield Kind.UNDEFINED_READ, f"nothing writes the model's output '{tensor.name}'"
+def check_places(memory_map: MemoryMap) -> Iterator[Finding]:
     for tensor, place in memory_map.places.items():
         if place.start % ((place.end - place.start) // tensor.size):
             yield Kind.ALIGNMENT, f"the {tensor.dtype} tensor '{tensor.name}' is at offset {place.start}"
     if memory_map.strict:
         yield from _check_state_lasts(memory_map)
+
+
+def check_start(memory_map: MemoryMap, entry: int) -> Iterator[Finding]:
+    initial = memory_map.initial_tensors(entry)
+    for number, tensor in enumerate(initial):
+        yield from _collisions(memory_map, tensor, initial[:number])
 
 
 def _check_state_lasts(memory_map: MemoryMap) -> Iterator[Finding]:
@@ -43,10 +43,13 @@ def check_step(memory_map: MemoryMap, moment: Moment) -> Iterator[Finding]:
     step, live = moment.step, set(moment.before)
     for tensor in operands(step):
         if tensor not in live and tensor.data is None and tensor.size_bytes:
-            yield Kind.UNDEFINED_READ, f"no earlier operator writes its input '{tensor.name}'"
-    yield from (
-        _check_bases(memory_map, step) if isinstance(step, NpuCall) else _check_cpu(memory_map, step, moment.before)
-    )
+            yield Kind.UNDEFINED_READ, f"no earlier operator writes '{tensor.name}'"
+    if isinstance(step, NpuCall):
+        yield from _check_bases(memory_map, step)
+    elif step.kind == COPY:
+        yield from _check_copy(memory_map, step, moment.before)
+    else:
+        yield from _check_cpu(memory_map, step, moment.before)
 
 
 def _check_bases(memory_map: MemoryMap, call: NpuCall) -> Iterator[Finding]:
@@ -66,6 +69,15 @@ def _check_cpu(memory_map: MemoryMap, op: Op, live: Sequence[Tensor]) -> Iterato
         ):
             continue
         yield from _collisions(memory_map, output, (*live, *op.outputs[:number]))
+
+
+def _check_copy(memory_map: MemoryMap, copy: Op, live: Sequence[Tensor]) -> Iterator[Finding]:
+    """A target may lie exactly on its source, or on another copy of that."""
+    places, pairs = memory_map.places, list(zip(copy.operands, copy.outputs, strict=True))
+    for number, (source, target) in enumerate(pairs):
+        if places.get(target) != places.get(source):
+            earlier = (t for origin, t in pairs[:number] if (origin, places.get(t)) != (source, places.get(target)))
+            yield from _collisions(memory_map, target, (*live, *earlier))
 
 
 def _collisions(memory_map: MemoryMap, tensor: Tensor, others: Sequence[Tensor]) -> Iterator[Finding]:

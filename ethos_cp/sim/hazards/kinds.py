@@ -37,8 +37,10 @@ class Hazard:
     detail: str
     step: int | None = None  # the operator's number in the compiled file
     position: int | None = None  # the command's word in that operator's stream
+    subgraph: int = 0
 
     def __str__(self) -> str:
         operator = "" if self.step is None else f" in operator {self.step}"
         word = "" if self.position is None else f" at word {self.position}"
-        return f"{self.kind.value}{operator}{word}: {self.detail}"
+        subgraph = f" in subgraph {self.subgraph}" * bool(self.subgraph)
+        return f"{self.kind.value}{subgraph}{operator}{word}: {self.detail}"

@@ -24,8 +24,9 @@ _MOST_ELEMENTS = 1 << 28
 
 
 def require_runnable(model: TfliteFile) -> None:
-    if any(op.custom_code == NPU_CUSTOM_CODE for graph in model.subgraphs[1:] for op in graph.ops):
-        raise InputError("only the first subgraph's ethos-u operators can be simulated: compile with ethos-cp")
+    once = (graph for graph in model.subgraphs if graph not in model.running_subgraphs.values())
+    if any(op.custom_code == NPU_CUSTOM_CODE for graph in once for op in graph.ops):
+        raise InputError("an ethos-u operator under CALL_ONCE cannot be simulated: compile with ethos-cp")
     used = (t for graph in model.subgraphs for op in graph.ops for t in (*op.operands, *op.outputs))
     for tensor in (*model.graph.inputs, *model.graph.outputs, *used):
         if tensor.size > _MOST_ELEMENTS:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 
 from ethos_cp.formats.format import Arrays, ReferenceRuns
 from ethos_cp.formats.tflite.parts import self_contained
@@ -12,16 +13,21 @@ from ethos_cp.formats.tflite.reference.sandbox import Refusal, Runtime
 from ethos_cp.formats.tflite.vocabulary import listed
 
 
-def run_model(data: bytes, model: TfliteFile, feeds: Sequence[Arrays], use_micro: bool | None) -> ReferenceRuns:
+def run_model(
+    data: bytes, model: TfliteFile, inferences: Sequence[tuple[int, Arrays]], use_micro: bool | None
+) -> ReferenceRuns:
     use_micro = sandbox.has_micro() if use_micro is None else use_micro
-    if use_micro and not any(op.kind == "WHILE" or micro_misruns(op) for op in model.all_ops):  # a loop might never end
+    # Micro's Python interface runs only the first subgraph, and a loop might never end.
+    is_plain = not any(entry for entry, _ in inferences) and not any(op.kind == "WHILE" for op in model.all_ops)
+    if use_micro and is_plain and not any(map(micro_misruns, model.all_ops)):
+        feeds, tensors = [feed for _, feed in inferences], list(chain.from_iterable(model.tensor_lists))
         if any(buffer.offset > 1 for buffer in listed(model.model.buffers)):
             data = self_contained(model.model)
         with suppress(Refusal):
-            outputs = sandbox.infer(Runtime.MICRO, data, model.tensors, len(model.graph.outputs), feeds)
+            outputs = sandbox.infer(Runtime.MICRO, data, tensors, len(model.graph.outputs), feeds)
             return ReferenceRuns(tuple(map(tuple, outputs)), Runtime.MICRO.value, use_micro)
     cpu = Cpu(model, use_micro)
-    results = tuple(tuple(cpu.run_subgraph(0, feed)) for feed in feeds)
+    results = tuple(tuple(cpu.run_subgraph(*inference)) for inference in inferences)
     method = f"{Runtime.LITERT.value} with TensorFlow Lite Micro's arithmetic"
     if use_micro:
         method = f"{Runtime.MICRO.value}, with {Runtime.LITERT.value} for any operator it cannot run"

@@ -8,6 +8,7 @@ from ethos_cp.ir.intent import Intent
 from ethos_cp.sim.hazards import arena
 from ethos_cp.sim.hazards.kinds import Hazard
 from ethos_cp.sim.memory_map import MemoryMap
+from ethos_cp.sim.moments import trace
 from ethos_cp.sim.u55.hazards.contents import check_contents
 from ethos_cp.sim.u55.hazards.stream import Ledger, check_call
 
@@ -23,9 +24,11 @@ def find_hazards(image: Image, strict: bool = False, intent: Intent | None = Non
 
 def _hazards(memory_map: MemoryMap) -> Iterator[Hazard]:
     ledger = Ledger(memory_map)
-    yield from (Hazard(*finding) for finding in arena.check_ends(memory_map))
-    for number, moment in enumerate(memory_map.moments()):
-        yield from (Hazard(*finding, number) for finding in arena.check_step(memory_map, moment))
-        if isinstance(moment.step, NpuCall):
-            for finding, position in check_call(ledger, moment.step, moment):
-                yield Hazard(*finding, number, position)
+    yield from (Hazard(*finding) for finding in arena.check_places(memory_map))
+    for entry in memory_map.image.entries:
+        yield from (Hazard(*finding, subgraph=entry) for finding in arena.check_start(memory_map, entry))
+        for moment, (number, subgraph) in trace(memory_map, entry):
+            yield from (Hazard(*finding, number, None, subgraph) for finding in arena.check_step(memory_map, moment))
+            if isinstance(moment.step, NpuCall):
+                for finding, position in check_call(ledger, moment.step, moment):
+                    yield Hazard(*finding, number, position, subgraph)

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from ethos_cp.hw.npu import BRICK_CHANNELS, LUT_SLOT_BYTES
-from ethos_cp.ir.graph import Array, Tensor
+from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.image import NpuCall
 from ethos_cp.ir.intent import Intent, KernelIntent, Labels
 from ethos_cp.sim.hazards.kinds import Hazard, Kind
 from ethos_cp.sim.memory_map import MappedRegion, MemoryMap
+from ethos_cp.sim.moments import trace
 from ethos_cp.sim.u55 import shram
 from ethos_cp.sim.u55.decode import decode
 from ethos_cp.sim.u55.decoded import DmaCommand, FeatureMap, KernelCommand
@@ -22,22 +23,17 @@ _NOTHING = -1
 def check_contents(memory_map: MemoryMap, intent: Intent) -> Iterator[Hazard]:
     """Only for an image that has no other hazard, since it takes every address to be in range."""
     memory, kernels = _Memory(memory_map, intent), iter(intent.kernels)
-    memory.fill(memory_map.initial_tensors)
-    for number, step in enumerate(memory_map.image.steps):
-        if not isinstance(step, NpuCall):
-            yield from (Hazard(Kind.WRONG_VALUE, fault, number) for fault in memory.check_tensors(step.operands))
-            memory.fill(step.outputs)
-            continue
-        stream = decode(step.payload)
-        regions = shram.regions(memory_map, step, stream.npu)
-        memory.labels[regions[0].base :][: regions[0].end] = np.arange(regions[0].end)
-        for command in stream.commands:
-            if isinstance(command, DmaCommand):
-                memory.copy(command, regions)
-            elif isinstance(command, KernelCommand):
-                for fault in memory.run(command, next(kernels), regions):
-                    yield Hazard(Kind.WRONG_VALUE, fault, number, command.position)
-    yield from (Hazard(Kind.WRONG_VALUE, fault) for fault in memory.check_tensors(intent.lasting))
+    meant = {
+        call: [next(kernels) for command in decode(call.payload).commands if isinstance(command, KernelCommand)]
+        for call in memory_map.image.calls
+    }
+    for entry in memory_map.image.entries:
+        memory.fill(memory_map.initial_tensors(entry))
+        for (step, *_), (number, subgraph) in trace(memory_map, entry):
+            faults = memory.call(step, meant[step]) if isinstance(step, NpuCall) else memory.run_on_cpu(step)
+            yield from (Hazard(Kind.WRONG_VALUE, fault, number, position, subgraph) for fault, position in faults)
+        if entry == 0:
+            yield from (Hazard(Kind.WRONG_VALUE, fault) for fault in memory.check_tensors(intent.lasting))
 
 
 class _Memory:
@@ -53,6 +49,21 @@ class _Memory:
     def check_tensors(self, tensors: Iterable[Tensor]) -> Iterator[str]:
         for tensor, held, wanted in self._planned(tensors):
             yield from self._compare(f"the tensor '{tensor.name}'", held, wanted)
+
+    def run_on_cpu(self, op: Op) -> Iterator[tuple[str, int | None]]:
+        yield from ((fault, None) for fault in self.check_tensors(op.operands))
+        self.fill(op.outputs)
+
+    def call(self, call: NpuCall, meant: Iterable[KernelIntent]) -> Iterator[tuple[str, int | None]]:
+        """Each fault comes with its command's position."""
+        stream, kernels = decode(call.payload), iter(meant)
+        regions = shram.regions(self.memory_map, call, stream.npu)
+        self.labels[regions[0].base :][: regions[0].end] = np.arange(regions[0].end)
+        for command in stream.commands:
+            if isinstance(command, DmaCommand):
+                self.copy(command, regions)
+            elif isinstance(command, KernelCommand):
+                yield from ((fault, command.position) for fault in self.run(command, next(kernels), regions))
 
     def copy(self, command: DmaCommand, regions: Mapping[int, MappedRegion]) -> None:
         source, destination = (regions[end.region].base + end.address for end in (command.source, command.destination))

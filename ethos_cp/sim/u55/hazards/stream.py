@@ -16,7 +16,8 @@ from ethos_cp.hw.u55.npus import KERNELS_IN_FLIGHT, U55Npu
 from ethos_cp.ir.image import NpuCall
 from ethos_cp.sim.boxes import ByteBox
 from ethos_cp.sim.hazards.kinds import Finding, Kind
-from ethos_cp.sim.memory_map import MappedRegion, MemoryMap, Moment
+from ethos_cp.sim.memory_map import MappedRegion, MemoryMap
+from ethos_cp.sim.moments import Moment
 from ethos_cp.sim.u55 import shram
 from ethos_cp.sim.u55.decode import decode
 from ethos_cp.sim.u55.decoded import Command, DmaCommand, DmaWait, FeatureMap, KernelCommand, KernelWait, Stream

@@ -53,7 +53,8 @@ def over_budget(compiler: Compiler, options: Options, limit: Budget, draft: Draf
 def _blocking_steps(draft: Draft) -> Iterator[Kernel | CpuOp]:
     """In the subgraph that sets the peak, and then in those that such a step runs."""
     pending = [max(draft, key=lambda number: draft[number].result.plan.height_bytes())]
-    for built, _, result, *_ in (draft[number] for number in pending):
+    for number in pending:
+        built, result = draft[number].built, draft[number].result
         cap_bytes = min(result.plan.height_bytes(), bounds.least_bytes(built.problem)) - 1
         for step in (built.liveness.steps[step] for step in bounds.blocking_steps(built.problem, cap_bytes)):
             yield step

@@ -17,7 +17,7 @@ from ethos_cp.pipeline.curve import DEFAULT_POINTS, curve, knee_of
 from ethos_cp.pipeline.limits import is_hopeless, misses, plans_below
 from ethos_cp.pipeline.notes import notes_on
 from ethos_cp.pipeline.planner import Draft, Planner
-from ethos_cp.plan import bounds, cost, greedy
+from ethos_cp.plan import bounds, cost
 from ethos_cp.plan.problem import Limits
 
 EASING = 1.25
@@ -69,7 +69,7 @@ class _Goal:
             raise over_budget(self.compiler, self.options, self.limit, draft, least_bytes)
         build = self._within_flash(draft)
         is_size = self.options.optimise == "Size" and not planner.use_cache
-        return replace(build, budget=self.limit, notes=tuple(_on_more_sram(draft, build) if is_size else ()))
+        return replace(build, budget=self.limit, notes=tuple(_on_more_sram(planner, draft, build) if is_size else ()))
 
     def _knee(self) -> Build:
         compiler, options = self.compiler, self.options
@@ -214,10 +214,9 @@ class _Goal:
         return replace(best, proof=best.proof.bounded_by(first.proof.bound_cycles))
 
 
-def _on_more_sram(smallest: Draft, build: Build) -> Iterator[str]:
+def _on_more_sram(planner: Planner, smallest: Draft, build: Build) -> Iterator[str]:
     more_bytes = round_up(build.sram_bytes // 4, ALIGNMENT_BYTES)
-    estimates = (greedy.estimate(each.built.problem, each.cap_bytes + more_bytes) for each in smallest.values())
-    if 0 < (cycles := sum(estimates)) * NOTABLE_SLOWDOWN <= build.predicted_cycles:
+    if 0 < (cycles := planner.estimate(smallest, more_bytes)) * NOTABLE_SLOWDOWN <= build.predicted_cycles:
         yield (
             f"a quarter more SRAM would save about {1 - cycles / build.predicted_cycles:.0%} of the cycles: give "
             f"--arena-cache-size {build.sram_bytes + more_bytes} in place of --optimise Size, or --optimise Balanced"

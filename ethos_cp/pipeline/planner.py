@@ -15,7 +15,7 @@ from ethos_cp.pipeline.control_flow import too_early
 from ethos_cp.pipeline.default_budget import default_budget_bytes
 from ethos_cp.pipeline.joining import joined_proof
 from ethos_cp.pipeline.subgraphs import Lowered, Stage, Subgraphs
-from ethos_cp.plan import bounds
+from ethos_cp.plan import bounds, greedy
 from ethos_cp.plan.history import Listener
 from ethos_cp.plan.problem import Limits
 from ethos_cp.plan.search import Result, Search
@@ -26,6 +26,7 @@ from ethos_cp.schedule.windows import has_freedom
 
 
 class Solved(NamedTuple):
+    builder: ProblemBuilder
     built: BuiltProblem
     search: Search
     result: Result
@@ -102,6 +103,16 @@ class Planner:
         draft = self._draft(self._hurried, budget_bytes)
         assert draft
         return draft
+
+    def estimate(self, draft: Draft, more_bytes: int) -> int:
+        """About the cycles with so many more bytes. It places nothing, and takes the better of two sets of modes."""
+        total = 0
+        for each in draft.values():
+            cap_bytes = each.cap_bytes + more_bytes
+            with self._stage("pose"):
+                problems = [each.built, *each.builder.within(cap_bytes, is_quick=True)]
+            total += min(greedy.estimate(built.problem, cap_bytes) for built in problems)
+        return total
 
     def height_bytes(self, draft: Draft) -> int:
         return max(each.result.plan.height_bytes() for each in draft.values())
@@ -200,7 +211,7 @@ class Planner:
                 with self._stage("search"):
                     search = Search(built.problem, self._options, self._progress)
                     if result := search.fastest(Limits(cap_bytes)):
-                        found.append(Solved(built, search, result, cap_bytes))
+                        found.append(Solved(builder, built, search, result, cap_bytes))
                         least_cycles = result.proof.bound_cycles
             bound_cycles = min(bound_cycles, least_cycles)
         if not found:
@@ -215,13 +226,13 @@ class Planner:
         with self._stage("search"):
             search = Search(built.problem, self._options, self._progress)
             result = search.smallest()
-        return Solved(built, search, result, result.plan.height_bytes())
+        return Solved(builder, built, search, result, result.plan.height_bytes())
 
     def _hurried(self, builder: ProblemBuilder, cap_bytes: int | None) -> Solved:
         built = builder.hurried(cap_bytes)
         search = Search(built.problem, replace(self._options, solver="greedy"))
         result = (cap_bytes and search.fastest(Limits(cap_bytes))) or search.smallest()
-        return Solved(built, search, result, result.plan.height_bytes())
+        return Solved(builder, built, search, result, result.plan.height_bytes())
 
 
 def _cycles(draft: Draft) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 
@@ -11,6 +12,7 @@ from ethos_cp.plan.greedy import estimate
 from ethos_cp.schedule.liveness import Liveness
 from ethos_cp.schedule.orders import Order, candidate_orders, file_order
 from ethos_cp.schedule.sequenced import PACKABLE_SHARE, Sequenced, Shared
+from ethos_cp.schedule.spans import Patterns
 from ethos_cp.schedule.storage import storage_space
 from ethos_cp.schedule.variants import name_of
 from ethos_cp.schedule.windows import for_fewest_cycles, for_least_peak, has_freedom, losses_of
@@ -40,6 +42,16 @@ class Variant:
         for name in ("by_peak", "smallest", "all_orders"):
             vars(twin).pop(name, None)
         twin._may_solve, twin._by_cap = False, {}
+        return twin
+
+    @cached_property
+    def in_bricks(self) -> Variant | None:
+        """A cascade stores each map in its smallest layout, so cascades in bricks need a variant of their own."""
+        space = self._space.in_bricks()
+        if space.storages == self._space.storages:
+            return None
+        twin = Variant(self.taken, self.program, replace(self._shared, patterns=Patterns()))
+        twin._space, twin._may_solve = space, False
         return twin
 
     @cached_property

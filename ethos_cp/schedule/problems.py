@@ -119,8 +119,10 @@ class ProblemBuilder:
             return _by_estimate([each.by_cycles(cap_bytes).roomy(cap_bytes) for each in rivals], cap_bytes)[:1]
         # The order with the least peak need not be the fastest within a cap.
         spare = fastest.all_orders if self._kernel_count <= FEW_KERNELS else []
+        bricked = fastest.in_bricks if 2 * self._kernel_count <= _rival_work(is_quick) else None
+        in_bricks = [order] if bricked and (order := bricked.within(cap_bytes)) else []
         if is_hurried:
-            orders = [order for each in self._rivals(is_quick) if (order := each.within(cap_bytes))]
+            orders = [order for each in self._rivals(is_quick) if (order := each.within(cap_bytes))] + in_bricks
             orders += [order for order in spare if order not in orders and order.path_within(cap_bytes)]
             smaller = filter(None, (each.within(cap_bytes) for each in self._ever_smaller()))
             return _by_estimate([order.tight(cap_bytes) for order in orders or islice(smaller, 1)], cap_bytes)[:1]
@@ -128,8 +130,8 @@ class ProblemBuilder:
         orders = [each.by_cycles(cap_bytes) if each.fits_unstriped(cap_bytes) else each.smallest for each in variants]
         orders = [order for order in dict.fromkeys([*orders, *spare]) if order.is_under(cap_bytes + 1)]
         if sum(order.wide_work for order in orders) <= most_work:
-            return _by_estimate([order.wide for order in orders], cap_bytes)
-        return _by_estimate([order.tight(cap_bytes) for order in orders[:3]], cap_bytes)[:1]
+            return _by_estimate([order.wide for order in orders + in_bricks], cap_bytes)
+        return _by_estimate([order.tight(cap_bytes) for order in orders[:3] + in_bricks], cap_bytes)[:1]
 
     def hurried(self, cap_bytes: int | None) -> BuiltProblem:
         """The least work that gives a plan within a cap, or the smallest one."""
@@ -170,7 +172,7 @@ class ProblemBuilder:
             fastest,
             *(frozenset({each}) for each in copies),
         ]
-        most = (QUICK_RIVAL_WORK if is_quick else NAMED_RIVAL_WORK) // max(self._kernel_count, 1)
+        most = _rival_work(is_quick) // max(self._kernel_count, 1)
         return [
             self._variant(taken) for taken in list(dict.fromkeys(fastest ^ each for each in changes))[: max(most, 1)]
         ]
@@ -206,6 +208,10 @@ class ProblemBuilder:
         for choice in sorted(best.taken ^ self._fastest.taken, key=str):
             if faster := lower_than(best.smallest.least.size_bytes + 1, [best.taken ^ {choice}]):
                 yield (best := faster)
+
+
+def _rival_work(is_quick: bool) -> int:
+    return QUICK_RIVAL_WORK if is_quick else NAMED_RIVAL_WORK
 
 
 def _roomiest_bytes(variant: Variant) -> int:

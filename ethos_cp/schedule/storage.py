@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ethos_cp.hw.npu import BRICK_CHANNELS
 from ethos_cp.hw.target import ARENA, CACHE, CONSTANTS
@@ -35,6 +35,14 @@ class StorageSpace:
     def unspilled_choice(self, buffer: Buffer) -> int:
         """The smallest storage in the budget's region, which cascades use; the only storage if it has none."""
         return int(len(self.storages[buffer]) > 1 and self.storages[buffer][0].region != self.budget_region)
+
+    def in_bricks(self) -> "StorageSpace":
+        """Every buffer that has the choice takes NHCWB16."""
+        storages = {
+            buffer: tuple(each for each in choices if each.bricked) or choices
+            for buffer, choices in self.storages.items()
+        }
+        return replace(self, storages=storages)
 
 
 def storage_space(

@@ -64,6 +64,6 @@ RULES = (
     Rewrite(("SHAPE", "RANK"), _fold_shape, npu_only=False),
     Rewrite(("ZEROS_LIKE",), _fold_zeros, npu_only=False),
     Rewrite(EVALUATORS, _fold, npu_only=False),
-    Rewrite(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), _unpack_weights, npu_only=False),
+    Rewrite(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), _unpack_weights, npu_only=False, trusts_shapes=False),
     Rewrite(_IDENTITIES, _drop_identity, npu_only=False),
 )

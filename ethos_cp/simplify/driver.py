@@ -30,6 +30,7 @@ class Rewrite:
     kinds: Collection[str]
     apply: Callable[[Op, Rewriter], Replacement | None]
     npu_only: bool = True  # otherwise it also takes operators that would stay on the CPU
+    trusts_shapes: bool = True  # otherwise it also takes operators whose shapes the runtime may change
 
 
 class Rewriter:
@@ -78,9 +79,11 @@ class Rewriter:
         return op if inputs == op.inputs else replace(op, inputs=inputs)
 
     def _replacement(self, op: Op, rules: Sequence[Rewrite]) -> Sequence[Op] | None:
-        if not rules or not self._is_open(op) or self._unsettled.intersection(op.operands):
+        if not rules or not self._is_open(op):
             return None
         for rule in rules:
+            if rule.trusts_shapes and self._unsettled.intersection(op.operands):
+                continue
             found = None if rule.npu_only and not self.on_npu(op) else rule.apply(op, self)
             if found is None:
                 continue

@@ -12,7 +12,7 @@ demo: $(VENV)/has-verify
 	$(BIN)/ethos-cp compile models/$(DEMO).tflite --accelerator-config ethos-u55-128 --output-dir output
 	$(BIN)/ethos-cp verify models/$(DEMO).tflite output/$(DEMO)_vela.tflite
 
-test: $(VENV)/has-verify $(VENV)/has-test
+test: $(VENV)/has-verify $(VENV)/has-test $(VENV)/has-tosa
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
 lint: $(VENV)/has-lint
@@ -28,6 +28,11 @@ images: $(VENV)/has-test
 	$(BIN)/ethos-cp explore models/$(DEMO).tflite --accelerator-config ethos-u55-128 --vela
 	$(BIN)/ethos-cp models/$(DEMO).tflite --accelerator-config ethos-u55-128 --optimise Size --memory-map
 	cp output/$(DEMO)_front.svg output/$(DEMO)_memory.svg docs/img/
+
+# Its pins would hold NumPy back for every other test, and the reference model does not need them.
+$(VENV)/has-tosa: constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt --no-deps tosa-tools
+	@touch $@
 
 # One stamp for each extra of pyproject.toml.
 $(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/pip

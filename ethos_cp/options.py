@@ -7,6 +7,7 @@ from ethos_cp.errors import InputError
 
 Goal = Literal["Performance", "Size", "Balanced"]
 Solver = Literal["cpsat", "greedy"]
+PayloadFormat = Literal["COP1", "COP2"]
 Allocator = Literal["CpSat", "Greedy", "LinearAlloc"]
 
 LEVERS = {
@@ -56,12 +57,17 @@ class Options:
     runtime_state: bool = False  # variable tensors are the runtime's to place, and are copied to and from the plan
     signature: str | None = None  # compile only this one, as a model of its own
     allow_float: bool = False  # pass a float network through to the CPU
+    cop_format: PayloadFormat = "COP1"  # of the header before each command stream
+    separate_io_regions: bool = False  # inputs and outputs have regions of their own, and the result is a raw archive
 
     def __post_init__(self) -> None:
         _one_of("optimise", self.optimise, get_args(Goal))
         _one_of("solver", self.solver, get_args(Solver))
         _one_of("tensor_allocator", self.tensor_allocator, get_args(Allocator))
         _one_of("max_block_dependency", self.max_block_dependency, (0, 1, 2, 3))
+        _one_of("cop_format", self.cop_format, get_args(PayloadFormat))
+        if self.separate_io_regions and self.cop_format != "COP2":
+            raise InputError("only a COP2 header can say that regions are separate: add --cop-format COP2")
         for lever in self.disable:
             _one_of("disable", lever, tuple(LEVERS))
         for name in (

@@ -33,7 +33,7 @@ MEMBERS = {
     "Options": """optimise arena_cache_size max_cycles max_flash solver time_limit preserve_inputs ignore_ops
         require_npu conservative disable force_block_config block_config_limit max_block_dependency allocation_alignment
         cpu_tensor_alignment tensor_allocator prove tensor_arena_size integer_io runtime_state signature
-        allow_float""",
+        allow_float cop_format separate_io_regions""",
     "Tables": "summary layers kernels buffers shram luts dmas cpu_ops solve",
     "Target": "npu system_config memory_mode core_clock arena_cache_size",
 }

@@ -1,7 +1,8 @@
 """Lists the traits of Vela's streams: the envelope that the tests compare ours with, and `--conservative` keeps to.
 
 Both of Vela's cores build each corpus model for both goals, and each made-up model for one, on NPUs in rotation.
-The corpus's compiled files count too. A file with a hazard shows nothing, so it is left out.
+The corpus's compiled files count too. A file with a hazard shows nothing, so it is left out. So is a build from TOSA
+that differs from the reference model.
 """
 
 import argparse
@@ -9,18 +10,23 @@ import itertools
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tqdm import tqdm
 
 from devkit.cases import TYPES, layers_with_functions
 from devkit.fuzz.generate import generate
+from devkit.tosa.blocks import BLOCKS
+from devkit.tosa.models import one_block
+from devkit.tosa.writer import write
 from devkit.vela_builds import VelaRequest, compile_with_vela
 from ethos_cp.errors import InputError
-from ethos_cp.formats.tflite import read_image
+from ethos_cp.formats.registry import read_compiled
 from ethos_cp.hw.registry import NPUS
 from ethos_cp.sim.u55 import envelope
 from ethos_cp.sim.u55.hazards import find_hazards
+from ethos_cp.verify import verify
 
 GOALS = ("Size", "Performance")
 # Vela has these only by accident, for a generated model or two, so nobody is likely to have run them.
@@ -44,16 +50,28 @@ def vela_files(corpus: Path, seeds: int) -> Iterator[bytes]:
             continue  # Vela cannot compile every generated model
 
 
+def vela_files_from_tosa(corpus: Path, seeds: int) -> Iterator[bytes]:
+    sources = [path.read_bytes() for path in sorted((corpus / "tosa").glob("*.tosa"))]
+    sources += [write(one_block(block, seed)) for block in BLOCKS for seed in range(seeds)]
+    for source, npu in zip(tqdm(sources, disable=None), itertools.cycle([*NPUS, "ethos-u55-128"]), strict=False):
+        with suppress(subprocess.CalledProcessError, InputError):
+            if verify(source, compiled := compile_with_vela(source, VelaRequest(npu)), runs=3).ok:
+                yield compiled
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.envelope", description=__doc__)
-    parser.add_argument("corpus", type=Path, help="the folder that holds models/ and compiled/")
+    parser.add_argument("corpus", type=Path, help="the folder that holds models/, compiled/ and tosa/")
     parser.add_argument("--seeds", type=int, default=250, help="how many generated models")
     parser.add_argument("--output", type=Path, default=Path(envelope.__file__).with_name("vela.txt"))
+    parser.add_argument("--tosa-seeds", type=int, default=8, help="how many models of each TOSA operator")
+    parser.add_argument("--add-tosa", action="store_true", help="keep the present list, and build only from TOSA")
     arguments = parser.parse_args()
-    traits, count = set(), 0
-    for compiled in vela_files(arguments.corpus, arguments.seeds):
+    traits, count = set(envelope.vela_envelope() if arguments.add_tosa else ()), 0
+    from_tflite = () if arguments.add_tosa else vela_files(arguments.corpus, arguments.seeds)
+    for compiled in itertools.chain(from_tflite, vela_files_from_tosa(arguments.corpus, arguments.tosa_seeds)):
         try:
-            image = read_image(compiled)
+            image = read_compiled(compiled).image
         except InputError:
             continue  # for a few of the odd models, Vela writes a file that no runtime would load
         if not find_hazards(image):

@@ -31,7 +31,7 @@ def run_seed(seed: int) -> Trial:
     if fault and fault.kind == MISPREDICTED:
         seen.add(f"prediction: {MISPREDICTED}")
         fault = None
-    seen |= features.features_of(compilation) if compilation else set()
+    seen |= features.features_of(compilation, case.is_tosa) if compilation else set()
     seen.add(f"outcome: {'fault' if fault else f'{refusal} refused' if refusal else 'compiled'}")
     return Trial(seed, fault, frozenset(seen))
 

@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 from ethos_cp import simplify
 from ethos_cp.analysis.compilation import Compilation
+from ethos_cp.formats.tosa.checks import RESULTS
 from ethos_cp.hw.target import ARENA
 from ethos_cp.ir.program import CHOICES, Upscale
 from ethos_cp.lower.rules import RULES
@@ -57,15 +58,17 @@ def expected() -> set[str]:
     """What a long campaign must reach."""
     names = [f"rewrite: {name}" for name in (*_WATCHED, *map(_rule_name, simplify._RULES))]
     names += [f"variant: {name}" for name in ("plain", *CHOICES)]
-    names += [f"operator: {kind}" for kind in RULES]
+    names += [f"operator: {kind}" for kind in RULES["tflite"]]
+    names += [f"TOSA operator: {kind}" for kind in RESULTS]
     return {*names, *(f"execution: {name}" for name in _WAYS)}
 
 
-def features_of(compilation: Compilation) -> set[str]:
+def features_of(compilation: Compilation, is_tosa: bool) -> set[str]:
+    group, known = ("TOSA operator", RESULTS) if is_tosa else ("operator", RULES["tflite"])
     program, build = compilation.program, _Build(compilation)
     on_cpu = {step.op.index for step in program.cpu_ops if not program.subgraph_of[step]}
     return {
-        *(f"operator: {op.kind}" for op in compilation.graph.ops if op.index not in on_cpu and op.kind in RULES),
+        *(f"{group}: {op.kind}" for op in compilation.graph.ops if op.index not in on_cpu and op.kind in known),
         *(f"execution: {name}" for name, is_used in _WAYS.items() if is_used(build)),
         *(f"type: {kernel.ifm.dtype}" for kernel in build.kernels),
         *(f"variant: {word.partition(':')[0]}" for word in re.split("[ |]", compilation.schedule.variant)),
@@ -147,6 +150,7 @@ _WAYS = {
     "IF": lambda b: any(step.op.kind == "IF" for step in b.program.cpu_ops),
     "several signatures": lambda b: len(b.compilation.image.entries) > 1,
     "ring in NHWC": lambda b: any(p.ring_rows and not (p.bricked or p.is_slice) for p in b.places.values()),
+    "separate regions for inputs and outputs": lambda b: bool(b.program.external),
     "conservative": lambda b: b.compilation.options.conservative,
     "conservative, with an operator left to the CPU for it": lambda b: any(
         "--conservative" in step.reason for step in b.program.cpu_ops

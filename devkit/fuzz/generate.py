@@ -13,6 +13,10 @@ from devkit.cases import TYPES, number, pick
 from devkit.fuzz import control_flow, layers, motifs, oddities
 from devkit.subgraphs import joined
 from devkit.targets import NPUS
+from devkit.tosa.builder import TosaBuilder
+from devkit.tosa.models import chain
+from devkit.tosa.writer import write
+from ethos_cp.formats.registry import read_source
 from ethos_cp.formats.tflite import read
 from ethos_cp.ir.graph import Graph, Op
 from ethos_cp.options import LEVERS, Options
@@ -52,6 +56,7 @@ BLOCKS = {
     **dict.fromkeys((layers.space_and_batch, layers.attention, layers.inverse_root, layers.lstm), (1, 2)),
     **dict.fromkeys((motifs.excite, motifs.shuffle, motifs.best_channel, motifs.widened), (1, 1)),
 }
+TOSA_ONE_IN = 5  # seeds
 CONTROL_SHARE = 0.04  # of blocks
 SYSTEMS = {
     "u55": ("Ethos_U55_High_End_Embedded", "Ethos_U55_Deep_Embedded"),
@@ -65,6 +70,7 @@ class Case:
     subgraphs: tuple[Graph, ...]
     system: tuple[str, str, str]  # the arguments of `load_target`
     options: Options
+    is_tosa: bool = False
 
     @property
     def graph(self):
@@ -72,7 +78,7 @@ class Case:
 
     @cached_property
     def model(self):
-        return joined(*self.subgraphs)
+        return write(self.graph) if self.is_tosa else joined(*self.subgraphs)
 
     @cached_property
     def target(self):
@@ -87,29 +93,46 @@ class Case:
         return ethos_cp.compile(self.model, self.target, replace(self.options, **changes))
 
     def save(self, path: Path):
-        """As a .tflite file, and a .json file beside it."""
-        path.with_suffix(".tflite").write_bytes(self.model)
+        """As a .tflite or .tosa file, and a .json file beside it."""
+        path.with_suffix(".tosa" if self.is_tosa else ".tflite").write_bytes(self.model)
         path.with_suffix(".json").write_text(json.dumps(self.request) + "\n")
 
     @staticmethod
     def load(path: Path):
         stored = json.loads(path.with_suffix(".json").read_text())
         request = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-        subgraphs = read(path.with_suffix(".tflite").read_bytes()).subgraphs
-        return Case(tuple(subgraphs), request.pop("system"), Options(**request))
+        system, tosa = request.pop("system"), path.with_suffix(".tosa")
+        if tosa.exists():
+            return Case((read_source(tosa.read_bytes()).graph,), system, Options(**request), is_tosa=True)
+        return Case(tuple(read(path.with_suffix(".tflite").read_bytes()).subgraphs), system, Options(**request))
 
 
 def generate(seed: int, attempt: int = 0) -> Case:
+    if seed % TOSA_ONE_IN == TOSA_ONE_IN - 1:
+        return _from_tosa(TosaBuilder("int16" if seed // TOSA_ONE_IN % 3 == 2 else "int8", (seed, attempt)))
     rng = np.random.default_rng((seed, attempt))
     b = layers.Grower(rng.choice(("int8", *TYPES, "int8")).item(), rng.integers(1 << 62), rng.choice((0, 0.15, 0.5)))
     if b.dtype != "int16" and b.chance(0.1):
         return pick(b, _repeated_table, _one_way_overlaps)(b)
     subgraphs = _subgraphs(b)
     repeats_table = sum(op.kind == "TANH" for op in subgraphs[0].ops) > 1
-    npu = pick(b, *NPUS[: 2 if repeats_table and b.chance(0.7) else None])  # only the two smallest lose their tables
-    family = npu.split("-")[1]
-    system = npu, pick(b, *SYSTEMS[family]), pick(b, *MODES[family])
+    # Only the two smallest lose their tables.
+    system = _system(b, NPUS[: 2 if repeats_table and b.chance(0.7) else None])
     return _with_limit(b, Case(subgraphs, system, _options(b, subgraphs[0], system[2] == "Dedicated_Sram")))
+
+
+def _system(b, npus):
+    npu = pick(b, *npus)
+    family = npu.split("-")[1]
+    return npu, pick(b, *SYSTEMS[family]), pick(b, *MODES[family])
+
+
+def _from_tosa(b):
+    graph, system = chain(b), _system(b, NPUS)
+    options = replace(_options(b, graph, system[2] == "Dedicated_Sram"), ignore_ops=())
+    if b.chance(0.3):
+        options = replace(options, cop_format="COP2", separate_io_regions=b.chance(0.7))
+    return _with_limit(b, Case((graph,), system, options, is_tosa=True))
 
 
 def _repeated_table(b):
@@ -233,6 +256,6 @@ def _with_limit(b, case):
         with contextlib.suppress(Exception):  # the case then meets the same error when it is checked
             free = case.compile(solver="greedy")
             cycles = {"max_cycles": int(free.cycles * b.rng.uniform(0.7, 1.15))}
-            flash = {"max_flash": int(len(free.model) * b.rng.uniform(0.9, 1.03))}
+            flash = {"max_flash": int(free.file_bytes * b.rng.uniform(0.9, 1.03))}
             return replace(case, options=replace(case.options, **pick(b, cycles, cycles, flash, flash, cycles | flash)))
     return case

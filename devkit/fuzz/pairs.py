@@ -10,11 +10,11 @@ def stricter_requests(compilation: Compilation) -> Iterator[dict]:
     options, budget = compilation.options, compilation.budget
     if options.optimise == "Size":
         yield {"max_cycles": compilation.cycles * 9 // 10}
-        yield {"max_flash": len(compilation.model) - 32}
+        yield {"max_flash": compilation.file_bytes - 32}
     elif budget.origin == "flag" and not budget.is_narrow:  # the summary says of other bounds that they cover less
         yield {"arena_cache_size": compilation.sram_bytes - 16}
         yield {"arena_cache_size": compilation.sram_bytes * 3 // 4}
-        yield {"max_flash": len(compilation.model) - 32}
+        yield {"max_flash": compilation.file_bytes - 32}
         yield {"max_cycles": compilation.cycles - 1}
 
 
@@ -25,4 +25,4 @@ def looser_requests(compilation: Compilation) -> Iterator[dict]:
     limits = {"max_cycles": options.max_cycles, "max_flash": options.max_flash}
     yield {name: limit and limit + 16 for name, limit in limits.items()} | {"arena_cache_size": more_bytes}
     yield {"arena_cache_size": more_bytes, "max_cycles": compilation.cycles}
-    yield {"arena_cache_size": more_bytes, "max_flash": len(compilation.model)}
+    yield {"arena_cache_size": more_bytes, "max_flash": compilation.file_bytes}

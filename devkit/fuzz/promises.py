@@ -16,8 +16,7 @@ from devkit.fuzz.pairs import looser_requests, stricter_requests
 from ethos_cp import BudgetError, InputError, UnmetRequestError
 from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.analysis.figures import file_figures
-from ethos_cp.formats.tflite import read, read_image
-from ethos_cp.formats.tflite.reference.cpu import Cpu
+from ethos_cp.formats.registry import read_compiled
 from ethos_cp.ir.control import callees
 from ethos_cp.options import LEVERS
 from ethos_cp.sim.u55.machine import U55Machine
@@ -198,12 +197,13 @@ def _exceeded(case: Case, compilation: Compilation) -> Iterator[Fault]:
 
 
 def _misaligned(case: Case, compilation: Compilation) -> Iterator[Fault]:
-    for tensor, offset in read_image(compilation.model).offsets.items():
+    for tensor, offset in read_compiled(compilation.model).image.offsets.items():
         if offset % case.options.cpu_tensor_alignment:
             yield Fault("a tensor is misaligned", f"{tensor.name} is at {offset}")
 
 
 def _keeps_inputs(compilation: Compilation, reference) -> bool:
-    image, cpu = read_image(compilation.model), Cpu(read(compilation.model), reference.uses_micro)
-    after = U55Machine(replace(image, outputs=image.inputs + image.outputs), cpu.run_op).run(reference.inputs[0])
-    return all(map(np.array_equal, reference.inputs[0], after))
+    file = read_compiled(compilation.model)
+    image = replace(file.image, outputs=file.image.inputs + file.image.outputs)
+    after = U55Machine(image, file.cpu(reference.uses_micro)).run(reference.inputs[0])
+    return all(np.array_equal(np.ravel(a), np.ravel(b)) for a, b in zip(reference.inputs[0], after, strict=False))

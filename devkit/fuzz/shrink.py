@@ -21,7 +21,8 @@ def _simpler_options(case: Case) -> Iterator[Case]:
     plainest = {field.name: field.default for field in fields(Options)} | {"solver": "greedy"}
     changes = [{name: value} for name, value in plainest.items() if getattr(options, name) != value]
     changes += [{"disable": tuple(kept for kept in options.disable if kept != lever)} for lever in options.disable]
-    return (replace(case, options=replace(options, **change)) for change in changes)
+    legal = (change for change in changes if not ("cop_format" in change and options.separate_io_regions))
+    return (replace(case, options=replace(options, **change)) for change in legal)
 
 
 def _smaller_graphs(case: Case) -> Iterator[Case]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ethos_cp.cli import flags, startup, vela_flags
 from ethos_cp.cli.files import require_writable, write_files
-from ethos_cp.cli.outputs import planned_outputs
+from ethos_cp.cli.outputs import container_for, planned_outputs
 from ethos_cp.cli.terminal import say, status_line, tell
 from ethos_cp.errors import BudgetError, InputError, about
 from ethos_cp.hw.config import Catalogue
@@ -62,15 +62,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if _list_something(arguments):
         return 0
-    vela_flags.refuse_unsupported(arguments)
     if arguments.model is None:
         raise InputError("give a model to compile, as in `ethos-cp model.tflite` (see ethos-cp --help)")
     if arguments.verbose_all:
         arguments.dumps, arguments.verbose_progress = [*arguments.dumps, *_DUMP_FLAGS], True
     target, options = flags.target_from(arguments), flags.options_from(arguments)
-    outputs = planned_outputs(arguments, target)
-    require_writable(arguments.output_dir, outputs)
     data = _read_model(arguments)
+    container = container_for(arguments, data)
+    outputs = planned_outputs(arguments, target, container)
+    require_writable(arguments.output_dir, outputs)
     if arguments.owns_process and options.solver == "cpsat" and not arguments.plan:
         startup.load_solver_without_pandas()
 
@@ -80,7 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
     from ethos_cp.report.summary import summary
 
     build = _rebuild if arguments.plan else _compile
-    outcome = Outcome.of(arguments.model.stem, build(arguments, data, target, options))
+    outcome = Outcome.of(arguments.model.stem, build(arguments, data, target, options), container)
     if arguments.self_test:
         from ethos_cp.verify.verdict import as_compiled
 
@@ -100,7 +100,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _add_output_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     flags.add_output_dir_flag(add)
-    add("--output-format", **flags.one_of(("tflite", "raw")), help="raw is a NumPy archive, for other runtimes")
+    add("--output-format", **flags.one_of(("tflite", "raw")), help="raw is a NumPy archive, the default for TOSA")
     add("--emit-c", action="store_true", help="also write a C header and source with the model and its sizes")
     add("--c-name", type=flags.checked(_c_name), metavar="NAME", help="--emit-c, with this prefix on C names")
     add(
@@ -172,7 +172,6 @@ def _list_something(arguments: argparse.Namespace) -> bool:
 
 
 def _read_model(arguments: argparse.Namespace) -> bytes:
-
     from ethos_cp.formats.files import read_file
     from ethos_cp.formats.registry import read_source
 

@@ -88,6 +88,8 @@ def add_goal_flags(parser: argparse.ArgumentParser, one_goal: bool = True) -> No
     add("--integer-io", action="store_true", help="drop the float conversions of the model's inputs and outputs")
     add("--runtime-state", action="store_true", help="let the runtime place LSTM state, for old or shared allocators")
     add("--allow-float", action="store_true", help="pass a float network through to the CPU instead of refusing it")
+    add("--cop-format", **one_of(("COP1", "COP2")), help="the header before each command stream; Linux needs COP2")
+    add("--separate-io-regions", action="store_true", help="keep inputs and outputs outside the arena, as Linux does")
     add("--conservative", action="store_true", help="emit only kinds of command that Vela emits, at some cost")
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ethos_cp.errors import InputError
 from ethos_cp.hw.target import Target
 
 if TYPE_CHECKING:
@@ -15,17 +16,28 @@ if TYPE_CHECKING:
 Outputs = dict[str, Callable[["Outcome"], bytes]]
 
 
-def planned_outputs(arguments: argparse.Namespace, target: Target) -> Outputs:
-    from ethos_cp.formats.registry import EXPORTS
+def container_for(arguments: argparse.Namespace, data: bytes) -> str:
+    from ethos_cp.formats.registry import usual_container
+
+    if arguments.separate_io_regions and (arguments.output_format == "tflite" or _wants_c(arguments)):
+        raise InputError(
+            "--separate-io-regions is for raw output, since TensorFlow Lite Micro keeps tensors in its arena: "
+            "leave it out, or ask for no .tflite file and no C"
+        )
+    return arguments.output_format or ("raw" if arguments.separate_io_regions else usual_container(data))
+
+
+def _wants_c(arguments: argparse.Namespace) -> bool:
+    return bool(arguments.emit_c or arguments.c_name or arguments.c_section or arguments.self_test)
+
+
+def planned_outputs(arguments: argparse.Namespace, target: Target, container: str) -> Outputs:
+    from ethos_cp.formats.registry import CONTAINERS
     from ethos_cp.report.sheets import layers_csv, summary_csv
 
     stem = arguments.model.stem
-    outputs: Outputs = {}
-    if export := EXPORTS.get(arguments.output_format):
-        outputs[f"{stem}_vela{export.suffix}"] = lambda outcome: export.write(outcome.compilation.image)
-    else:
-        outputs[f"{stem}_vela.tflite"] = lambda outcome: outcome.compilation.model
-    if arguments.emit_c or arguments.c_name or arguments.c_section or arguments.self_test:
+    outputs: Outputs = {f"{stem}_vela{CONTAINERS[container].suffix}": lambda outcome: outcome.model}
+    if _wants_c(arguments):
         outputs |= _c_outputs(stem, arguments.c_name, arguments.c_section)
     outputs[f"{stem}_plan.json"] = lambda outcome: outcome.compilation.plan_json.encode()
     outputs[f"{stem}_summary_{_tamed(target.system_config)}.csv"] = summary_csv
@@ -58,10 +70,11 @@ def _c_outputs(stem: str, given_name: str | None, section: str | None) -> Output
     def header(outcome: Outcome) -> bytes:
         options = outcome.compilation.options
         alignment = max(options.allocation_alignment, options.cpu_tensor_alignment)
-        return c_header(name, outcome.footprint, outcome.compiled, alignment, outcome.self_test).encode()
+        for_micro = outcome.in_container("tflite")
+        return c_header(name, for_micro.footprint, for_micro.compiled, alignment, outcome.self_test).encode()
 
     def source(outcome: Outcome) -> bytes:
-        return c_source(name, f"{base}.h", outcome.compilation.model, section, outcome.self_test).encode()
+        return c_source(name, f"{base}.h", outcome.in_container("tflite").model, section, outcome.self_test).encode()
 
     return {f"{base}.h": header, f"{base}.c": source}
 

@@ -6,7 +6,6 @@ import argparse
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from ethos_cp.cli.flags import one_of
 from ethos_cp.errors import InputError
 from ethos_cp.hw.config_values import parse_number
 
@@ -54,15 +53,6 @@ def add_vela_flags(parser: argparse.ArgumentParser) -> None:
     for flag, idle in IDLE_FLAGS.items():
         action = "store" if idle.takes_value else "store_true"
         parser.add_argument(flag, dest=flag, action=action, default=None, help=argparse.SUPPRESS)
-    parser.add_argument("--cop-format", **one_of(("COP1", "COP2")), help=argparse.SUPPRESS)
-    parser.add_argument("--separate-io-regions", action="store_true", help=argparse.SUPPRESS)
-
-
-def refuse_unsupported(arguments: argparse.Namespace) -> None:
-    if arguments.cop_format == "COP2":
-        raise InputError("--cop-format COP2 is not supported: leave it out, since every driver accepts COP1")
-    if arguments.separate_io_regions:
-        raise InputError("--separate-io-regions needs COP2, which is not supported: leave it out, or use Vela")
 
 
 def idle_flags_in(arguments: argparse.Namespace) -> dict[str, str]:

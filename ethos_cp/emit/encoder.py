@@ -23,5 +23,5 @@ class Encoder(Protocol):
     def lut_range(self, slot: int, size_bytes: int) -> ByteRange:
         """Where a DMA puts a table."""
 
-    def payload(self, launches: Iterable[KernelLaunch | DmaLaunch]) -> bytes:
+    def payload(self, launches: Iterable[KernelLaunch | DmaLaunch], sram_bytes: int) -> bytes:
         """One segment's stream, with its waits, behind the header that Arm's driver reads."""

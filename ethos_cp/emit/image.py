@@ -12,12 +12,13 @@ from ethos_cp.emit.constants import ConstantPool
 from ethos_cp.emit.encoder import Encoder
 from ethos_cp.emit.intent import intent_of
 from ethos_cp.errors import UnmetRequestError
-from ethos_cp.hw.npu import LUT_SLOT_BYTES
-from ethos_cp.hw.target import ARENA, CACHE, CONSTANTS
+from ethos_cp.hw.npu import ALIGNMENT_BYTES, LUT_SLOT_BYTES
+from ethos_cp.hw.target import ARENA, CACHE, CONSTANTS, INPUTS, OUTPUTS
+from ethos_cp.integers import round_up
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.image import Image, NpuCall, Subgraph
 from ethos_cp.ir.intent import Intent
-from ethos_cp.ir.program import Kernel, Lut, Program, Segment, View
+from ethos_cp.ir.program import Buffer, Kernel, Lut, Program, Segment, View
 from ethos_cp.options import Options
 from ethos_cp.schedule.costs import CostModel
 from ethos_cp.schedule.decisions import KernelPlan, Place, Schedule, Turn, WeightBuffer
@@ -50,6 +51,7 @@ class Emitted:
 def emit(program: Program, schedule: Schedule, model: CostModel, encoder: Encoder, options: Options) -> Emitted:
     emitter = _Emitter(program, schedule, model, encoder)
     payloads, served, launches = [], [], []
+    sram_bytes = schedule.height_bytes(CACHE if model.target.has_cache else ARENA)
     # Two segments can be neighbours, where one subgraph ends and another goes on.
     segments = [step for step in program.steps if isinstance(step, Segment) for _ in step.kernels]
     for segment, turns in groupby(
@@ -57,7 +59,7 @@ def emit(program: Program, schedule: Schedule, model: CostModel, encoder: Encode
     ):
         if segment:
             commands = emitter.commands(list(turns))
-            payloads.append(encoder.payload(command for command, _ in commands))
+            payloads.append(encoder.payload((command for command, _ in commands), sram_bytes))
             served += [_served(command, kernel) for command, kernel in commands]
             launches += [command for command, _ in commands if isinstance(command, KernelLaunch)]
     if any(len(payload) >= MAX_PAYLOAD_BYTES for payload in payloads):
@@ -66,8 +68,10 @@ def emit(program: Program, schedule: Schedule, model: CostModel, encoder: Encode
         )
 
     cache_bytes = schedule.height_bytes(CACHE) if model.target.has_cache else None
-    call = NpuCall(b"", bytes(emitter.constants), schedule.height_bytes(ARENA), cache_bytes, (), ())
-    offsets = {tensor: emitter.places[buffer].address for tensor, buffer in program.ports.items()}
+    places = {tensor: emitter.places[buffer] for tensor, buffer in program.ports.items()}
+    offsets = {tensor: place.address for tensor, place in places.items() if place.region == ARENA}
+    separate = {tensor: (place.region, place.address) for tensor, place in places.items() if place.region != ARENA}
+    call = NpuCall(b"", bytes(emitter.constants), schedule.height_bytes(ARENA), cache_bytes, (), (), separate=separate)
     image = _image(program, (replace(call, payload=payload) for payload in payloads), offsets)
     intent = intent_of(program, launches, emitter.constants, options.preserve_inputs)
     return Emitted(image, tuple(served), tuple(emitter.weight_bytes), intent)
@@ -97,6 +101,18 @@ def _served(command: KernelLaunch | DmaLaunch, kernel: int) -> Served:
     return Served(kernel, kind, command.source.end - command.source.start)
 
 
+def _external_places(program: Program, places: Mapping[Buffer, Place]) -> dict[Buffer, Place]:
+    """The inputs lie end to end in one region, and the outputs in another."""
+    found: dict[Buffer, Place] = {}
+    for region, tensors in ((INPUTS, program.inputs), (OUTPUTS, program.outputs)):
+        address = 0
+        for buffer in (program.ports.get(tensor) for tensor in tensors):
+            if buffer and buffer in program.external and buffer not in found:
+                found[buffer] = places[buffer]._replace(region=region, address=address, size_bytes=buffer.size_bytes)
+                address += round_up(buffer.size_bytes, ALIGNMENT_BYTES)
+    return found
+
+
 class _Located(NamedTuple):
     """Where a command finds its weights and its scales, and the DMA that puts them there."""
 
@@ -112,6 +128,7 @@ class _Emitter:
         self.kernels = list(program.kernels)
         self.geometries = geometries_of(program)
         self.places = dict(zip(buffers_of(program), schedule.places, strict=True))
+        self.places |= _external_places(program, self.places)
         self.weight_bytes = [0] * len(self.kernels)
 
     def commands(self, turns: Sequence[tuple[int, Turn]]) -> list[tuple[KernelLaunch | DmaLaunch, int]]:

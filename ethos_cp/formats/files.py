@@ -29,3 +29,7 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
 def require_small(size_bytes: int) -> None:
     if size_bytes > MAX_FILE_BYTES:
         raise InputError(f"the file is too large: the limit is {MAX_FILE_BYTES >> 20} MiB; is it the right file?")
+
+
+def damaged() -> InputError:
+    return InputError("the file is truncated or damaged: copy, download or export it again")

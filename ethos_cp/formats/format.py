@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from ethos_cp.errors import InputError
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.integers import round_up
 from ethos_cp.ir.graph import Array, Graph, Op, Tensor
@@ -39,6 +40,10 @@ class Allowance(NamedTuple):
 
 class Source(Protocol):
     """A model that is yet to be compiled."""
+
+    @property
+    def dialect(self) -> str:
+        """Whose operators and conventions its graphs have."""
 
     @property
     def graph(self) -> Graph: ...
@@ -100,6 +105,10 @@ class CompiledFile(Protocol):
         """What `Source.write` was given, or None if another compiler made the file."""
 
     @property
+    def is_raw(self) -> bool:
+        """Whether it is for a runtime of the user's own, and so gives only the width and the count of its tensors."""
+
+    @property
     def is_ours(self) -> bool: ...
 
     @property
@@ -125,3 +134,7 @@ class Format(Protocol):
     def read_source(self, data: bytes) -> Source: ...
 
     def read_compiled(self, data: bytes) -> CompiledFile: ...
+
+
+def no_cpu(op: Op, values: Mapping[Tensor, Any]) -> Mapping[Tensor, Any]:
+    raise InputError(f"no CPU kernel runs {op.kind} in this kind of file: export the model again")

@@ -10,10 +10,14 @@ _HEAD_BYTES = 4096
 _SIGNATURES = (
     (rb"\Z", "empty", "copy, download or export the model again"),
     (rb"(\xef\xbb\xbf)?version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to fetch the model"),
-    (rb".{4}TOSA|.*\btosa\.[a-z]", "a TOSA graph", "TOSA input is not supported; export to TFLite, or use Vela"),
-    (rb".{4}ET\d\d", "an ExecuTorch program", "export the model to TFLite with litert-torch"),
+    (rb".*\btosa\.[a-z]", "TOSA as MLIR text", "serialise it to a .tosa flatbuffer"),
+    (rb".{4}ET\d\d", "an ExecuTorch program", "lower the exported program with ethos_cp.executorch"),
     (rb"\x89HDF\r\n", "a Keras HDF5 model", _CONVERT),
-    (rb"PK\x03\x04.*(data\.pkl|\.pt2)|\x80[\x02-\x05]", "a PyTorch or pickle file", "export it with litert-torch"),
+    (
+        rb"PK\x03\x04.*(data\.pkl|\.pt2)|\x80[\x02-\x05]",
+        "a PyTorch or pickle file",
+        "lower it with ethos_cp.executorch, or export it with litert-torch",
+    ),
     (rb"PK\x03\x04.*(metadata\.json|config\.json|\.weights\.h5)", "a Keras archive", _CONVERT),
     (rb"PK\x03\x04", "a zip archive", f"{_UNPACK}; if it is a Keras model, {_CONVERT}"),
     (rb"\x1f\x8b", "a gzip archive", _UNPACK),
@@ -29,5 +33,5 @@ _SIGNATURES = (
 def describe_stranger(data: bytes) -> str:
     for pattern, what, remedy in _SIGNATURES:
         if re.match(pattern, data[:_HEAD_BYTES], re.DOTALL):
-            return f"the file is {what}, not a TFLite model: {remedy}"
-    return "the file is not a TFLite model, or is truncated: it lacks the TFL3 identifier; give a .tflite file"
+            return f"the file is {what}, not a TFLite or TOSA model: {remedy}"
+    return "the file is not a TFLite or TOSA model, or is truncated: it lacks their identifiers; give such a file"

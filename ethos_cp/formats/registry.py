@@ -1,29 +1,43 @@
 """The file formats. Given any bytes, each reader returns a result or raises `InputError`."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from ethos_cp.errors import InputError
 from ethos_cp.formats.format import CompiledFile, Format, Source
 from ethos_cp.formats.identify import describe_stranger
-from ethos_cp.formats.raw import raw_archive
+from ethos_cp.formats.raw.format import RawFormat
+from ethos_cp.formats.raw.writer import raw_archive
 from ethos_cp.formats.tflite.format import TfliteFormat
+from ethos_cp.formats.tflite.writer import write_alone
+from ethos_cp.formats.tosa.format import TosaFormat
 from ethos_cp.ir.image import Image
 
 
-class Export(NamedTuple):
-    """A form of a compiled model that can be written, but not read."""
+class Container(NamedTuple):
+    """A kind of file that can hold a compiled model."""
 
     suffix: str
-    write: Callable[[Image], bytes]
+    write: Callable[[Image, Mapping[str, Any]], bytes]  # with no source to copy from
 
 
-_FORMATS: tuple[Format, ...] = (TfliteFormat(),)
-EXPORTS = {"raw": Export(".npz", raw_archive)}
+CONTAINERS = {"tflite": Container(".tflite", write_alone), "raw": Container(".npz", raw_archive)}
+
+
+def in_tflite(image: Image) -> CompiledFile:
+    return read_compiled(write_alone(image, {}))
+
+
+_FORMATS: tuple[Format, ...] = (TfliteFormat(), TosaFormat(), RawFormat(in_tflite))
 
 
 def is_model(data: bytes) -> bool:
     return any(each.recognises(data) for each in _FORMATS)
+
+
+def usual_container(data: bytes) -> str:
+    """For what is compiled from this source."""
+    return "raw" if TosaFormat().recognises(data) else "tflite"
 
 
 def read_source(data: bytes) -> Source:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ethos_cp.hw.npu import Npu
 
 CONSTANTS, ARENA, CACHE = range(3)  # the regions through which a stream reaches its memories
+INPUTS, OUTPUTS = 3, 4  # regions of their own, with --separate-io-regions; they lie in the memory of the arena
 REGION_NAMES = ("constants", "arena", "cache")
 
 

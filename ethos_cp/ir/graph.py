@@ -56,6 +56,10 @@ class Tensor:
             return None
 
 
+class Typed:
+    """An operator's meaning, free of its file format's conventions. The kinds are in `operators.py`."""
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     kind: str  # the builtin operator's name, such as CONV_2D, or CUSTOM
@@ -65,6 +69,7 @@ class Op:
     intermediates: tuple[Tensor, ...] = ()
     custom_code: str | None = None
     index: int | None = None  # of the file's operator that this is, or that a rewrite derived it from
+    typed: Typed | None = None  # set by its dialect
 
     @property
     def name(self) -> str:

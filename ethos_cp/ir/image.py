@@ -20,6 +20,7 @@ class NpuCall:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     scratch_offset: int = 0  # in the arena
+    separate: Mapping[Tensor, tuple[int, int]] = field(default_factory=dict)  # outside the arena: region and offset
 
 
 class Subgraph(NamedTuple):
@@ -61,6 +62,11 @@ class Image:
     @property
     def cpu_ops(self) -> tuple[Op, ...]:
         return tuple(step for step in self.all_steps if isinstance(step, Op))
+
+    @property
+    def flash_bytes(self) -> int:
+        """Of its streams and their constants, without a container."""
+        return sum(len(call.payload) for call in self.calls) + sum(map(len, {call.constants for call in self.calls}))
 
     @property
     def arena_bytes(self) -> int:

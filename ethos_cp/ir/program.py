@@ -258,6 +258,7 @@ class Program:
     choices: Mapping[Choice, Set[Buffer]] = field(default_factory=dict)
     # In a subgraph that an operator runs: the ports that lie in a buffer of the caller's, and so take no memory here.
     borrowed: Mapping[Buffer, Buffer] = field(default_factory=dict)
+    external: Set[Buffer] = frozenset()  # the ports that lie in the application's own memory, outside the arena
     # In the program of a whole model: its later subgraphs, by number. `steps` and `ports` include theirs.
     later: Mapping[int, Program] = field(default_factory=dict)
 

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from ethos_cp.integers import ceil_div
-from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.graph import Op, Tensor
 
 _ACTIVATION_BOUNDS = {
     "RELU": (0.0, math.inf),
@@ -48,25 +47,3 @@ def activation_clamp(activation: str, output: Tensor) -> tuple[int, int]:
     within = (min(max(steps, low - zero), high - zero) for steps in activation_steps(activation, output).values())
     floor, ceiling = (zero + round_half_away(steps) for steps in within)
     return floor, ceiling
-
-
-def output_and_padding(op: Op, size: int, span: int, stride: int) -> tuple[int, int]:
-    """Along one axis of a sliding window: the outputs that `size` inputs give, and the padding before those."""
-    is_same = op.options.get("padding", "SAME") == "SAME"
-    count = ceil_div(size if is_same else size - span + 1, stride)
-    return count, max((count - 1) * stride + span - size, 0) // 2
-
-
-def weight_zero_point(op: Op) -> int:
-    """What the reference takes off the operator's second input. Convolutions ignore that of signed weights."""
-    weights = op.operands[1]
-    if weights.quantisation is None:
-        return 0
-    is_matrix = op.kind in ("BATCH_MATMUL", "FULLY_CONNECTED") and len(weights.quantisation.scales) == 1
-    return weights.quantisation.zero_point if is_matrix or weights.dtype == "uint8" else 0
-
-
-def centred_weights(op: Op, stored: Array) -> Array:
-    """The values of the operator's second input, less their zero point if that counts."""
-    offset = weight_zero_point(op)
-    return np.asarray(stored.astype(np.int16) - np.int16(offset)) if offset else stored

@@ -10,6 +10,6 @@ from ethos_cp.lower.machinery.rule import Rule
 
 @dataclass(frozen=True)
 class Capabilities:
-    rules: Mapping[str, Rule]  # by kind of operator
+    rules: Mapping[str, Mapping[str, Rule]]  # by dialect, and then by kind of operator
     limits: KernelLimits
     copy_cycles: CopyCycles

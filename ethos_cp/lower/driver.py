@@ -47,7 +47,9 @@ def lower(graph: Graph, translator: Translator, taken: Set[Choice] = frozenset()
     named = (*(tensor for step in steps for tensor in _tensors(step)), *graph.outputs, *graph.inputs)
     left = unsized | {tensor for tensor in graph.outputs if tensor.is_variable and options.runtime_state}
     ports = {tensor: buffers.of(tensor) for tensor in named if _is_placed(tensor) and tensor not in left}
-    return Program(tuple(steps), graph.inputs, graph.outputs, ports, choices.offered())
+    edges = (ports[tensor] for tensor in (*graph.inputs, *graph.outputs) if tensor in ports and not tensor.is_variable)
+    external = frozenset(edges if options.separate_io_regions else ())
+    return Program(tuple(steps), graph.inputs, graph.outputs, ports, choices.offered(), external=external)
 
 
 def _unsized(graph: Graph) -> set[Tensor]:

@@ -73,7 +73,7 @@ Operators whose inputs are all constant, such as the SHAPE arithmetic before a r
 
 def supported_operators_page(capabilities: Capabilities) -> str:
     """In Markdown."""
-    by_kind, introduction = capabilities.rules, _introduction(capabilities.limits)
+    by_kind, introduction = capabilities.rules["tflite"], _introduction(capabilities.limits)
     kinds = sorted({*by_kind, *VELA_OPERATORS})
     rules = dict.fromkeys(by_kind[kind] for kind in kinds if kind in by_kind)
     table = [

@@ -11,8 +11,10 @@ import numpy as np
 from ethos_cp.errors import InternalError
 from ethos_cp.ir.control import callees
 from ethos_cp.ir.graph import Op, Tensor
+from ethos_cp.ir.operators import Unsupported
 from ethos_cp.ir.program import Choice, Kernel, Origin
 from ethos_cp.ir.semantics import type_range
+from ethos_cp.ir.validation import violations
 from ethos_cp.lower.capabilities import Capabilities
 from ethos_cp.lower.machinery.builder import Buffers, Builder
 from ethos_cp.lower.machinery.choices import Choices
@@ -42,8 +44,14 @@ class Translator:
         options: Options,
         why_malformed: Callable[[Op], str | None] = lambda _: None,
         barred: Mapping[Origin, str] = MappingProxyType({}),
+        dialect: str = "tflite",
+        source_kinds: Mapping[int | None, str] = MappingProxyType({}),
     ) -> None:
-        """`barred` holds further operators to leave on the CPU, with the reasons."""
+        """`barred` holds further operators to leave on the CPU, with the reasons.
+
+        `source_kinds` says what the file calls each operator, by index, if its dialect has other names.
+        """
+        self._rules, self._source_kinds = capabilities.rules[dialect], source_kinds
         self.capabilities, self.options, self.buffers = capabilities, options, Buffers()
         self._why_malformed, self._barred = why_malformed, barred
         self._translated = cache(self._translate)
@@ -66,13 +74,15 @@ class Translator:
         return items
 
     def _translate(self, op: Op, taken: frozenset[str]) -> Translation | str:
-        origin, rules = Origin(op.index, op.kind, op.name), self.capabilities.rules
+        origin, rules = Origin(op.index, self._source_kinds.get(op.index, op.kind), op.name), self._rules
         if origin in self._barred:
             return self._barred[origin]
         if op.kind in self.options.ignore_ops:
             return f"--ignore-ops names {op.kind}: take it off that list"
         if callees(op):
             return "the runtime itself runs control flow, and the layers in its subgraphs can go to the NPU"
+        if isinstance(op.typed, Unsupported):
+            return op.typed.reason
         if op.kind not in rules:
             return f"the NPU cannot run {op.custom_code or op.kind}: use a supported operator, or link its CPU kernel"
         build = Builder(origin, self.buffers, self.capabilities.limits, self.options.conservative, taken)
@@ -94,6 +104,7 @@ def _apply(rule: Rule, op: Op, build: Builder) -> list[Item]:
     _refuse(_tensor_objections(rule, op))
     _refuse(limit.objection(op) for limit in rule.limits)
     require_headroom(largest_steps(op))
+    _refuse(violations(op))
     with np.errstate(all="ignore"):
         rule.lower(op, build)
     _refuse(out_of_range(item, build.limits) for item in build.items if isinstance(item, Kernel))

@@ -62,6 +62,7 @@ class Budget(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Build:
     model: bytes = field(repr=False)  # the output file
+    file_bytes: int  # of it that firmware keeps: a raw archive's packaging does not count
     target: Target
     options: Options
     sram_bytes: int  # of the memory that was planned for: the cache if it is in use, and otherwise the arena
@@ -114,6 +115,8 @@ class Build:
 
         kernels, rows = list(self.program.kernels), []
         for buffer, place in zip(buffers_of(self.program), self.schedule.places, strict=True):
+            if buffer in self.program.external:
+                continue
             kind, layout = "ring" if place.ring_rows else "tensor", "NHCWB16" if place.bricked else "NHWC"
             rows.append(row(buffer.name, kind, place, place.last_turn, layout))
         for number, turn in enumerate(self.schedule.turns):

@@ -12,11 +12,11 @@ from functools import cached_property
 from time import perf_counter
 
 from ethos_cp.emit.image import emit, skeleton
-from ethos_cp.errors import InternalError
+from ethos_cp.errors import InternalError, UnmetRequestError
 from ethos_cp.formats.files import File, contents
 from ethos_cp.formats.format import Allowance, Source
 from ethos_cp.formats.provenance import provenance_of
-from ethos_cp.formats.registry import read_compiled, read_source
+from ethos_cp.formats.registry import CONTAINERS, read_compiled, read_source, usual_container
 from ethos_cp.hw.target import ARENA, CACHE, Target
 from ethos_cp.ir.program import Program
 from ethos_cp.npu.registry import backend_for
@@ -47,8 +47,14 @@ class Compiler:
             data = contents(model)
             self.source_sha256 = hashlib.sha256(data).hexdigest()
             self.source = prepared(read_source(data), options)
+        self._is_raw = options.separate_io_regions or usual_container(data) == "raw"
+        self._write = CONTAINERS["raw"].write if self._is_raw else self.source.write
         self.subgraphs = Subgraphs(self.source, self.backend, options, self.stage)
         self.program = self._joined({number: each.program for number, each in self.subgraphs.lowered.items()})
+        if options.separate_io_regions and (self.program.cpu_ops or self.program.later):
+            raise UnmetRequestError(
+                "--separate-io-regions needs one subgraph, all on the NPU: compile without it to see what is not"
+            )
         if options.require_npu:
             require_npu(self.program, [entry.graph for entry in self.subgraphs.entries])
         # The least SRAM with a cache is none at all, so Size then goes on to make the arena small.
@@ -104,7 +110,7 @@ class Compiler:
         cycles, proof = sum(each.result.plan.cycles for each in draft.values()), self.planner.proof(draft)
         # Pairs know nothing of transfers, so the whole stream has the last word.
         builds = [self.build(whole, each, cycles, proof, options) for each in joined]
-        return min(builds, key=lambda build: (max(len(build.model), options.max_flash or math.inf), build.cycles))
+        return min(builds, key=lambda build: (max(build.file_bytes, options.max_flash or math.inf), build.cycles))
 
     def build(
         self, program: Program, schedule: Schedule, predicted_cycles: int, proof: Proof, options: Options
@@ -122,15 +128,16 @@ class Compiler:
                 raise InternalError(f"Vela never emits '{trait}', so nothing was written. Please report this")
             timing = simulator.time(emitted.image, self.target)
         with self.stage("write"):
-            model = self.source.write(emitted.image, provenance_of(self.target, options))
-            if options.max_flash is not None and len(model) > options.max_flash:
+            model = self._write(emitted.image, provenance_of(self.target, options))
+            if options.max_flash is not None and len(model) > options.max_flash and not self._is_raw:
                 # The record of a limit must not be what breaks it.
                 unlimited = replace(
                     options, arena_cache_size=None, tensor_arena_size=None, max_flash=None, max_cycles=None
                 )
-                model = self.source.write(emitted.image, provenance_of(self.target, unlimited))
+                model = self._write(emitted.image, provenance_of(self.target, unlimited))
         return Build(
             model=model,
+            file_bytes=emitted.image.flash_bytes if self._is_raw else len(model),
             target=self.target,
             options=options,
             sram_bytes=schedule.height_bytes(CACHE if self.uses_cache else ARENA),
@@ -162,7 +169,7 @@ def prepared(source: Source, options: Options) -> Source:
 
 
 def _floor_bytes(program: Program, preserve_inputs: bool) -> int:
-    ports = program.ports
+    ports = {tensor: buffer for tensor, buffer in program.ports.items() if buffer not in program.external}
     state = {buffer for buffer in ports.values() if buffer.is_state}
     inputs, outputs = ({ports[t] for t in side if t in ports} | state for side in (program.inputs, program.outputs))
     outputs |= inputs if preserve_inputs else set()

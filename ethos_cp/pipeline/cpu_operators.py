@@ -7,8 +7,10 @@ import numpy as np
 from ethos_cp.errors import InputError, UnmetRequestError
 from ethos_cp.formats.format import Source
 from ethos_cp.ir.graph import Graph, Op
-from ethos_cp.ir.program import Program
+from ethos_cp.ir.program import Origin, Program, short_name
 from ethos_cp.verify import stimuli
+
+_MOST_LISTED = 20
 
 
 def why_malformed(source: Source, graph: Graph, op: Op) -> str | None:
@@ -42,3 +44,18 @@ def require_npu(program: Program, entries: Sequence[Graph]) -> None:
         lines = "".join(f"\n  {step.op.custom_code or step.op.kind} {step.op.name!r}: {step.reason}" for step in left)
         count = "1 operator stays" if len(left) == 1 else f"{len(left)} operators stay"
         raise UnmetRequestError(f"--require-npu was given, but {count} on the CPU:{lines}")
+
+
+def refuse_cpu_operators(program: Program, source: Graph) -> None:
+    """For a format that has no CPU kernels."""
+    reasons: dict[str, str] = {}
+    for step in program.cpu_ops:
+        op = step.op if step.op.index is None else source.ops[step.op.index]
+        reasons.setdefault(short_name(Origin(op.index, op.kind, op.name)), step.reason)
+    if reasons:
+        lines = [f"\n  {name}: {reason}" for name, reason in reasons.items()]
+        rest = f"\n  and {len(lines) - _MOST_LISTED} more" * (len(lines) > _MOST_LISTED)
+        count = "1 operator" if len(lines) == 1 else f"{len(lines)} operators"
+        raise UnmetRequestError(
+            f"{count} cannot run on this NPU, and there is no CPU to fall back on:{''.join(lines[:_MOST_LISTED])}{rest}"
+        )

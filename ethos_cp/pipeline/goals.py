@@ -117,7 +117,7 @@ class _Goal:
         return replace(build, sram_bytes=build.schedule.height_bytes(CACHE if self.planner.use_cache else ARENA))
 
     def _is_met_by(self, build: Build) -> bool:
-        return not any(misses(self.options, build.target, build.cycles, len(build.model)))
+        return not any(misses(self.options, build.target, build.cycles, build.file_bytes))
 
     def _least_that_meets_limits(self, first: Build) -> Build:
         """Finds any plan that keeps the cycle and flash limits, and bisects from there towards `first`."""
@@ -149,7 +149,7 @@ class _Goal:
             tried.append(found)
             if found.proof.stopped_by == "interrupt":
                 break
-        cycles, file_bytes = min(each.cycles for each in (first, *tried)), min(len(e.model) for e in (first, *tried))
+        cycles, file_bytes = min(each.cycles for each in (first, *tried)), min(e.file_bytes for e in (first, *tried))
         missed = misses(self.options, top.target, cycles, file_bytes, has_budget=self.limit_bytes is not None)
         raise UnmetRequestError("; ".join(missed) or "no plan keeps the limits on cycles and flash at once: raise one")
 
@@ -201,15 +201,15 @@ class _Goal:
             least_flash = bounds.least_flash_bytes(problem, cap_bytes)
             for attempt in range(FLASH_TRIES):
                 planned = cost.flash_bytes(problem, draft[entry.number].result.plan.selection)
-                if len(best.model) <= max_flash or planned <= least_flash:
+                if best.file_bytes <= max_flash or planned <= least_flash:
                     break
-                cut_bytes = planned if attempt == FLASH_TRIES - 1 else (len(best.model) - max_flash + 16) << attempt
+                cut_bytes = planned if attempt == FLASH_TRIES - 1 else (best.file_bytes - max_flash + 16) << attempt
                 with self.compiler.stage("search"):
                     tighter = search.fastest(Limits(cap_bytes, max(least_flash, planned - cut_bytes)))
                 if tighter is None:
                     break
                 draft = {**draft, entry.number: solved._replace(result=tighter)}
-                best = min(best, self._realised(draft), key=lambda build: len(build.model))
+                best = min(best, self._realised(draft), key=lambda build: build.file_bytes)
         # A plan over the tightened limit may be within the real one, so only the first bound holds.
         return replace(best, proof=best.proof.bounded_by(first.proof.bound_cycles))
 

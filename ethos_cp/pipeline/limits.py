@@ -30,7 +30,7 @@ def _is_far_slower(plan: Build, cycles: int) -> bool:
 
 
 def _fixed_bytes(plan: Build) -> int:
-    return len(plan.model) - sum(len(call.payload) for call in plan.image.calls)
+    return plan.file_bytes - sum(len(call.payload) for call in plan.image.calls)
 
 
 def misses(options: Options, target: Target, cycles: int, file_bytes: int, has_budget: bool = False) -> Iterator[str]:
@@ -53,7 +53,7 @@ class _Tried(NamedTuple):
 
 
 def _miss(plan: Build) -> float:
-    figures = (plan.cycles, plan.options.max_cycles), (len(plan.model), plan.options.max_flash)
+    figures = (plan.cycles, plan.options.max_cycles), (plan.file_bytes, plan.options.max_flash)
     return max([NEAR_MISS, *(figure / limit - 1 for figure, limit in figures if limit)])
 
 

@@ -68,7 +68,8 @@ class Planner:
     @cached_property
     def default_bytes(self) -> int:
         graphs = {number: each.graph for number, each in self._subgraphs.lowered.items()}
-        rule_bytes = max(default_budget_bytes(e.graph, not self.use_cache, graphs) for e in self._subgraphs.entries)
+        count_edges = not (self.use_cache or self._options.separate_io_regions)
+        rule_bytes = max(default_budget_bytes(e.graph, count_edges, graphs) for e in self._subgraphs.entries)
         return rule_bytes - rule_bytes % self.alignment_bytes
 
     @property

@@ -50,7 +50,7 @@ class _Misfit(Exception):
 
 def _keeps_limits(compiler: Compiler, build: Build) -> bool:
     options = compiler.options
-    return not any(misses(options, build.target, build.cycles, len(build.model))) and not overflows(
+    return not any(misses(options, build.target, build.cycles, build.file_bytes)) and not overflows(
         compiler, options, build
     )
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
 
+from ethos_cp.dialects import DIALECTS
 from ethos_cp.errors import InputError
 from ethos_cp.formats.format import Source
 from ethos_cp.integers import round_up
@@ -19,7 +20,7 @@ from ethos_cp.npu.backend import Backend
 from ethos_cp.options import Options
 from ethos_cp.pipeline.conservative import within_envelope
 from ethos_cp.pipeline.control_flow import loans, successors, tensors_of, with_loops_in_place
-from ethos_cp.pipeline.cpu_operators import why_malformed
+from ethos_cp.pipeline.cpu_operators import refuse_cpu_operators, why_malformed
 from ethos_cp.schedule.problems import Lowering
 from ethos_cp.simplify import simplify
 
@@ -76,7 +77,9 @@ class Subgraphs:
 
     def __init__(self, source: Source, backend: Backend, options: Options, stage: Stage) -> None:
         self._source, self._backend, self._stage = source, backend, stage
-        self._graphs, self._reasons = source.subgraphs, dict[int, str]()
+        self._dialect, self._reasons = DIALECTS[source.dialect], dict[int, str]()
+        with stage("read"):
+            self._graphs = {number: self._dialect.resolve(graph) for number, graph in source.subgraphs.items()}
         numbers = unreferenced(self._graphs, source.all_ops)
         # Entries share the whole arena, and a subgraph's part of it is lent to others between its runs.
         self._later_options = replace(options, runtime_state=True, preserve_inputs=False)
@@ -100,11 +103,13 @@ class Subgraphs:
         except InputError as error:
             self._reasons[number] = str(error)
             return None
-        without = partial(self._lowering, graph, options, options.preserve_inputs or bool(call))
+        without = partial(self._lowering, number, options, options.preserve_inputs or bool(call))
         lowering = (
             within_envelope(without({}), self._backend, options, without) if options.conservative else without({})
         )
         program = lowering(frozenset())
+        if not self._dialect.has_cpu:
+            refuse_cpu_operators(program, self._source.graph)
         if not program.steps and number == 0:
             raise InputError("the model computes nothing: its outputs are its inputs or constants, so export it again")
         if not program.steps:
@@ -126,10 +131,17 @@ class Subgraphs:
             return ()
         return tuple(filter(None, (self._lowered(number, self._later_options, (op, caller)) for number in numbers)))
 
-    def _lowering(self, graph: Graph, options: Options, keep_inputs: bool, barred: Mapping[Origin, str]) -> Lowering:
+    def _lowering(self, number: int, options: Options, keep_inputs: bool, barred: Mapping[Origin, str]) -> Lowering:
+        source, graph = self._source, self._graphs[number]
         with self._stage("simplify"):
-            why = partial(why_malformed, self._source, graph)
-            translator = Translator(self._backend.capabilities, options, why, barred)
+            if self._dialect.has_cpu:
+                why = partial(why_malformed, source, source.subgraphs[number])
+                translator = Translator(self._backend.capabilities, options, why, barred, source.dialect)
+            else:
+                kinds = {op.index: op.kind for op in source.graph.ops}
+                translator = Translator(
+                    self._backend.capabilities, options, lambda _: None, barred, source.dialect, kinds
+                )
             simplified = simplify(graph, options, translator.on_npu)
         lowering = cache(lambda taken: with_loops_in_place(lower(simplified, translator, taken), keep_inputs))
         with self._stage("lower"):

@@ -155,7 +155,8 @@ def _cycle_axis(cycles: Sequence[int]) -> tuple[ChartAxis, int]:
 
 def _turn_axis(tables: Tables) -> tuple[ChartAxis, list[float]]:
     """And where each turn starts. Even a CPU operator, which is not timed, gets some width."""
-    cycles = [0] * (1 + max((buffer["last_turn"] for buffer in tables.rows("buffers")), default=0))
+    turns = [*(row["last_turn"] for row in tables.rows("buffers")), *(row["turn"] for row in tables.rows("layers"))]
+    cycles = [0] * (1 + max(turns, default=0))
     for layer in tables.rows("layers"):
         cycles[layer["turn"]] += layer["cycles"]
     mean = sum(cycles) / len(cycles) or 1

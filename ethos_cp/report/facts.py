@@ -111,10 +111,14 @@ def memory_lines(footprint: Footprint) -> list[str]:
     more = f"{footprint.optimised_kernel_bytes:,}", "bytes at most, if the runtime is built with them"
     return [
         *(row(f"Total {MEMORY_LABELS[kind]} used", f"{size / KIB:.2f}", "KiB") for kind, size in totals.items()),
-        row("Model file", f"{footprint.file_bytes:,}", f"bytes in {constants}"),
+        row(
+            "Commands and constants" if footprint.is_raw else "Model file",
+            f"{footprint.file_bytes:,}",
+            f"bytes in {constants}",
+        ),
         row("Planned arena", f"{footprint.arena_bytes:,}", f"bytes in {arena}"),
         *([row("Cache", f"{footprint.cache_bytes:,}", f"bytes in {cache}")] if footprint.cache_bytes else []),
-        row("Tensor arena to declare", f"{footprint.tensor_arena_bytes:,}", allowance),
+        *[row("Tensor arena to declare", f"{footprint.tensor_arena_bytes:,}", allowance)] * (not footprint.is_raw),
         *[row("CMSIS-NN's kernels add", *more)] * bool(footprint.optimised_kernel_bytes),
     ]
 

@@ -18,6 +18,7 @@ class Footprint:
     tensor_arena_bytes: int  # to give the interpreter on a 32-bit target
     optimised_kernel_bytes: int  # the most that CMSIS-NN's kernels add to that
     host_arena_bytes: int  # to give it on a 64-bit host, with either kernels
+    is_raw: bool = False  # so it is for a runtime that needs just the planned arena
 
     @staticmethod
     def of(compiled: CompiledFile, target: Target) -> "Footprint":
@@ -26,9 +27,8 @@ class Footprint:
         plan_bytes = max(image.arena_bytes, image.cache_bytes)
         allowances = compiled.allowance(), compiled.allowance(optimised_kernels=True), compiled.allowance(8, True)
         declared, optimised, host = (allowance.declared_bytes(plan_bytes) for allowance in allowances)
-        return Footprint(
-            target, compiled.size_bytes, image.arena_bytes, image.cache_bytes, declared, optimised - declared, host
-        )
+        sizes = compiled.size_bytes, image.arena_bytes, image.cache_bytes
+        return Footprint(target, *sizes, declared, optimised - declared, host, compiled.is_raw)
 
     @property
     def allowance_bytes(self) -> int:

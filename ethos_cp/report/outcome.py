@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.formats.format import CompiledFile
-from ethos_cp.formats.registry import read_compiled
+from ethos_cp.formats.registry import CONTAINERS, read_compiled
 from ethos_cp.report.footprint import Footprint
 from ethos_cp.report.self_test import SelfTest
 
@@ -13,14 +13,21 @@ from ethos_cp.report.self_test import SelfTest
 class Outcome:
     network: str
     compilation: Compilation
-    compiled: CompiledFile  # the output file, read back
+    model: bytes  # the output file
+    compiled: CompiledFile  # the same, read back
     footprint: Footprint
     self_test: SelfTest | None = None
 
     @staticmethod
-    def of(network: str, compilation: Compilation) -> "Outcome":
-        compiled = read_compiled(compilation.model)
-        return Outcome(network, compilation, compiled, Footprint.of(compiled, compilation.target))
+    def of(network: str, compilation: Compilation, container: str | None = None) -> "Outcome":
+        model, compiled = compilation.model, read_compiled(compilation.model)
+        if container and compiled.is_raw != (container == "raw"):
+            model = CONTAINERS[container].write(compilation.image, compiled.provenance or {})
+            compiled = read_compiled(model)
+        return Outcome(network, compilation, model, compiled, Footprint.of(compiled, compilation.target))
+
+    def in_container(self, container: str) -> "Outcome":
+        return Outcome.of(self.network, self.compilation, container)
 
     @property
     def cpu_operators(self) -> int:

@@ -35,7 +35,7 @@ class Liveness:
         self.steps, self.space = order, space
         self.buffers = buffers_of(program)
         self.index = {buffer: index for index, buffer in enumerate(self.buffers)}
-        self._borrowed = program.borrowed
+        self._borrowed = {*program.borrowed, *program.external}
         self._ports = {self.index[buffer] for buffer in program.ports.values()}
         self.reads, self.writes = zip(*(self._touched(program, step) for step in order), strict=True)
         self.touches = [(*reads, *writes) for reads, writes in zip(self.reads, self.writes, strict=True)]

@@ -6,6 +6,7 @@ import numpy as np
 
 from ethos_cp.errors import InputError
 from ethos_cp.hw.npu import ALIGNMENT_BYTES, LUT_SLOT_BYTES, LUT_SLOTS
+from ethos_cp.hw.target import INPUTS
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.image import Image, NpuCall
 from ethos_cp.sim.boxes import ByteBox
@@ -44,6 +45,9 @@ class MemoryMap:
             for tensor, offset in image.offsets.items()
             if tensor.size_bytes and tensor.data is None
         }
+        self._separate: dict[tuple[NpuCall, int], ByteBox] = {}
+        for call in image.calls:
+            self._place_separately(call)
         self.constants: list[tuple[ByteBox, Array]] = []
         for call in image.calls:
             for tensor in (*call.inputs, *call.outputs):
@@ -68,6 +72,12 @@ class MemoryMap:
         self.size_bytes = place.end + -place.end % ALIGNMENT_BYTES + _GAP_BYTES
         return place
 
+    def _place_separately(self, call: NpuCall) -> None:
+        for region in {region for region, _ in call.separate.values()}:
+            ends = {t: (at, at + (t.size_bytes or 0)) for t, (number, at) in call.separate.items() if number == region}
+            whole = self._separate[call, region] = self._reserve(max(end for _, end in ends.values()))
+            self.places |= {t: ByteBox(whole.start + start, whole.start + end) for t, (start, end) in ends.items()}
+
     def regions(self, call: NpuCall) -> dict[int, MappedRegion]:
         """Region n is the operator's input n + 1, continuing through its outputs. A family adds its own memory."""
         scratch = MappedRegion(call.scratch_offset, call.scratch_bytes)
@@ -76,6 +86,9 @@ class MemoryMap:
             1: scratch,
             2: scratch if call.cache_bytes is None else MappedRegion(self.cache.start, call.cache_bytes),
         }
+        if call.separate:
+            own = {number: place for (owner, number), place in self._separate.items() if owner is call}
+            return regions | {n: MappedRegion(p.start, p.end - p.start, n != INPUTS) for n, p in own.items()}
         for number, tensor in zip(range(3, MAX_REGIONS), (*call.inputs, *call.outputs), strict=False):
             if place := self.places.get(tensor):
                 regions[number] = MappedRegion(place.start, place.end - place.start, tensor.data is None)

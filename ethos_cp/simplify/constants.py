@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ethos_cp.ir.graph import Op
+from ethos_cp.ir.operators import changes_values
 from ethos_cp.ir.semantics import fused_activation, zero_point_of
 from ethos_cp.simplify.driver import Replacement, Rewrite, Rewriter
 from ethos_cp.simplify.evaluate import EVALUATORS, evaluate
@@ -14,7 +15,7 @@ _FREE_GROWTH = 1 << 14  # elements by which a folded result may outgrow its oper
 
 
 def _fold(op: Op, _: Rewriter) -> Replacement | None:
-    if not all(map(has_values, op.operands)) or any(tensor.size_bytes is None for tensor in op.outputs):
+    if op.typed or not all(map(has_values, op.operands)) or any(tensor.size_bytes is None for tensor in op.outputs):
         return None
     if sum(tensor.size for tensor in op.outputs) > sum(tensor.size for tensor in op.operands) + _FREE_GROWTH:
         return None
@@ -40,10 +41,14 @@ def _drop_identity(op: Op, _: Rewriter) -> Replacement | None:
     source, output = op.operands[0], op.outputs[0]
     if source.shape != output.shape or not same_meaning(source, output) or fused_activation(op) != "NONE":
         return None
-    if op.kind in POOLS and (op.options.get("filter_height"), op.options.get("filter_width")) != (1, 1):
+    if changes_values(op) or (op.kind in POOLS and not op.typed and _filter(op) != (1, 1)):
         return None
     is_settled = op.kind == "CONCATENATION" or all(map(has_values, op.operands[1:]))
     return [source] if is_settled else None
+
+
+def _filter(op: Op) -> tuple[object, object]:
+    return op.options.get("filter_height"), op.options.get("filter_width")
 
 
 def _unpack_weights(op: Op, _: Rewriter) -> Replacement | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ethos_cp.ir.graph import Graph, Op, Tensor
-from ethos_cp.simplify.parts import ELEMENTWISE, REDUCTIONS, kinds, reshape
+from ethos_cp.simplify.parts import ELEMENTWISE, PADS, REDUCTIONS, kinds, reshape
 
 _MAX_SWEEPS = 8
 _DATA_SHAPED = kinds("CUSTOM IF NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 UNIQUE WHERE WHILE")
@@ -19,7 +19,7 @@ _SHAPED_BY_INTEGERS = kinds(
     "BROADCAST_TO EXPAND_DIMS FILL MIRROR_PAD PAD PADV2 RANGE RESHAPE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SLICE "
     "SPLIT_V STRIDED_SLICE TILE TRANSPOSE TRANSPOSE_CONV"
 )
-ORDER_BLIND = ELEMENTWISE | {"CONCATENATION", "PAD"}  # a transpose can pass through these
+ORDER_BLIND = ELEMENTWISE | PADS | {"CONCATENATION"}  # a transpose can pass through these
 
 # For each output either the tensor that already holds its values, or nothing, with operators that make it.
 Replacement = Sequence[Tensor] | Sequence[Op]

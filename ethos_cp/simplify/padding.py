@@ -6,10 +6,15 @@ from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.semantics import zero_point_of
 from ethos_cp.simplify.driver import Replacement, Rewrite, Rewriter
 from ethos_cp.simplify.parts import (
+    PADS,
+    POOLS,
+    RESHAPES,
     holding,
     join_channels,
+    reshape,
     rewired,
     same_meaning,
+    shaped,
     slice_channels,
     taken,
     values,
@@ -64,4 +69,27 @@ def _add_in_parts(op: Op, rewriter: Rewriter) -> Replacement | None:
     return None
 
 
-RULES = (Rewrite(("CONV_2D", "FULLY_CONNECTED"), _drop_weights), Rewrite(("ADD", "SUB"), _add_in_parts))
+def _pad_last(op: Op, rewriter: Rewriter) -> Replacement | None:
+    """A window can pad for itself only if no reshape stands between, as one does before a 1-D convolution."""
+    reshaping = rewriter.producer(op.operands[0], RESHAPES)
+    pad = reshaping and rewriter.producer(reshaping.operands[0], PADS)
+    if not pad or not rewriter.on_npu(pad) or not same_meaning(pad.operands[0], pad.outputs[0], op.operands[0]):
+        return None
+    image, padded = op.operands[0], pad.outputs[0]
+    long_axes = [[axis for axis, extent in enumerate(each.shape) if extent > 1] for each in (image, padded)]
+    if [image.shape[axis] for axis in long_axes[0]] != [padded.shape[axis] for axis in long_axes[1]]:
+        return None
+    amounts = np.zeros((len(image.shape), 2), int)
+    amounts[long_axes[0]] = values(pad.operands[1]).reshape(-1, 2)[long_axes[1]]
+    if amounts[0].any() or amounts[-1].any() or len(rewriter.graph.consumers(padded)) > 1:
+        return None
+    early = reshape(pad, pad.operands[0], shaped(image, (image.shape - amounts.sum(axis=1)).tolist()))
+    late = rewired(pad, {0: early.outputs[0], 1: holding(pad.operands[1], amounts)}, shaped(image, image.shape))
+    return [early, late, rewired(op, {0: late.outputs[0]})]
+
+
+RULES = (
+    Rewrite(("CONV_2D", "FULLY_CONNECTED"), _drop_weights),
+    Rewrite(("ADD", "SUB"), _add_in_parts),
+    Rewrite(("CONV_2D", "DEPTHWISE_CONV_2D", *POOLS), _pad_last),
+)

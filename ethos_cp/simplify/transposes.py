@@ -8,6 +8,7 @@ from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.simplify.driver import ORDER_BLIND, Replacement, Rewrite, Rewriter
 from ethos_cp.simplify.parts import (
     ELEMENTWISE,
+    PADS,
     REDUCTIONS,
     broadcasts_to_output,
     has_values,
@@ -55,7 +56,7 @@ def _merge(op: Op, rewriter: Rewriter) -> Replacement | None:
 def _sink(op: Op, rewriter: Rewriter) -> Replacement | None:
     """An operator whose computed inputs are all transposed alike can run before the transpose."""
     output = op.outputs[0]
-    maps = op.operands[:1] if op.kind == "PAD" else op.operands
+    maps = op.operands[:1] if op.kind in PADS else op.operands
     found = {tensor: _transposed(tensor, rewriter) for tensor in maps if tensor.data is None}
     sources = {tensor: pair[0] for tensor, pair in found.items() if pair}
     orders = {pair[1] for pair in found.values() if pair}
@@ -70,7 +71,7 @@ def _sink(op: Op, rewriter: Rewriter) -> Replacement | None:
             data = tensor.data.reshape((1,) * (len(order) - tensor.data.ndim) + tensor.data.shape)
             sources[tensor] = holding(tensor, data.transpose(undo))
     early = rewired(op, dict(enumerate(sources[tensor] for tensor in maps)), _before(output, order))
-    if op.kind == "PAD":
+    if op.kind in PADS:
         early = rewired(early, {1: holding(op.operands[1], values(op.operands[1]).reshape(-1, 2)[undo])})
     if op.kind == "CONCATENATION":
         early = replace(early, options={**op.options, "axis": order[op.options.get("axis", 0)]})

@@ -12,6 +12,7 @@ from ethos_cp.ir.graph import Array, Graph, Tensor
 _Dimensions = tuple[int, ...]
 
 _ARITHMETIC = {"ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "QUANTIZE", "ABS", "NEG", "CAST"}
+_ARITHMETIC |= {"CLZ", "CONCAT", "IDENTITY", "NEGATE", "REDUCE_SUM", "REVERSE"}  # TOSA's
 
 
 def _noise(random: Generator, shape: _Dimensions, zero: float) -> Array:

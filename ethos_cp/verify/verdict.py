@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ethos_cp.errors import InputError
+from ethos_cp.formats.format import CompiledFile
 from ethos_cp.formats.registry import read_compiled, read_source
 from ethos_cp.ir.graph import Array, Graph, Tensor
 from ethos_cp.ir.image import Image
@@ -60,12 +61,12 @@ def verify(
 def as_compiled(source: bytes, compiled: bytes) -> bytes:
     """The source, less what the compiled file shows to have been dropped: other signatures, or float conversions."""
     model, file = read_source(source), read_compiled(compiled)
-    options, image = (file.provenance or {}).get("options"), file.image
+    options = (file.provenance or {}).get("options")
     if isinstance(options, dict) and isinstance(name := options.get("signature"), str):
         model = model.only_signature(name)
-    if any(_mismatches({entry: model.subgraphs[entry] for entry in entries_of(model)}, image)):
+    if any(_mismatches({entry: model.subgraphs[entry] for entry in entries_of(model)}, file)):
         stripped = model.with_integer_edges()
-        if not any(_mismatches({entry: stripped.subgraphs[entry] for entry in entries_of(model)}, image)):
+        if not any(_mismatches({entry: stripped.subgraphs[entry] for entry in entries_of(model)}, file)):
             return stripped.data
     return model.data
 
@@ -73,13 +74,13 @@ def as_compiled(source: bytes, compiled: bytes) -> bytes:
 def judge(reference: Reference, compiled: bytes) -> Verdict:
     file = read_compiled(compiled)
     image, simulator = file.image, simulator_for(file.image)
-    for mismatch in _mismatches(reference.entries, image):
+    for mismatch in _mismatches(reference.entries, file):
         raise InputError(
             f"the files do not belong together: {mismatch}. Give the model that the file was compiled from"
         )
     cpu = file.cpu(reference.uses_micro)
     hazards = (*file.loading_hazards(), *simulator.hazards(image, strict=file.is_ours))
-    runs, difference = 0, next(_changed_quantisation(reference.entries, image), None)
+    runs, difference = 0, None if file.is_raw else next(_changed_quantisation(reference.entries, image), None)
     if difference is None and not any(hazard.kind.prevents_running for hazard in hazards):
         runs, difference = _compare(reference, simulator.machine(image, cpu, strict=file.is_ours))
     missing = tuple(missing_kernels(file.all_ops))
@@ -92,14 +93,19 @@ def _described(*tensors: Tensor) -> str:
     return ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in tensors) or "none"
 
 
-def _mismatches(entries: Mapping[int, Graph], image: Image) -> Iterator[str]:
+def _counted(*tensors: Tensor) -> str:
+    return ", ".join(f"{tensor.size} values in {tensor.size_bytes} bytes" for tensor in tensors) or "none"
+
+
+def _mismatches(entries: Mapping[int, Graph], file: CompiledFile) -> Iterator[str]:
+    image, described = file.image, _counted if file.is_raw else _described
     for number, graph in entries.items():
         _, inputs, outputs = image.subgraphs.get(number, ((), (), ()))
         for role, ours, theirs in (("inputs", graph.inputs, inputs), ("outputs", graph.outputs, outputs)):
-            if _described(*ours) != _described(*theirs):
+            if described(*ours) != described(*theirs):
                 yield (
-                    f"the source's {role}{f' of subgraph {number}' * bool(number)} are {_described(*ours)}, "
-                    f"but the compiled file's are {_described(*theirs)}"
+                    f"the source's {role}{f' of subgraph {number}' * bool(number)} are {described(*ours)}, "
+                    f"but the compiled file's are {described(*theirs)}"
                 )
 
 
@@ -131,6 +137,8 @@ def _compare(reference: Reference, machine: Machine) -> tuple[int, str | None]:
 def _difference(expected: Array, actual: Array) -> str | None:
     if expected.size != actual.size:
         return f"has {actual.size} values, not {expected.size}"
+    if actual.itemsize == expected.itemsize:  # a raw file does not say whether its values are signed
+        actual = actual.view(expected.dtype)
     actual = actual.reshape(expected.shape)
     wrong = (expected != actual) & ~((expected != expected) & (actual != actual))  # NaN counts as equal to NaN
     if not wrong.any():

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from ethos_cp.formats.files import MAX_FILE_BYTES
+from ethos_cp.formats.limits import MAX_OPERATORS
 from ethos_cp.formats.tflite import write_graph
-from ethos_cp.formats.tflite.limits import MAX_OPERATORS
 from ethos_cp.ir.graph import Graph, Op, Tensor
 from tests.formats.samples import edited, small_model
 

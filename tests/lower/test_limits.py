@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from devkit.builder import Builder
 from devkit.cases import CASES, build, number, pick, transposed
 from devkit.lowering import lowered, objection
+from ethos_cp.dialects.tflite import resolve
 from ethos_cp.errors import UnmetRequestError
 from ethos_cp.formats.tflite import TfliteFile, read
 from ethos_cp.formats.tflite.reference.cpu import Cpu
@@ -114,7 +115,7 @@ def test_a_senseless_operator_never_stops_the_compile(case, seed):
     alone = replace(graph, ops=(replace(op, index=0),), inputs=inputs, outputs=op.outputs)
     cpu = Cpu(TfliteFile((alone,), (), None), use_micro=False)
     source = SimpleNamespace(graph=alone, cpu=lambda use_micro: cpu.run_op)  # no file can hold every such operator
-    program = lower(alone, Translator(CAPABILITIES, Options(), partial(why_malformed, source, source.graph)))
+    program = lower(resolve(alone), Translator(CAPABILITIES, Options(), partial(why_malformed, source, source.graph)))
     assert all(": " in step.reason for step in program.cpu_ops)
     for view in (view for kernel in program.kernels for view in kernel.views):
         reach = [(view.height - 1) * view.stride_y, (view.width - 1) * view.stride_x, view.depth * view.element_bytes]

@@ -5,6 +5,7 @@ import pytest
 from devkit.builder import Builder
 from devkit.cases import atrous
 from devkit.lowering import lowered, objection
+from ethos_cp.dialects.tflite import resolve
 from ethos_cp.formats.tflite import read
 from ethos_cp.ir.program import Operation, Segment
 from ethos_cp.options import Options
@@ -113,6 +114,8 @@ def test_real_models_leave_no_more_on_the_cpu_than_vela(corpus):
     }
     options = Options(disable=("dead-channels",))
     for path in sorted((corpus / "models").glob("*.tflite")):
-        program = lowered(simplify(read(path.read_bytes()).graph, options, lambda op: not objection(op, options)))
+        program = lowered(
+            simplify(resolve(read(path.read_bytes()).graph), options, lambda op: not objection(op, options))
+        )
         assert len(program.cpu_ops) <= left_by_vela.get(path.stem, 0), path.stem
         assert all(step.kernels for step in program.steps if isinstance(step, Segment))

@@ -10,9 +10,9 @@ import pytest
 
 from devkit.builder import Builder
 from ethos_cp.cli import main
+from ethos_cp.formats.sandbox import has_micro
 from ethos_cp.formats.tflite import read, read_image
 from ethos_cp.formats.tflite.reference.cpu import Cpu
-from ethos_cp.formats.tflite.reference.sandbox import has_micro
 from ethos_cp.ir.graph import Op
 from ethos_cp.sim.u55.machine import U55Machine
 

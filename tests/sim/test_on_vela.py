@@ -6,8 +6,8 @@ import pytest
 
 from devkit.builder import Builder
 from devkit.vela_builds import VelaRequest, compile_with_vela
+from ethos_cp.formats.sandbox import Runtime, infer
 from ethos_cp.formats.tflite import read_image
-from ethos_cp.formats.tflite.reference.sandbox import Runtime, infer
 from ethos_cp.ir.program import BuiltIn, Operation, Scaled, Upscale
 from ethos_cp.sim.u55.decode import decode
 from ethos_cp.sim.u55.decoded import KernelCommand

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from devkit.lowering import objection
+from ethos_cp.dialects.tflite import resolve
 from ethos_cp.formats.tflite import read, write_graph
 from ethos_cp.options import Options
 from ethos_cp.simplify import simplify
@@ -11,7 +12,7 @@ from ethos_cp.verify import run_reference
 
 
 def _simplified(model, runs=4, **settings):
-    options, source = Options(**settings), read(model).graph
+    options, source = Options(**settings), resolve(read(model).graph)
     graph = simplify(source, options, lambda op: objection(op, options) is None)
     assert (graph.inputs, graph.outputs) == (source.inputs, source.outputs)
     assert {op.index for op in graph.ops} <= {op.index for op in source.ops}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ethos_cp.formats.tflite.reference.sandbox import Refusal, Runtime, has_micro, infer
+from ethos_cp.formats.sandbox import Refusal, Runtime, has_micro, infer
 from ethos_cp.ir.micro import TYPES, missing_kernels
 from tests.verify.micro_probes import DATA_TYPES, PROBES, probe
 

@@ -7,8 +7,8 @@ import pytest
 from devkit.builder import Builder
 from devkit.subgraphs import accumulator, branch, loop
 from ethos_cp.errors import InputError
+from ethos_cp.formats import sandbox
 from ethos_cp.formats.tflite import read
-from ethos_cp.formats.tflite.reference import sandbox
 from ethos_cp.formats.tflite.reference.cpu import Cpu
 from ethos_cp.verify import cut_at, run_reference, without_softmax
 from tests.verify.operators import OPERATORS, model_of

@@ -8,9 +8,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ethos_cp.errors import InputError
-from ethos_cp.formats.files import require_small
+from ethos_cp.formats.files import damaged, require_small
 from ethos_cp.formats.identify import describe_stranger
-from ethos_cp.formats.tflite.structure import check_structure, damaged
+from ethos_cp.formats.tflite.structure import check_structure
 from ethos_cp.formats.tflite.vocabulary import Record, listed
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.ir.graph import Array

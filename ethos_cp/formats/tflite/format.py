@@ -44,6 +44,8 @@ class _Source:
     data: bytes
     file: TfliteFile
 
+    dialect = "tflite"
+
     @property
     def graph(self) -> Graph:
         return self.file.graph
@@ -103,6 +105,8 @@ class _Source:
 class _Compiled:
     data: bytes
     file: TfliteFile
+
+    is_raw = False
 
     @property
     def size_bytes(self) -> int:

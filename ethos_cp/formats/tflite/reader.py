@@ -13,8 +13,8 @@ import networkx as nx
 import numpy as np
 
 from ethos_cp.errors import InputError
+from ethos_cp.formats.limits import MAX_CONSTANT_BYTES, MAX_RANK
 from ethos_cp.formats.tflite.container import unpack
-from ethos_cp.formats.tflite.limits import MAX_CONSTANT_BYTES, MAX_RANK
 from ethos_cp.formats.tflite.vocabulary import DTYPES, KINDS, NPU_CUSTOM_CODE, Record, listed, read_options, text
 from ethos_cp.ir.control import references
 from ethos_cp.ir.graph import Array, Graph, Op, Quantisation, Tensor

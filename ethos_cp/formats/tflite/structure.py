@@ -11,7 +11,8 @@ from typing import NamedTuple
 from ai_edge_litert import schema_py_generated as schema
 
 from ethos_cp.errors import InputError
-from ethos_cp.formats.tflite import limits
+from ethos_cp.formats import limits
+from ethos_cp.formats.files import damaged
 
 _WORD_BYTES = 4
 _SHARING_ALLOWANCE = 16  # times that the file's own size may be read, through shared vectors
@@ -62,10 +63,6 @@ def check_structure(data: bytes) -> None:
         walk.record("Model", walk.follow(0))
     except struct.error:
         raise damaged() from None
-
-
-def damaged() -> InputError:
-    return InputError("the file is truncated or damaged: copy, download or export it again")
 
 
 def _too_new(what: str) -> InputError:

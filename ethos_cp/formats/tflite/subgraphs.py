@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import networkx as nx
 
 from ethos_cp.errors import InputError
-from ethos_cp.formats.tflite.limits import MAX_NESTING, MAX_OPERATORS
+from ethos_cp.formats.limits import MAX_NESTING, MAX_OPERATORS
 from ethos_cp.formats.tflite.parts import self_contained
 from ethos_cp.formats.tflite.reader import TfliteFile
 from ethos_cp.formats.tflite.vocabulary import Record, changed, listed, store_options, text

@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import vocabulary
 from ethos_cp.formats.tflite.container import AlignedBuffer, pack
-from ethos_cp.formats.tflite.reader import TfliteFile, buffer_bytes, kind_of
+from ethos_cp.formats.tflite.reader import TfliteFile, buffer_bytes, kind_of, read
 from ethos_cp.formats.tflite.vocabulary import Record, changed, listed, text
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.ir.graph import Array, Graph, Op, Tensor
@@ -147,7 +147,8 @@ class _SubgraphWriter:
 
     def _tensor(self, tensor: Tensor) -> Record:
         source = self._source
-        if source and tensor.index is not None and source.tensor_lists[self._number][tensor.index] is tensor:
+        originals = source.tensor_lists[self._number] if source else ()
+        if source and tensor.index is not None and tensor in originals[tensor.index : tensor.index + 1]:
             record = source.model.subgraphs[self._number].tensors[tensor.index]
         else:
             record = _new_tensor(tensor)
@@ -209,3 +210,8 @@ def _renumbered(signature: Record, source: Graph, graph: Graph, writer: _Subgrap
         side(signature.outputs, source.outputs, graph.outputs),
     )
     return changed(signature, inputs=inputs, outputs=outputs)
+
+
+def write_alone(image: Image, provenance: Mapping[str, Any]) -> bytes:
+    """An image that has no TFLite source."""
+    return write(read(write_graph(Graph((), (), ()))), image, provenance)

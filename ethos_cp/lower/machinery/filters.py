@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.operators import Weighted
 from ethos_cp.ir.program import Operation, Rounding, View, Weights, Window
-from ethos_cp.ir.semantics import centred_weights, fused_activation, zero_point_of
+from ethos_cp.ir.semantics import zero_point_of
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.headroom import require_headroom_for_layer
-from ethos_cp.lower.machinery.rule import Limit, one_of, operand, optional_operand, values_of
-from ethos_cp.lower.machinery.scaling import activation_range, quantise_multipliers, reduce_multipliers, scale_of
+from ethos_cp.lower.machinery.rescaling import clamp_of
+from ethos_cp.lower.machinery.rule import Limit, meaning, one_of, operand, optional_operand, values_of
 from ethos_cp.lower.machinery.unsupported import UnsupportedError
 
 _POINTWISE = Window()
@@ -55,34 +56,23 @@ def picking_filters(picks: Array, depth: int, taps: int = 1) -> Filters:
 
 def layer_filters(op: Op, source: Tensor, values: Array, bias: Tensor | None) -> Filters:
     """`values` are the operator's second input as (output, y, x, input), minus its zero point."""
-    count, scales = len(values), output_scales(op, source)
+    count, layer = len(values), meaning(op, Weighted)
+    rescale = layer.rescale
     biases = np.zeros(count, np.int64) if bias is None else values_of(bias).reshape(-1).astype(np.int64)
-    if len(biases) != count or len(scales) not in (1, count):
+    if len(biases) != count or len(rescale.multipliers) not in (1, count):
         raise UnsupportedError(
             f"{count} filters must have {count} biases and 1 or {count} scales, "
-            f"found {len(biases)} and {len(scales)}: convert the model again"
+            f"found {len(biases)} and {len(rescale.multipliers)}: convert the model again"
         )
-    require_headroom_for_layer(source, values, biases, scales)
-    multipliers, shifts = quantise_multipliers(np.broadcast_to(scales, count))
-    rounding = Rounding.DOUBLE
-    if source.dtype == "int16" and (bias is None or bias.dtype == "int64"):  # the reference sums in 64 bits
-        (multipliers, shifts), rounding = reduce_multipliers(multipliers, shifts), Rounding.NATURAL
+    if layer.reference_wraps:
+        require_headroom_for_layer(source, values, biases, rescale.factors)
+    multipliers, shifts = (np.full(count, column, np.int64) for column in (rescale.multipliers, rescale.shifts))
     weights = Weights(np.ascontiguousarray(values, np.int16), biases, multipliers, shifts)
-    return Filters(weights, rounding, activation_range(fused_activation(op), op.outputs[0]))
-
-
-def output_scales(op: Op, source: Tensor) -> Array:
-    """From a sum of products to the output's steps: one scale, or one for each channel."""
-    quantisation = operand(op, 1).quantisation
-    scales = np.array(quantisation.scales if quantisation else [np.nan])
-    if not np.all(np.isfinite(scales) & (scales >= 0)):
-        found = scales.min() if quantisation else "none"
-        raise UnsupportedError(f"weight scales must be 0 or more, found {found}: calibrate the model again")
-    return np.asarray(scale_of(source) * scales / scale_of(op.outputs[0]))
+    return Filters(weights, rescale.rounding, clamp_of(rescale, op.outputs[0].dtype))
 
 
 def centred(op: Op) -> Array:
-    return centred_weights(op, values_of(operand(op, 1)))
+    return meaning(op, Weighted).centred(values_of(operand(op, 1)))
 
 
 def layer_limits(ifm_index: int = 0, bias_index: int = 2) -> tuple[Limit, ...]:

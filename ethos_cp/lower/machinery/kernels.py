@@ -49,7 +49,7 @@ def multiply_32(build: Builder, a: View, b: Operand, shift: int = 31, result: De
 
 
 def multiply_by_whole(build: Builder, values: View, factor: int) -> View:
-    """With a shift, which every 32-bit product must have."""
+    """With a shift, as in Vela's streams for TFLite."""
     return multiply_32(build, values, 2 * factor, 1)
 
 

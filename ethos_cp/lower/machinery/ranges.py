@@ -30,9 +30,6 @@ def _rows(kernel: Kernel, limits: KernelLimits) -> Iterator[_Row]:
     if kernel.scale is not None:
         yield "the rescaling shift", kernel.scale.shift, 0, MAX_SHIFT, _RECALIBRATE
         yield "the rescaling multiplier", kernel.scale.multiplier, 0, (1 << 32) - 1, _RECALIBRATE
-    if kernel.scale is not None and kernel.operation is Operation.MUL and kernel.ifm.element_bytes == 4:
-        # With no shift an overflow is known to wrap.
-        yield "the shift of a 32-bit product", kernel.scale.shift, 1, MAX_SHIFT, _RECALIBRATE
     if not kernel.operation.is_elementwise:
         yield from _window_rows(kernel, limits)
     if kernel.weights is not None:

@@ -16,8 +16,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import TypeVar
 
-from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.graph import Array, Op, Tensor, Typed
 from ethos_cp.ir.semantics import fused_activation
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.unsupported import UnsupportedError
@@ -46,6 +47,7 @@ class Rule:
     output_types: tuple[str, ...] | None = None  # None is `types`
     quantised: bool = True  # feature maps, and outputs of a quantised type, need one valid scale and zero point
     note: str = ""  # a sentence for the docs
+    names: str = ""  # of the format's operators that become these kinds, where the two differ
 
     def inputs_of(self, op: Op) -> tuple[Tensor, ...]:
         return op.operands if self.feature_maps is None else tuple(operand(op, i) for i in self.feature_maps)
@@ -120,3 +122,12 @@ SAME_TYPE = same(
     lambda op: (op.operands[0].dtype, op.outputs[0].dtype),
     "convert between types with a QUANTIZE",
 )
+
+
+Meaning = TypeVar("Meaning", bound=Typed)
+
+
+def meaning(op: Op, kind: type[Meaning]) -> Meaning:
+    if not isinstance(op.typed, kind):
+        raise ValueError("its dialect could make no sense of it")
+    return op.typed

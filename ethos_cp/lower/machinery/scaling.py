@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Tensor
-from ethos_cp.ir.program import Scale
+from ethos_cp.ir.operators import scaled
+from ethos_cp.ir.program import Rounding, Scale
 from ethos_cp.ir.semantics import activation_clamp, activation_steps
 from ethos_cp.lower.machinery.unsupported import UnsupportedError
 
@@ -56,16 +57,13 @@ def apply_scale(values: Array, scale: Scale) -> Array:
     """What `Rounding.DOUBLE` makes of values that fit 32 bits."""
     if scale.shift < 0:
         raise UnsupportedError(f"the rescaling shift must be 0 or more, found {scale.shift}: calibrate the model again")
-    values = np.asarray(values, np.int64)
-    nudge = (1 << scale.shift) >> 1
-    second = np.where(values >= 0, 1 << 30, -(1 << 30)) if scale.shift > 31 else 0
-    return np.asarray((values * scale.multiplier + nudge + second) >> scale.shift)
+    return scaled(values, *scale, Rounding.DOUBLE)
 
 
-def average_scale(count: int) -> Scale:
+def average_scale(count: int, reciprocal_bits: int = 31) -> Scale:
     """Divides a sum of `count` elements; the small excess makes halves round away from zero."""
     bits = (count - 1).bit_length()
-    return Scale(((1 << (31 + bits)) + (1 << bits)) // count, 31 + bits)
+    return Scale((((1 << reciprocal_bits) + 1) << bits) // count, reciprocal_bits + bits)
 
 
 def activation_range(activation: str, output: Tensor) -> tuple[int, int]:

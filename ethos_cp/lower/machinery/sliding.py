@@ -11,15 +11,13 @@ from typing import NamedTuple
 from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Op
+from ethos_cp.ir.operators import Sliding
 from ethos_cp.ir.program import View, Window
-from ethos_cp.ir.semantics import output_and_padding
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.regions import Region
 from ethos_cp.lower.machinery.rule import between, same
-from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import crop, swap_rows_and_columns
 
-FOLDED_PADDING = "folded_padding"  # an option of our own: ((top, bottom), (left, right)) of a PAD that was folded in
 _MOST_PIECES = 64  # beyond this, computing columns only to drop them beats a command for each output
 
 IMAGE_LIMITS = (
@@ -83,25 +81,15 @@ class Piece(NamedTuple):
 Emit = Callable[[View, View, Axis, Axis], None]
 
 
-def axes_of(op: Op, taps: tuple[int, int]) -> tuple[Axis, Axis]:
+def axes_of(op: Op, sliding: Sliding, taps: tuple[int, ...]) -> tuple[Axis, Axis]:
     """The rows and columns of a convolution or a pool."""
 
-    def axis(index: int, letter: str) -> Axis:
+    def axis(index: int) -> Axis:
         size, count = op.operands[0].shape[index + 1], op.outputs[0].shape[index + 1]
-        stride, dilation = op.options.get(f"stride_{letter}", 0), op.options.get(f"dilation_{letter}_factor", 1)
-        if min(stride, dilation, taps[index]) < 1:
-            raise UnsupportedError(
-                f"stride, dilation and kernel must be 1 or more, found {stride}, {dilation} and {taps[index]}: "
-                "convert the model again"
-            )
-        before, after = op.options.get(FOLDED_PADDING, ((0, 0), (0, 0)))[index]
-        unpadded = Axis(size, count, taps[index], stride, dilation)
-        expected, pad = output_and_padding(op, before + size + after, unpadded.span, stride)
-        if count != expected:
-            raise UnsupportedError(f"the output's side must be {expected}, found {count}: convert the model again")
-        return replace(unpadded, pad=before + pad)
+        steps = sliding.strides[index], sliding.dilations[index]
+        return Axis(size, count, taps[index], *steps, pad=sliding.padding[index][0])
 
-    return axis(0, "h"), axis(1, "w")
+    return axis(0), axis(1)
 
 
 def window_of(y: Axis, x: Axis) -> Window:

@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.graph import Array, Op
+from ethos_cp.ir.operators import Sum
 from ethos_cp.ir.program import OperandScaling, Rounding, Scale, Scaled
-from ethos_cp.ir.semantics import zero_point_of
-from ethos_cp.lower.machinery.luts import centred_values, slope_range
-from ethos_cp.lower.machinery.scaling import apply_scale, quantise_multiplier, scale_of
+from ethos_cp.lower.machinery.luts import slope_range, stored_values
+from ethos_cp.lower.machinery.rule import meaning
+from ethos_cp.lower.machinery.scaling import quantise_multiplier
 
 _MAX_FACTOR = 32767
 _FACTOR_ATTEMPTS = 12
+_LEFT_SHIFTS = {"int8": 20, "uint8": 20, "int16": 15}
 
 
 class Scaling(NamedTuple):
@@ -24,62 +26,64 @@ class Scaling(NamedTuple):
     rounding: Rounding
 
 
-class _ReferenceScales(NamedTuple):
-    """The reference shifts both operands left, brings them to a common scale, and scales their sum."""
-
-    left_shift: int
-    a: Scale
-    b: Scale
-    result: Scale
-
-
 def weighted(a_factor: int, b_factor: int) -> OperandScaling:
     return OperandScaling(Scaled.BOTH, Scale(a_factor, 0), b_factor)
 
 
-def reference_sum(op: Op, a: Array, b: Array) -> Array:
-    """Of operands less their zero points; the result has neither zero point nor clamp."""
-    reference = _reference(op)
-    a, b = apply_scale(a << reference.left_shift, reference.a), apply_scale(b << reference.left_shift, reference.b)
-    return apply_scale(a - b if op.kind == "SUB" else a + b, reference.result)
+def sum_scaling(op: Op, conservative: bool) -> Scaling | None:
+    """Whole factors where they are exact, as the NPU applies them 1.5 times as fast as a fractional one.
+
+    None if no one kernel is exact.
+    """
+    typed, (a, b), result = meaning(op, Sum), op.operands, op.outputs[0]
+    if a.dtype != b.dtype or "int32" in (a.dtype, result.dtype) or (conservative and a.dtype != result.dtype):
+        return None
+    if "int16" not in (a.dtype, result.dtype) and not conservative and (found := _search_whole_factors(op)):
+        return found
+    return _whole_factors(typed, conservative) or _one_scaled(typed, _LEFT_SHIFTS[a.dtype])
 
 
-def sum_scaling(op: Op, bounds: tuple[int, int], conservative: bool) -> Scaling:
-    """Whole factors where they are exact, as the NPU applies them 1.5 times as fast as a fractional one."""
-    left_shift, a, b, result = _reference(op)
-    if op.outputs[0].dtype != "int16":
-        if not conservative and (found := _search_whole_factors(op, bounds)):
-            return found
-    elif a == b:
-        return Scaling(weighted(1 << (left_shift - 1), 1 << (left_shift - 1)), result, Rounding.DOUBLE)
-    scaled, smaller = (Scaled.A, a) if scale_of(op.operands[0]) <= scale_of(op.operands[1]) else (Scaled.B, b)
-    operands = OperandScaling(scaled, Scale(smaller.multiplier, smaller.shift - left_shift), 0)
-    return Scaling(operands, result, Rounding.DOUBLE)
+def _whole_factors(typed: Sum, conservative: bool) -> Scaling | None:
+    a, b = (term.whole_factor for term in typed.terms)
+    (multiplier, shift), rounding = typed.rescale.scale, typed.rescale.rounding
+    if not (a and b) or (conservative and a != b):
+        return None
+    # A power of two can move into the result's shift, unless that would change where it first rounds.
+    rounds_once = rounding is Rounding.NATURAL or shift <= 31
+    while max(a, b) > _MAX_FACTOR and rounds_once and shift and a % 2 == b % 2 == 0:
+        a, b, shift = a // 2, b // 2, shift - 1
+    return Scaling(weighted(a, b), Scale(multiplier, shift), rounding) if max(a, b) <= _MAX_FACTOR else None
 
 
-def _reference(op: Op) -> _ReferenceScales:
-    a, b, output = map(scale_of, (*op.operands, *op.outputs))
-    left_shift, common = 15 if op.outputs[0].dtype == "int16" else 20, 2 * max(a, b)
-    reals = (a / common, b / common, common / (output * 2**left_shift))
-    return _ReferenceScales(left_shift, *map(quantise_multiplier, reals))
-
-
-def _search_whole_factors(op: Op, bounds: tuple[int, int]) -> Scaling | None:
-    """Tries ratios near that of the two scales, against the reference on every pair of 8-bit operands."""
-    a, b = _reachable(op.operands[0])[:, None], _reachable(op.operands[1])
-    low, high = (bound - zero_point_of(op.outputs[0]) for bound in bounds)
-    wanted = np.clip(reference_sum(op, a, b), low, high)
-    for a_factor, b_factor in _ratios(Fraction(scale_of(op.operands[0])) / Fraction(scale_of(op.operands[1]))):
-        sums = a * a_factor + b * (-b_factor if op.kind == "SUB" else b_factor)
-        if scale := _fit_scale(sums.ravel(), wanted.ravel(), low, high):
-            return Scaling(weighted(a_factor, b_factor), scale, Rounding.NATURAL)
+def _one_scaled(typed: Sum, left_shift: int) -> Scaling | None:
+    """The NPU shifts one operand left by a fixed count, and scales the other."""
+    for scaled, (fine, coarse) in ((Scaled.A, typed.terms), (Scaled.B, typed.terms[::-1])):
+        is_shifted_alike = fine.left_shift == left_shift
+        if coarse.whole_factor == 1 << left_shift - 1 and fine.factor <= coarse.factor:
+            if not is_shifted_alike and (fine.rounds_twice or fine.scale.shift + left_shift > 62):
+                continue
+            scale = Scale(fine.scale.multiplier, fine.scale.shift - fine.left_shift)
+            operands = OperandScaling(scaled, scale, 0, fine.rounding if is_shifted_alike else Rounding.NATURAL)
+            return Scaling(operands, typed.rescale.scale, typed.rescale.rounding)
     return None
 
 
-def _reachable(tensor: Tensor) -> Array:
-    if tensor.data is None:
-        return centred_values(tensor)
-    return np.unique(tensor.data).astype(np.int64) - zero_point_of(tensor)
+def _search_whole_factors(op: Op) -> Scaling | None:
+    """Tries ratios near that of the two scales, against the reference on every pair of 8-bit operands."""
+    typed = meaning(op, Sum)
+    if not all(term.factor for term in typed.terms):
+        return None
+    a, b = (
+        stored_values(each.dtype) if each.data is None else np.unique(each.data).astype(int) for each in op.operands
+    )
+    wanted = typed(a[:, None], b) - typed.rescale.zero_point
+    low, high = (bound - typed.rescale.zero_point for bound in typed.rescale.clamp)
+    a, b = a[:, None] - typed.zero_points[0], b - typed.zero_points[1]
+    for a_factor, b_factor in _ratios(Fraction(typed.terms[0].factor) / Fraction(typed.terms[1].factor)):
+        sums = a * a_factor + b * (-b_factor if typed.subtracts else b_factor)
+        if scale := _fit_scale(sums.ravel(), wanted.ravel(), low, high):
+            return Scaling(weighted(a_factor, b_factor), scale, Rounding.NATURAL)
+    return None
 
 
 def _ratios(ratio: Fraction) -> Iterator[tuple[int, int]]:

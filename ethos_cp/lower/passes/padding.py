@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ethos_cp.ir.graph import Graph, Op, Tensor
-from ethos_cp.ir.semantics import type_range, zero_point_of
-from ethos_cp.lower.machinery.rule import operand
-from ethos_cp.lower.machinery.sliding import FOLDED_PADDING
+from ethos_cp.ir.operators import Pool, Sliding, Weighted
+from ethos_cp.ir.semantics import type_range
+from ethos_cp.lower.machinery.rule import meaning, operand
 from ethos_cp.lower.rules.movement import integers
-from ethos_cp.lower.rules.padding import Margins, fill_value, margins_of
+from ethos_cp.lower.rules.padding import fill_value, margins_of
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
-_STEPS = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
 
 _Before = Callable[[Op, tuple[str, ...]], Op | None]  # the producer of the first input, if the NPU runs it as such
 
@@ -29,14 +28,21 @@ def fold_padding(graph: Graph, on_npu: Callable[[Op], bool]) -> Graph:
 
 
 def _fold_pad(op: Op, before: _Before) -> Op | None:
-    pad = before(op, ("PAD", "PADV2"))
-    if pad is None or not _can_bypass(pad) or fill_value(pad) != _neutral_value(op):
+    pad, typed = before(op, ("PAD", "PADV2")), op.typed
+    if pad is None or not _can_bypass(pad) or not isinstance(typed, Weighted | Pool):
         return None
     batch, rows, columns, channels = margins_of(pad)
-    # An average counts the elements of a PAD, but not its own padding.
-    if any(batch + channels) or (op.kind == "AVERAGE_POOL_2D" and op.options.get("padding") != "VALID"):
+    if any(batch + channels):
         return None
-    return _reading(op, operand(pad, 0), [rows, columns])
+    if isinstance(typed, Pool) and op.kind == "AVERAGE_POOL_2D":
+        # An average counts the elements of a PAD, but not its own padding.
+        is_neutral, typed = not any(map(any, typed.sliding.padding)), replace(typed, padding_value=fill_value(pad))
+    else:
+        least = type_range(op.operands[0].dtype)[0]
+        is_neutral = fill_value(pad) == (least if isinstance(typed, Pool) else typed.zero_points[0])
+    own = typed.sliding.padding
+    padding = (rows[0] + own[0][0], rows[1] + own[0][1]), (columns[0] + own[1][0], columns[1] + own[1][1])
+    return _reading(op, operand(pad, 0), typed, typed.sliding._replace(padding=padding)) if is_neutral else None
 
 
 def _fold_batches(op: Op, before: _Before) -> Op | None:
@@ -45,14 +51,13 @@ def _fold_batches(op: Op, before: _Before) -> Op | None:
     first = layer and before(layer, ("SPACE_TO_BATCH_ND",))
     if layer is None or first is None or not (_can_bypass(first) and _can_bypass(op)):
         return None
-    block = integers(op, 1)
-    is_plain = layer.options.get("padding") == "VALID" and all(layer.options.get(name, 1) == 1 for name in _STEPS)
-    if not is_plain or len(block) != 2 or integers(first, 1) != block:
+    block, typed = integers(op, 1), meaning(layer, Weighted)
+    if typed.sliding != Sliding() or len(block) != 2 or integers(first, 1) != block:
         return None
     pairs = zip(margins_of(first, 2), margins_of(op, 2), strict=True)
-    margins = [(padded[0] - cropped[0], padded[1] - cropped[1]) for padded, cropped in pairs]
-    options = {**layer.options, "dilation_h_factor": block[0], "dilation_w_factor": block[1]}
-    return _reading(replace(layer, outputs=op.outputs, options=options), operand(first, 0), margins)
+    rows, columns = ((padded[0] - cropped[0], padded[1] - cropped[1]) for padded, cropped in pairs)
+    sliding = Sliding(dilations=(block[0], block[1]), padding=(rows, columns))
+    return _reading(replace(layer, outputs=op.outputs), operand(first, 0), typed, sliding)
 
 
 def _can_bypass(op: Op) -> bool:
@@ -60,14 +65,8 @@ def _can_bypass(op: Op) -> bool:
     return source.quantisation == op.outputs[0].quantisation and not source.is_variable
 
 
-def _neutral_value(op: Op) -> int:
-    """What the hardware's own padding amounts to."""
-    source = op.operands[0]
-    return type_range(source.dtype)[0] if op.kind == "MAX_POOL_2D" else zero_point_of(source)
-
-
-def _reading(op: Op, source: Tensor, margins: Margins) -> Op:
-    return replace(op, inputs=(source, *op.inputs[1:]), options={**op.options, FOLDED_PADDING: margins})
+def _reading(op: Op, source: Tensor, typed: Weighted | Pool, sliding: Sliding) -> Op:
+    return replace(op, inputs=(source, *op.inputs[1:]), typed=replace(typed, sliding=sliding))
 
 
 _FOLDS = {

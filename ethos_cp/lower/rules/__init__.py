@@ -20,11 +20,13 @@ from ethos_cp.lower.rules import (
     transpose_conv,
     unary,
 )
+from ethos_cp.lower.rules.tosa import tosa_rules
 
 _LAYERS = (convolution, transpose_conv, matmul, pooling, lstm)
 _ARITHMETIC = (unary, rsqrt, binary, prelu, softmax, reduce, resize)
 _MODULES = (*_LAYERS, *_ARITHMETIC, movement, padding)
 
-RULES: Mapping[str, Rule] = MappingProxyType(
-    {kind: rule for module in _MODULES for rule in module.RULES for kind in rule.kinds}
-)
+_TFLITE = {kind: rule for module in _MODULES for rule in module.RULES for kind in rule.kinds}
+_TOSA = {kind: rule for rule in tosa_rules(_TFLITE) for kind in rule.kinds}
+
+RULES: Mapping[str, Mapping[str, Rule]] = MappingProxyType({"tflite": _TFLITE, "tosa": _TOSA})

@@ -1,23 +1,26 @@
 """Elementwise functions of two tensors."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.operators import Product, Sum, Term
 from ethos_cp.ir.program import Operation, Scale, View
 from ethos_cp.ir.semantics import fused_activation, type_range, zero_point_of
 from ethos_cp.lower.machinery.broadcast import BROADCASTS, aligned
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.kernels import combine, multiply_32
-from ethos_cp.lower.machinery.luts import centred_values, clamp, stored_as, tabulate
-from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, QUANTISED_TYPES, Limit, Rule, same
-from ethos_cp.lower.machinery.scaling import activation_range, apply_scale, quantise_multiplier, scale_of
-from ethos_cp.lower.machinery.sums import reference_sum, sum_scaling, weighted
+from ethos_cp.lower.machinery.luts import clamp, stored_as, stored_values, tabulate
+from ethos_cp.lower.machinery.rescaling import clamp_of, operand_views, rescale_32, term_32
+from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, QUANTISED_TYPES, Limit, Rule, meaning, same
+from ethos_cp.lower.machinery.scaling import apply_scale, quantise_multiplier, scale_of
+from ethos_cp.lower.machinery.sums import sum_scaling, weighted
 from ethos_cp.lower.machinery.views import raw
 
 RuleBody = Callable[[Op, Builder], None]
-_Arithmetic = Callable[[Op, Array, Array], Array]  # from operands to result, all less their zero points
+_Results = Callable[[Op, Array, Array], Array]  # from stored operands to stored results
 
 
 def sole_value(tensor: Tensor) -> int | None:
@@ -35,27 +38,23 @@ def _against_a_number(op: Op) -> tuple[Tensor, Tensor, int] | None:
     return None
 
 
-def _bounds(op: Op) -> tuple[int, int]:
-    return activation_range(fused_activation(op), op.outputs[0])
-
-
 def _views(op: Op, build: Builder) -> Iterator[tuple[View, ...]]:
     return aligned(build, *op.operands, op.outputs[0])
 
 
-def _or_lut(reference: _Arithmetic, lower: RuleBody) -> RuleBody:
+def _or_lut(results_of: _Results, lower: RuleBody) -> RuleBody:
     """An 8-bit function of one tensor becomes a table, which the kernel before it can apply for nothing."""
 
     def lower_or_tabulate(op: Op, build: Builder) -> None:
         output, found = op.outputs[0], _against_a_number(op)
-        if not found or output.dtype not in ("int8", "uint8"):
+        if not found or output.dtype not in ("int8", "uint8") or found[0].dtype != output.dtype:
             lower(op, build)
             return
-        tensor, other, value = found
-        operands = centred_values(tensor), np.array(value - zero_point_of(other))
-        results = reference(op, *(operands if tensor is op.operands[0] else operands[::-1]))
+        tensor, _, value = found
+        operands = stored_values(tensor.dtype), np.array(value)
+        results = results_of(op, *(operands if tensor is op.operands[0] else operands[::-1]))
         for ifm, ofm in aligned(build, tensor, output):
-            tabulate(build, ifm, ofm, np.clip(stored_as(output, results), *_bounds(op)))
+            tabulate(build, ifm, ofm, results)
 
     return lower_or_tabulate
 
@@ -64,7 +63,7 @@ def _or_plain(lower: RuleBody) -> RuleBody:
     """The reference does not scale int32 values. Their overflow is undefined there, and saturates here."""
 
     def lower_or_combine(op: Op, build: Builder) -> None:
-        if op.outputs[0].dtype != "int32":
+        if op.typed or op.outputs[0].dtype != "int32":
             lower(op, build)
             return
         for views in _views(op, build):
@@ -74,27 +73,44 @@ def _or_plain(lower: RuleBody) -> RuleBody:
 
 
 def _lower_sum(op: Op, build: Builder) -> None:
-    scaling = sum_scaling(op, _bounds(op), build.conservative)
-    for a, b, ofm in _views(op, build):
-        combine(build, Operation[op.kind], a, b, ofm, clamp=_bounds(op), **scaling._asdict())
+    typed, scaling = meaning(op, Sum), sum_scaling(op, build.conservative)
+    if not scaling:
+        _sum_in_32_bits(_with_constant_terms_scaled(op), build)
+        return
+    for a, b, ofm in operand_views(op, build):
+        combine(build, Operation[op.kind], a, b, ofm, clamp=typed.rescale.clamp, **scaling._asdict())
 
 
-def _product_scale(op: Op) -> Scale:
-    a, b, output = map(scale_of, (*op.operands, *op.outputs))
-    return quantise_multiplier(a * b / output)
+def _with_constant_terms_scaled(op: Op) -> Op:
+    typed, operands = meaning(op, Sum), list(op.operands)
+    zero_points, terms = list(typed.zero_points), list(typed.terms)
+    for side, tensor in enumerate(op.operands):
+        if tensor.data is not None:
+            values = terms[side](tensor.data.astype(np.int64) - zero_points[side]).astype(np.int32)
+            operands[side], zero_points[side], terms[side] = replace(tensor, dtype="int32", data=values), 0, Term()
+    typed = replace(typed, zero_points=tuple(zero_points), terms=(terms[0], terms[1]))
+    return replace(op, inputs=tuple(operands), typed=typed)
 
 
-def _reference_product(op: Op, a: Array, b: Array) -> Array:
-    return apply_scale(a * b, _product_scale(op))
+def _sum_in_32_bits(op: Op, build: Builder) -> None:
+    typed = meaning(op, Sum)
+    for a, b, ofm in operand_views(op, build):
+        terms = term_32(build, a, typed.terms[0]), term_32(build, b, typed.terms[1])
+        if ofm.dtype == "int32" and typed.rescale.scales_nothing:
+            combine(build, Operation[op.kind], *terms, ofm)
+        else:
+            rescale_32(build, combine(build, Operation[op.kind], *terms), typed.rescale, ofm)
 
 
 def _lower_product(op: Op, build: Builder) -> None:
-    for a, b, ofm in _views(op, build):
-        combine(build, Operation.MUL, a, b, ofm, scale=_product_scale(op), clamp=_bounds(op))
+    rescale = meaning(op, Product).rescale
+    for a, b, ofm in operand_views(op, build):
+        clamp = clamp_of(rescale, ofm.dtype)
+        combine(build, Operation.MUL, a, b, ofm, scale=rescale.scale, rounding=rescale.rounding, clamp=clamp)
 
 
 def _lower_extreme(op: Op, build: Builder) -> None:
-    if found := _against_a_number(op):
+    if op.outputs[0].dtype != "int32" and (found := _against_a_number(op)):
         tensor, _, value = found
         low, high = type_range(tensor.dtype)
         for ifm, ofm in aligned(build, tensor, op.outputs[0]):
@@ -114,7 +130,9 @@ def _square_scales(op: Op) -> tuple[int, Scale, Scale, Scale]:
 
 def _reference_square(op: Op, a: Array, b: Array) -> Array:
     factor, a_scale, b_scale, scale = _square_scales(op)
-    return apply_scale((apply_scale(a * factor, a_scale) - apply_scale(b * factor, b_scale)) ** 2, scale)
+    a, b = a - zero_point_of(op.operands[0]), b - zero_point_of(op.operands[1])
+    gaps = apply_scale(a * factor, a_scale) - apply_scale(b * factor, b_scale)
+    return stored_as(op.outputs[0], apply_scale(gaps**2, scale))
 
 
 def _lower_squared_difference(op: Op, build: Builder) -> None:
@@ -162,14 +180,14 @@ _NO_INT32_PRODUCT = Limit(
 RULES = (
     Rule(
         ("ADD", "SUB"),
-        _or_plain(_or_lut(reference_sum, _lower_sum)),
+        _or_plain(_or_lut(lambda op, a, b: meaning(op, Sum)(a, b), _lower_sum)),
         (*_LIMITS, FUSED_ACTIVATION, _NO_INT32_CLAMP),
         (0, 1),
         types=(*QUANTISED_TYPES, "int32"),
     ),
     Rule(
         ("MUL",),
-        _or_lut(_reference_product, _lower_product),
+        _or_lut(lambda op, a, b: meaning(op, Product)(a, b), _lower_product),
         (_NO_INT32_PRODUCT, *_LIMITS, FUSED_ACTIVATION),
         (0, 1),
         types=(*QUANTISED_TYPES, "int32"),

@@ -9,10 +9,21 @@ import numpy as np
 from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Op
+from ethos_cp.ir.operators import Weighted
 from ethos_cp.ir.program import Operation, View
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import Filters, centred, layer_filters, layer_limits
-from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, Limit, Rule, between, constant, operand, optional_operand
+from ethos_cp.lower.machinery.rescaling import input_view, output_view
+from ethos_cp.lower.machinery.rule import (
+    FUSED_ACTIVATION,
+    Limit,
+    Rule,
+    between,
+    constant,
+    meaning,
+    operand,
+    optional_operand,
+)
 from ethos_cp.lower.machinery.sliding import (
     IMAGE_LIMITS,
     Axis,
@@ -32,13 +43,14 @@ _MOST_EDGE_COLUMNS = 4  # each takes a command; beyond this, a padded copy of th
 
 
 def _lower(op: Op, build: Builder) -> None:
-    source, result, values = operand(op, 0), op.outputs[0], centred(op)
+    source, values = operand(op, 0), centred(op)
     if op.kind == "DEPTHWISE_CONV_2D":
         values = values.transpose(3, 1, 2, 0)
-    (rows, y), (columns, x) = (axis.trimmed() for axis in axes_of(op, (values.shape[1], values.shape[2])))
+    (rows, y), (columns, x) = (axis.trimmed() for axis in axes_of(op, meaning(op, Weighted).sliding, values.shape[1:3]))
+    whole_ifm, whole_ofm = input_view(op, build, source), output_view(op, build)
     filters = layer_filters(op, source, values[:, rows, columns], optional_operand(op, 2))
     for operation, inputs, outputs, part in _groups(filters, source.shape[3], build.limits.channel_lanes):
-        for ifm, ofm, image_y in images(crop(build.view(source), c=inputs), crop(build.view(result), c=outputs), y):
+        for ifm, ofm, image_y in images(crop(whole_ifm, c=inputs), crop(whole_ofm, c=outputs), y):
             convolve(build, ifm, ofm, image_y, x, part, operation)
 
 

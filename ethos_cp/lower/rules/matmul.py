@@ -8,28 +8,31 @@ import numpy as np
 
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Array, Op, Tensor
-from ethos_cp.ir.program import OperandScaling, Operation, Rounding, Scale, View
-from ethos_cp.ir.semantics import fused_activation, zero_point_of
+from ethos_cp.ir.operators import Weighted, input_zero_point
+from ethos_cp.ir.program import OperandScaling, Operation, Scale, View
+from ethos_cp.ir.semantics import zero_point_of
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import (
     Filters,
     centred,
     layer_filters,
     layer_limits,
-    output_scales,
     unscaled_filters,
 )
 from ethos_cp.lower.machinery.headroom import reach, require_headroom
-from ethos_cp.lower.machinery.kernels import combine, like
+from ethos_cp.lower.machinery.kernels import combine, like, with_zero_point
 from ethos_cp.lower.machinery.products import sum_products
 from ethos_cp.lower.machinery.regions import Region
-from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, Limit, Rule, one_of, operand, optional_operand, same
-from ethos_cp.lower.machinery.scaling import (
-    activation_range,
-    quantise_multiplier,
-    quantise_multipliers,
-    reduce_multipliers,
-    rounded_once,
+from ethos_cp.lower.machinery.rescaling import clamp_of, input_view, output_view, rescale_32
+from ethos_cp.lower.machinery.rule import (
+    FUSED_ACTIVATION,
+    Limit,
+    Rule,
+    meaning,
+    one_of,
+    operand,
+    optional_operand,
+    same,
 )
 from ethos_cp.lower.machinery.sliding import Axis
 from ethos_cp.lower.machinery.unsupported import UnsupportedError
@@ -41,20 +44,17 @@ _MAX_WIDE_TERMS = LARGEST_PART // (32768 * 128)
 
 
 def _lower_fully_connected(op: Op, build: Builder) -> None:
-    source, weights, bias, result = operand(op, 0), operand(op, 1), optional_operand(op, 2), op.outputs[0]
+    source, weights, bias = operand(op, 0), operand(op, 1), optional_operand(op, 2)
     units, depth = weights.shape[0], weights.size // weights.shape[0]
     rows = source.size // depth
     if _has_computed_weights(op):
-        ifm, ofm = build.view(source, (1, rows, depth)), build.view(result, (1, rows, units))
+        ifm, ofm = input_view(op, build, source, (1, rows, depth)), output_view(op, build, (1, rows, units))
         _multiply(op, build, ifm, build.view(weights, (1, units, depth)), ofm, bias)
         return
     height, width = _pixels(source, rows, depth)
     filters = layer_filters(op, source, centred(op).reshape(units, 1, 1, depth), bias)
-    if source.dtype == "uint8":
-        multiplier, shift = _scale(op)
-        scales = {"multipliers": np.full(units, multiplier), "shifts": np.full(units, shift)}
-        filters = replace(filters, weights=replace(filters.weights, **scales), rounding=Rounding.NATURAL)
-    _apply(build, build.view(source, (height, width, depth)), build.view(result, (height, width, units)), filters)
+    ifm, ofm = input_view(op, build, source, (height, width, depth)), output_view(op, build, (height, width, units))
+    _apply(build, ifm, ofm, filters)
 
 
 def _apply(build: Builder, ifm: View, ofm: View, filters: Filters) -> None:
@@ -77,7 +77,8 @@ def _lower_batch_matmul(op: Op, build: Builder) -> None:
     left, right, result = operand(op, 0), operand(op, 1), op.outputs[0]
     *batch, rows, units = result.shape
     adjoint_left, adjoint_right = op.options.get("adj_x", False), op.options.get("adj_y", False)
-    ifm, ofm = _matrices(build, left, batch, adjoint_left), build.view(result)
+    ifm = with_zero_point(_matrices(build, left, batch, adjoint_left), input_zero_point(op))
+    ofm = output_view(op, build)
     found = ifm.width, *(right.shape[-2:] if adjoint_right else right.shape[:-3:-1])
     if found != (rows, units, ifm.depth):
         raise UnsupportedError(f"the matrices must fit, found {left.shape} and {right.shape}: convert the model again")
@@ -107,9 +108,8 @@ def _weigh(op: Op, build: Builder, ifm: View, ofm: View, right: Array, filters_o
 
 def _multiply_wide(op: Op, build: Builder, ifm: View, ofm: View) -> None:
     """Sums of 16-bit products outgrow 32 bits, so the right side's high and low bytes are summed apart."""
-    left, right = operand(op, 0), operand(op, 1)
-    real = float(output_scales(op, left)[0])
-    require_headroom(ifm.depth * reach(left) * reach(right) * real)
+    right = operand(op, 1)
+    _require_headroom(op, ifm.depth)
     sums = [build.scratch(name, "int32", ofm.shape) for name in ("high", "low")]
     if right.data is None:
         whole = _matrices(build, right, list(op.outputs[0].shape[:-2]), not op.options.get("adj_y"))
@@ -122,8 +122,7 @@ def _multiply_wide(op: Op, build: Builder, ifm: View, ofm: View) -> None:
         high_bytes, raised = np.divmod(right.data.astype(np.int32) + 128, 1 << LOW_BITS)
         for values, total in zip((high_bytes, raised - 128), sums, strict=True):
             _weigh(op, build, ifm, total, values, unscaled_filters)
-    multiplier, shift = reduce_multipliers(*quantise_multipliers(np.array(real)))
-    scale_wide(build, sums[0], sums[1], Scale(int(multiplier), int(shift)), ofm)
+    scale_wide(build, sums[0], sums[1], meaning(op, Weighted).rescale.scale, ofm)
 
 
 def _matrices(build: Builder, tensor: Tensor, batch: list[int], transposed: bool) -> View:
@@ -139,25 +138,24 @@ def _matrices(build: Builder, tensor: Tensor, batch: list[int], transposed: bool
 
 def _multiply(op: Op, build: Builder, left: View, right: View, ofm: View, bias: Tensor | None) -> None:
     """`ofm[b, m, n]` is the scaled sum over `k` of `left[b, m, k] * right[b, n, k]`."""
-    largest_sum = left.depth * reach(operand(op, 0)) * reach(operand(op, 1))
-    require_headroom(largest_sum * float(output_scales(op, operand(op, 0))[0]))
-    scale, clamp = _scale(op), activation_range(fused_activation(op), op.outputs[0])
-    last = {"clamp": clamp, "rounding": Rounding.NATURAL if left.dtype == "uint8" else Rounding.DOUBLE}
+    _require_headroom(op, left.depth)
+    right, rescale = with_zero_point(right, input_zero_point(op, 1)), meaning(op, Weighted).rescale
     if bias is None:
-        sum_products(build, left, right, ofm, scale=scale, **last)
+        sum_products(
+            build, left, right, ofm, rescale.scale, clamp=clamp_of(rescale, ofm.dtype), rounding=rescale.rounding
+        )
         return
     sums = build.scratch("sums", "int32", ofm.shape)
     sum_products(build, left, right, sums, scale=Scale())
     offsets = replace(build.view(bias, (1, 1, ofm.depth)), zero_point=0)
     biased = build.add(Operation.ADD, sums, build.scratch("biased", "int32", ofm.shape), ifm2=offsets, scale=Scale())
-    multiplier = build.constant(scale.multiplier, "int32")
-    build.add(Operation.MUL, biased, ofm, ifm2=multiplier, scale=Scale(1, scale.shift), **last)
+    rescale_32(build, biased, rescale, ofm)
 
 
-def _scale(op: Op) -> Scale:
-    """Only LiteRT runs a uint8 layer, and it rounds the real product once."""
-    real = float(output_scales(op, operand(op, 0))[0])
-    return rounded_once(real) if op.outputs[0].dtype == "uint8" else quantise_multiplier(real)
+def _require_headroom(op: Op, terms: int) -> None:
+    layer = meaning(op, Weighted)
+    if layer.reference_wraps:
+        require_headroom(terms * reach(operand(op, 0)) * reach(operand(op, 1)) * float(layer.rescale.factors.max()))
 
 
 def _is_computed(tensor: Tensor | None) -> bool:
@@ -169,11 +167,11 @@ def _has_computed_weights(op: Op) -> bool:
 
 
 def _computed_wide(op: Op) -> str | None:
-    return "int16" if _has_computed_weights(op) and op.outputs[0].dtype == "int16" else None
+    return "int16" if _has_computed_weights(op) and operand(op, 0).dtype == "int16" else None
 
 
 def _extra_scales(op: Op) -> int | None:
-    count = len(output_scales(op, operand(op, 0)))
+    count = len(meaning(op, Weighted).rescale.multipliers)
     return count if count > 1 and (_has_computed_weights(op) or op.outputs[0].dtype == "uint8") else None
 
 
@@ -193,6 +191,9 @@ def _unfit_weights(op: Op) -> tuple[int, ...] | None:
     return None if len(shape) >= 2 and math.prod(shape[1:-1]) == 1 else shape
 
 
+WIDE_TERMS = Limit(f"an int16 sum must have at most {_MAX_WIDE_TERMS} terms", _excess_terms, "quantise it to int8")
+COMPUTED_BYTES = Limit("with computed weights the input must have 8 bits", _computed_wide, "quantise it to int8")
+
 RULES = (
     Rule(
         ("FULLY_CONNECTED",),
@@ -206,7 +207,7 @@ RULES = (
                 ("DEFAULT",),
                 "convert the model without shuffled weights",
             ),
-            Limit("with computed weights the input must have 8 bits", _computed_wide, "quantise it to int8"),
+            COMPUTED_BYTES,
             Limit("computed or uint8 weights must have one scale", _extra_scales, "quantise them per tensor"),
             FUSED_ACTIVATION,
         ),
@@ -218,7 +219,7 @@ RULES = (
         (
             same("the types", lambda op: [each.dtype for each in (*op.operands, *op.outputs)], "quantise them alike"),
             Limit("int16 zero points must be 0", _wide_zero_point, "quantise int16 tensors symmetrically"),
-            Limit(f"an int16 sum must have at most {_MAX_WIDE_TERMS} terms", _excess_terms, "quantise it to int8"),
+            WIDE_TERMS,
         ),
         feature_maps=None,
         types=("int8", "int16"),

@@ -1,4 +1,4 @@
-"""MAX_POOL_2D and AVERAGE_POOL_2D. Like the reference kernels, they work on stored values and never rescale."""
+"""MAX_POOL_2D and AVERAGE_POOL_2D."""
 
 import math
 
@@ -6,14 +6,16 @@ import numpy as np
 
 from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.ir.graph import Op
-from ethos_cp.ir.program import Operation, Rounding, Scale, View, Weights
-from ethos_cp.ir.semantics import fused_activation, type_range
+from ethos_cp.ir.operators import Pool
+from ethos_cp.ir.program import Operation, Rounding, Scale, View
+from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import Filters
-from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, SAME_TYPE, Limit, Rule, same
-from ethos_cp.lower.machinery.scaling import activation_range, average_scale
+from ethos_cp.lower.machinery.kernels import uniform_weights, with_zero_point
+from ethos_cp.lower.machinery.rescaling import input_view, output_view
+from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, SAME_TYPE, Limit, Rule, meaning, same
+from ethos_cp.lower.machinery.scaling import average_scale
 from ethos_cp.lower.machinery.sliding import (
-    FOLDED_PADDING,
     IMAGE_LIMITS,
     Axis,
     axes_of,
@@ -24,23 +26,23 @@ from ethos_cp.lower.machinery.sliding import (
     window_of,
     with_margins,
 )
-from ethos_cp.lower.machinery.views import raw
 from ethos_cp.lower.rules.convolution import convolve
 
 _MAX_WIDE_AVERAGE = 32767  # beyond this, the reciprocal's excess could round an int16 average the wrong way
 
 
 def _lower(op: Op, build: Builder) -> None:
-    clamp = activation_range(fused_activation(op), op.outputs[0])
-    y, x = axes_of(op, (op.options["filter_height"], op.options["filter_width"]))
-    pool = _max_pool if op.kind == "MAX_POOL_2D" else _average_pool
-    source = build.view(op.operands[0])
-    if pool is _average_pool and FOLDED_PADDING in op.options:
-        pool = _average_with_zeros
-    else:
-        source, y, x = raw(source), y.trimmed()[1], x.trimmed()[1]
-    for ifm, ofm, image_y in images(source, raw(build.view(op.outputs[0])), y):
-        pool(build, ifm, ofm, image_y, x, clamp)
+    typed = meaning(op, Pool)
+    y, x = axes_of(op, typed.sliding, typed.taps)
+    if typed.padding_value is None:
+        y, x = y.trimmed()[1], x.trimmed()[1]
+    for ifm, ofm, image_y in images(input_view(op, build, op.operands[0]), output_view(op, build), y):
+        if op.kind == "MAX_POOL_2D":
+            _max_pool(build, ifm, ofm, image_y, x, typed.rescale.clamp)
+        elif typed.padding_value is None:
+            _average_pool(build, ifm, ofm, image_y, x, typed)
+        else:
+            _average_with_padding(build, with_zero_point(ifm, typed.padding_value), ofm, image_y, x, typed)
 
 
 def _max_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:
@@ -68,26 +70,27 @@ def _factored(axis: Axis, most_stride: int) -> tuple[Axis, Axis]:
     return Axis(axis.size, size, factor, factor), far
 
 
-def _average_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:
+def _average_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, typed: Pool) -> None:
     def emit(ifm: View, ofm: View, y: Axis, x: Axis) -> None:
         ifm, ofm, y, x = _fitted(build.limits, ifm, ofm, y, x)
         count = y.taps * x.taps
-        scale = average_scale(count) if count > 1 else Scale()
-        arithmetic = {"scale": scale, "rounding": Rounding.NATURAL, "clamp": clamp}
+        scale = average_scale(count, typed.reciprocal_bits) if count > 1 else Scale()
+        arithmetic = {"scale": scale, "rounding": Rounding.NATURAL, "clamp": typed.rescale.clamp}
         build.add(Operation.AVERAGE_POOL, ifm, ofm, window=window_of(y, x), **arithmetic)
 
     cut_edges = (y.is_padded or x.is_padded) and max(y.taps, x.taps) > build.limits.padded_average_side
     slide(build, ifm, ofm, y, x, emit, cut_edges)
 
 
-def _average_with_zeros(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:
+def _average_with_padding(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, typed: Pool) -> None:
     """The elements of a folded PAD count towards the average, as a convolution's padding does."""
-    count, channels = y.taps * x.taps, np.ones(ifm.depth, np.int64)
-    multiplier, shift = average_scale(count)
-    ones = np.ones((ifm.depth, y.taps, x.taps, 1), np.int16)
-    # Halved and rounded up, the multiplier fits 31 bits like any other in a scale stream.
-    weights = Weights(ones, channels * count * ifm.zero_point, channels * (multiplier // 2 + 1), channels * (shift - 1))
-    convolve(build, ifm, ofm, y, x, Filters(weights, Rounding.NATURAL, clamp), Operation.DEPTHWISE)
+    count = y.taps * x.taps
+    scale = average_scale(count, typed.reciprocal_bits)
+    if typed.reciprocal_bits > 30:  # halved and rounded up, the multiplier fits 31 bits like any other
+        scale = Scale(scale.multiplier // 2 + 1, scale.shift - 1)
+    bias = count * (ifm.zero_point - typed.zero_points[0])
+    weights = uniform_weights(np.ones((ifm.depth, y.taps, x.taps, 1)), scale, bias)
+    convolve(build, ifm, ofm, y, x, Filters(weights, Rounding.NATURAL, typed.rescale.clamp), Operation.DEPTHWISE)
 
 
 def _fitted(limits: KernelLimits, ifm: View, ofm: View, y: Axis, x: Axis) -> tuple[View, View, Axis, Axis]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Op
+from ethos_cp.ir.operators import Reduction, Rescale
 from ethos_cp.ir.program import Operation, Scale, View, Window
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.builder import Builder
@@ -18,15 +19,15 @@ from ethos_cp.lower.machinery.kernels import (
     convolve,
     largest_divisor,
     like,
-    multiply_32,
     place,
     spans,
     uniform_weights,
+    with_zero_point,
 )
 from ethos_cp.lower.machinery.luts import SEGMENT_LENGTH, SEGMENTS, segment_lut
 from ethos_cp.lower.machinery.regions import Region
-from ethos_cp.lower.machinery.rule import SAME_TYPE, Limit, Rule, between, constant, operand, same, values_of
-from ethos_cp.lower.machinery.scaling import quantise_multiplier, scale_of
+from ethos_cp.lower.machinery.rescaling import output_view, rescale_32
+from ethos_cp.lower.machinery.rule import SAME_TYPE, Limit, Rule, between, constant, meaning, operand, same, values_of
 from ethos_cp.lower.machinery.views import crop, natural_shape, raw, reshape
 
 
@@ -72,42 +73,48 @@ def _window(ifm: View, ofm: View) -> Window:
     return Window(ifm.height // ofm.height, ifm.width // ofm.width)
 
 
-def _sum_scale(op: Op) -> Scale:
-    """The reference folds a mean's division into the multiplier, and rounds that down."""
-    multiplier, shift = quantise_multiplier(scale_of(op.operands[0]) / scale_of(op.outputs[0]))
-    count = _count(op) if op.kind == "MEAN" else 1
-    extra = min(count.bit_length() - 1, 62 - shift)
-    return Scale((multiplier << extra) // count, shift + extra)
-
-
 def _lower_sum(op: Op, build: Builder) -> None:
-    scale = _sum_scale(op)
-    for ifm, ofm in _windows(op, build):
+    typed = meaning(op, Reduction)
+    rescale, (zero_point,) = typed.rescale, typed.zero_points
+    if op.operands[0].dtype == "int32":
+        _sum_32(op, build, rescale)
+        return
+    for stored, results in _windows(op, build):
+        ifm, ofm = with_zero_point(stored, zero_point), with_zero_point(results, rescale.zero_point)
         window, keeps_channels = _window(ifm, ofm), ifm.stride_x > ifm.element_bytes
         if ifm.width > build.limits.pool_area:
-            multiply_32(build, _long_sum(build, ifm), *scale, ofm)
+            rescale_32(build, _long_sum(build, ifm), rescale, ofm)
         elif not keeps_channels:
-            _sum_channels(build, *_along_depth(op, ifm, ofm), scale)
+            _sum_channels(build, *_along_depth(op, ifm, ofm), rescale)
         elif not (build.conservative and (ifm.zero_point or ofm.zero_point)):
-            build.add(Operation.AVERAGE_POOL, ifm, ofm, window=window, scale=scale)
+            build.add(Operation.AVERAGE_POOL, ifm, ofm, window=window, scale=rescale.scale, rounding=rescale.rounding)
         elif window.height <= build.limits.kernel_rows and window.height * window.width <= build.limits.kernel_area:
-            ones = np.ones((ifm.depth, window.height, window.width, 1))
-            convolve(build, Operation.DEPTHWISE, ifm, ofm, uniform_weights(ones, scale))
+            ones = uniform_weights(np.ones((ifm.depth, window.height, window.width, 1)), rescale.scale)
+            convolve(build, Operation.DEPTHWISE, ifm, ofm, ones, rounding=rescale.rounding)
         else:
-            whole = _gathered(op, build)
-            multiply_32(
-                build, _long_sum(build, whole), *scale, build.view(op.outputs[0], (whole.height, 1, whole.depth))
-            )
+            whole = with_zero_point(_gathered(op, build), zero_point)
+            rescale_32(build, _long_sum(build, whole), rescale, output_view(op, build, (whole.height, 1, whole.depth)))
             return
 
 
-def _sum_channels(build: Builder, ifm: View, ofm: View, scale: Scale) -> None:
-    weights = uniform_weights(np.ones((1, 1, 1, ifm.depth)), scale)
+def _sum_32(op: Op, build: Builder, rescale: Rescale) -> None:
+    """Only reduce-sum reads 32 bits, and only along the channels."""
+    source, axes = op.operands[0], _axes(op)
+    region = build.region(source).permuted(sorted(range(len(source.shape)), key=lambda axis: axis in axes))
+    moved = build.scratch("channels", source.dtype, (1, op.outputs[0].size, _count(op)))
+    build.move(region, Region.dense(moved.buffer, moved.dtype, region.shape))
+    for rows, sums in in_rows(build, moved, output_view(op, build, (1, moved.width, 1))):
+        build.add(Operation.REDUCE_SUM, rows, sums, scale=rescale.scale, rounding=rescale.rounding)
+
+
+def _sum_channels(build: Builder, ifm: View, ofm: View, rescale: Rescale) -> None:
+    weights = uniform_weights(np.ones((1, 1, 1, ifm.depth)), rescale.scale)
+    arithmetic = {"scale": rescale.scale, "rounding": rescale.rounding, "wide_accumulators": ifm.dtype == "int16"}
     for rows, sums in in_rows(build, ifm, ofm):
         if ifm.zero_point or build.conservative:  # reduce-sum is not known to take a zero point off
-            convolve(build, Operation.CONV, rows, sums, weights)
+            convolve(build, Operation.CONV, rows, sums, weights, rounding=rescale.rounding)
         else:
-            build.add(Operation.REDUCE_SUM, rows, sums, scale=scale, wide_accumulators=ifm.dtype == "int16")
+            build.add(Operation.REDUCE_SUM, rows, sums, **arithmetic)
 
 
 def _along_depth(op: Op, ifm: View, ofm: View) -> tuple[View, View]:

@@ -13,18 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op
+from ethos_cp.ir.operators import Resampling
 from ethos_cp.ir.program import Operation, Rounding, Scale, Upscale, View, Window
 from ethos_cp.lower.machinery.builder import Builder
-from ethos_cp.lower.machinery.fixed_point import round_half_away
 from ethos_cp.lower.machinery.kernels import UNSCALED, combine, convolve, place, uniform_weights
 from ethos_cp.lower.machinery.regions import Region
-from ethos_cp.lower.machinery.rule import SAME_TYPE, Limit, Rule, between, constant
+from ethos_cp.lower.machinery.rule import SAME_TYPE, Limit, Rule, between, constant, meaning
 from ethos_cp.lower.machinery.scaling import average_scale
 from ethos_cp.lower.machinery.sums import weighted
 from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import crop, raw
 
-_ONE = 1024  # the reference's positions have ten fraction bits
+_ONE = Resampling.ONE
 _MAX_KERNELS = 400
 _MAX_PERIOD = 32
 _MAX_WEIGHT = 255
@@ -53,25 +53,17 @@ class _Progression(NamedTuple):
         return slice(first, first + (len(self.outputs) - 1) * self.input_step + 1, self.input_step)
 
 
-def _positions(op: Op, axis: int) -> Array:
-    """Where each output lies among the inputs, in steps of 1 / _ONE."""
-    size, count = op.operands[0].shape[axis], op.outputs[0].shape[axis]
-    corners, half_pixel = (bool(op.options.get(name)) for name in ("align_corners", "half_pixel_centers"))
-    span, gaps = (size - 1, count - 1) if corners and count > 1 else (size, count)
-    if op.kind == "RESIZE_BILINEAR":
-        step = (span * _ONE + gaps // 2) // gaps
-        positions = np.arange(count) * step + (step // 2 - _ONE // 2) * half_pixel
-    else:
-        real = (np.arange(count, dtype=np.float32) + half_pixel / 2) * (np.float32(span) / np.float32(gaps))
-        positions = (round_half_away(real) if corners else real).astype(np.int64) * _ONE
-    return np.clip(positions, 0, (size - 1) * _ONE)
-
-
 def _lower_resize(op: Op, build: Builder) -> None:
-    rows, columns = _positions(op, 1), _positions(op, 2)
+    typed = meaning(op, Resampling)
+    rows, columns = np.array(typed.rows), np.array(typed.columns)
+    may_average = not (typed.halves_up and _blends(typed))  # a padded average rounds halves away from zero
     for ifm, ofm in _images(op, build):
-        if not _resize_by_upscaling(build, ifm, ofm, rows, columns):
-            _resize_by_runs(build, ifm, ofm, rows, columns, _remedy(op))
+        if not (may_average and _resize_by_upscaling(build, ifm, ofm, rows, columns)):
+            _resize_by_runs(build, ifm, ofm, typed, _remedy(op))
+
+
+def _blends(typed: Resampling) -> bool:
+    return any(position % _ONE for position in (*typed.rows, *typed.columns))
 
 
 def _remedy(op: Op) -> str:
@@ -132,13 +124,16 @@ def _box(positions: Array, size: int, factor: int) -> int:
     return factor * np.array_equal(positions, np.minimum(outputs * _ONE / factor, (size - 1) * _ONE))
 
 
-def _resize_by_runs(build: Builder, ifm: View, ofm: View, rows: Array, columns: Array, remedy: str) -> None:
-    only_copies = not (rows % _ONE).any() and not (columns % _ONE).any()
-    down, across = (_progressions(positions, only_copies, build.limits.stride) for positions in (rows, columns))
+def _resize_by_runs(build: Builder, ifm: View, ofm: View, typed: Resampling, remedy: str) -> None:
+    only_copies, axes = not _blends(typed), (typed.rows, typed.columns)
+    down, across = (_progressions(np.array(positions), only_copies, build.limits.stride) for positions in axes)
     if (count := len(down) * len(across)) > _MAX_KERNELS:
         raise UnsupportedError(f"a resize must take at most {_MAX_KERNELS} kernels, found {count}: {remedy}")
     for y, x in itertools.product(down, across):
-        (_blend if y.fraction or x.fraction else _copy)(build, ifm, crop(ofm, y.targets, x.targets), y, x)
+        if y.fraction or x.fraction:
+            _blend(build, ifm, crop(ofm, y.targets, x.targets), y, x, typed.halves_up)
+        else:
+            _copy(build, ifm, crop(ofm, y.targets, x.targets), y, x)
 
 
 def _copy(build: Builder, ifm: View, target: View, y: _Progression, x: _Progression) -> None:
@@ -147,11 +142,11 @@ def _copy(build: Builder, ifm: View, target: View, y: _Progression, x: _Progress
     build.move(replace(source, shape=target.shape, strides=strides), target)
 
 
-def _blend(build: Builder, ifm: View, target: View, y: _Progression, x: _Progression) -> None:
+def _blend(build: Builder, ifm: View, target: View, y: _Progression, x: _Progression, halves_up: bool) -> None:
     """Two inputs take a weighted ADD, which needs nothing in flash. Four take a depthwise kernel."""
     weights = np.outer(y.weights, x.weights)
-    # The slight excess makes halves round away from zero.
-    scale = Scale((1 << 30) + 1, 29 + int(weights.sum()).bit_length())
+    # A slight excess makes halves round away from zero.
+    scale = Scale((1 << 30) + (not halves_up), 29 + int(weights.sum()).bit_length())
     if weights.size == 2 and not build.conservative:
         a, b = (crop(ifm, y.sources(i), x.sources(j)) for i, j in np.ndindex(weights.shape))
         factors = weighted(*weights.ravel().tolist())
@@ -198,7 +193,7 @@ def _inexact_in_float(op: Op) -> str | None:
     if source.dtype != "uint8":
         return None
     # An axis of one input is blended with itself, and that rounding error tips the other axis's halves.
-    blends = any((_positions(op, axis) % _ONE).any() for axis in (1, 2))
+    blends = _blends(meaning(op, Resampling))
     for size, count in zip(source.shape[1:3], target.shape[1:3], strict=True):
         if (size > 1 or blends) and count > 1 and (size - corners) * 64 % (count - corners):
             return f"{size} to {count}"

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ethos_cp.ir.graph import Op
-from ethos_cp.ir.program import BuiltIn, Operation, Scale, View
+from ethos_cp.ir.operators import Requantisation, Term
+from ethos_cp.ir.program import ELEMENT_BYTES, BuiltIn, Operation, Rounding, Scale, View
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery import functions
 from ethos_cp.lower.machinery.broadcast import aligned
 from ethos_cp.lower.machinery.builder import Builder
-from ethos_cp.lower.machinery.kernels import UNSCALED, combine, multiply_32, place, widen
+from ethos_cp.lower.machinery.kernels import UNSCALED, combine, place, widen
 from ethos_cp.lower.machinery.luts import (
     centred_values,
     clamp,
@@ -19,8 +21,9 @@ from ethos_cp.lower.machinery.luts import (
     stored_values,
     tabulate,
 )
-from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, SAME_TYPE, Limit, Rule
-from ethos_cp.lower.machinery.scaling import activation_range, apply_scale, quantise_multiplier, scale_of
+from ethos_cp.lower.machinery.rescaling import operand_views, rescale_32, term_32
+from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, SAME_TYPE, Limit, Rule, meaning
+from ethos_cp.lower.machinery.scaling import activation_range, apply_scale, scale_of
 from ethos_cp.lower.machinery.sums import weighted
 from ethos_cp.lower.machinery.views import raw
 
@@ -51,17 +54,25 @@ def _lower_relu(op: Op, build: Builder) -> None:
 
 
 def _lower_quantize(op: Op, build: Builder) -> None:
-    scale = quantise_multiplier(scale_of(op.operands[0]) / scale_of(op.outputs[0]))
-    for ifm, ofm in _views(op, build):
-        if ofm.dtype != "int32":
-            rescale(build, ifm, ofm, scale)
-        elif ofm.zero_point:  # which the NPU does not add to a 32-bit result
-            combine(build, Operation.ADD, multiply_32(build, widen(build, ifm), *scale), ofm.zero_point, raw(ofm))
+    typed = meaning(op, Requantisation)
+    last, (source_type, result_type) = typed.rescale, typed.dtypes(op)
+    for ifm, ofm in operand_views(op, build):
+        ifm, ofm = replace(ifm, dtype=source_type), replace(ofm, dtype=result_type)
+        if ofm.dtype == "int32" and not ofm.zero_point:
+            term_32(build, ifm, Term(0, last.scale, last.rounding), ofm)
+        elif "int32" in (ifm.dtype, ofm.dtype):
+            rescale_32(build, term_32(build, ifm, Term()), last, ofm)
+        elif last.rounding is Rounding.DOUBLE or last.scale.shift <= 31:  # where the two roundings are one
+            rescale(build, ifm, ofm, last.scale, last.clamp)
         else:
-            multiply_32(build, widen(build, ifm), *scale, ofm)
+            build.add(Operation.AVERAGE_POOL, ifm, ofm, scale=last.scale, rounding=last.rounding, clamp=last.clamp)
 
 
 def _lower_cast(op: Op, build: Builder) -> None:
+    source, target = build.region(op.operands[0]), op.outputs[0]
+    if ELEMENT_BYTES[target.dtype] < source.element_bytes:  # the low bytes come first
+        build.move(replace(source, dtype=target.dtype), build.region(target))
+        return
     for ifm, ofm in _views(op, build):
         if ofm.dtype == "int32":
             widen(build, raw(ifm), raw(ofm))

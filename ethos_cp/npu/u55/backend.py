@@ -92,5 +92,5 @@ class _Encoder:
     def lut_range(self, slot: int, size_bytes: int) -> ByteRange:
         return lut_range(self._npu, slot, size_bytes)
 
-    def payload(self, launches: Iterable[KernelLaunch | DmaLaunch]) -> bytes:
-        return payload_of(self._npu, launches, self._options)
+    def payload(self, launches: Iterable[KernelLaunch | DmaLaunch], sram_bytes: int) -> bytes:
+        return payload_of(self._npu, launches, self._options, sram_bytes)

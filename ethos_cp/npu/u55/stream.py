@@ -5,7 +5,19 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ethos_cp.hw.driver import ACTION_CONFIG, ACTION_NOP, ACTION_STREAM, PAYLOAD_BIT, PAYLOAD_TAG
+from ethos_cp.hw.driver import (
+    ACTION_CONFIG,
+    ACTION_NOP,
+    ACTION_STREAM,
+    ENTRY_STREAM,
+    LOCAL_ADDRESSES,
+    METADATA_TAG,
+    PAYLOAD_2_HEADER,
+    PAYLOAD_2_TAG,
+    PAYLOAD_BIT,
+    PAYLOAD_TAG,
+    SHARED_ADDRESSES,
+)
 from ethos_cp.hw.npu import LUT_SLOT_BYTES
 from ethos_cp.hw.u55 import registers
 from ethos_cp.hw.u55.npus import BANK_BYTES, KERNELS_IN_FLIGHT, LUT_BANKS, U55Npu
@@ -55,7 +67,9 @@ def lut_range(npu: U55Npu, slot: int, size_bytes: int) -> ByteRange:
     return ByteRange(SHRAM_REGION, start, start + size_bytes)
 
 
-def payload_of(npu: U55Npu, commands: Iterable[KernelLaunch | DmaLaunch], options: Options) -> bytes:
+def payload_of(
+    npu: U55Npu, commands: Iterable[KernelLaunch | DmaLaunch], options: Options, sram_bytes: int = 0
+) -> bytes:
     """The stream, behind the header that Arm's driver reads."""
     stream = _Stream(npu, options)
     for command in commands:
@@ -64,9 +78,20 @@ def payload_of(npu: U55Npu, commands: Iterable[KernelLaunch | DmaLaunch], option
         else:
             stream.add_dma(command)
     words = [*stream.words, 0xFFFF << 16 | Code.STOP]
+    if options.cop_format == "COP2":
+        return _second_header(npu, 4 * len(words), sram_bytes, options) + struct.pack(f"<{len(words)}I", *words)
     start = (len(words) & 0xFFFF) << 16 | len(words) >> 16 << 8 | ACTION_STREAM
     header = [ACTION_CONFIG, npu.config_word, registers.ARCHITECTURE_ID, *[ACTION_NOP] * 3, start]
     return PAYLOAD_TAG + struct.pack(f"<{len(header) + len(words)}I", *header, *words)
+
+
+def _second_header(npu: U55Npu, stream_bytes: int, sram_bytes: int, options: Options) -> bytes:
+    """It has one entry, whose metadata is padded so that the stream starts at byte 64."""
+    features = LOCAL_ADDRESSES if options.separate_io_regions else SHARED_ADDRESSES
+    file_fields = PAYLOAD_2_TAG, 1, 0, 48 + stream_bytes
+    entry_fields = ENTRY_STREAM, 40 + stream_bytes, 36
+    metadata = METADATA_TAG, 1, 0, 20, npu.config_word, registers.ARCHITECTURE_ID, features, sram_bytes
+    return struct.pack(PAYLOAD_2_HEADER, *file_fields, *entry_fields, *metadata).ljust(64, b"\xff")
 
 
 class _Stream:

@@ -96,7 +96,7 @@ class _Registers(dict[int, int]):
 @lru_cache(maxsize=256)
 def decode(payload: bytes) -> Stream:
     """Decodes the first input of an `ethos-u` operator, as far as its STOP."""
-    npu, offset_bytes, words = unwrap(payload)
+    npu, _, offset_bytes, words = unwrap(payload)
     if not isinstance(npu, U55Npu):
         raise malformed(f"it is for {npu.name}, unlike the model's first")
     state = _Registers(npu)

@@ -98,7 +98,7 @@ class Demand:
         source, bias = mixer.op.operands[0], bias_of(mixer.op)
         if self._ranges is None:
             return np.ones(source.shape[-1], bool)
-        low, high = self._ranges.centred(source)
+        low, high = self._ranges.centred(mixer.op)
         is_read = (mixer.weights if outputs.all() else mixer.weights[outputs]).any(axis=(0, 1))
         folds = (low == high) & (low != 0) & is_read
         # Padding is zero, whatever the constant. A bias where there was none would change a 16-bit kernel's rounding.

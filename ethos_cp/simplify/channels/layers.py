@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Quantisation, Tensor
-from ethos_cp.ir.semantics import weight_zero_point
+from ethos_cp.ir.operators import Rescale, Weighted, for_channels, input_zero_point
 from ethos_cp.simplify.channels.roles import Channelwise, Mixer, bias_of
 from ethos_cp.simplify.parts import holding, reshape, rewired, taken, values
 
@@ -24,7 +24,7 @@ def settled(mixer: Mixer, needed_inputs: Array, constants: Array, needed_outputs
     if folded.any():
         bias = bias or _zero_bias(source, weights, "int32")
         bias = holding(bias, values(bias) + folded.reshape(bias.shape))
-    cleared = holding(weights, (live * needed_inputs).reshape(weights.shape) + weight_zero_point(op))
+    cleared = holding(weights, (live * needed_inputs).reshape(weights.shape) + input_zero_point(op, 1))
     return replace(op, inputs=(source, cleared, bias) if bias else (source, cleared, *op.inputs[2:]))
 
 
@@ -34,12 +34,13 @@ def remixed(op: Op, source: Tensor, inputs: Array, outputs: Array, output: Tenso
     depth, changes = op.operands[0].shape[-1], {0: source}
     if not is_whole(inputs, depth):
         columns = values(weights).reshape(-1, depth).take(inputs, axis=1)
-        columns[:, inputs < 0] = weight_zero_point(op)
+        columns[:, inputs < 0] = input_zero_point(op, 1)
         changes[1] = weights = holding(weights, columns.reshape(*weights.shape[:-1], -1))
     if not is_whole(outputs, op.outputs[0].shape[-1]):
         changes[1] = taken(weights, outputs, 0)
         if bias:
             changes[2] = taken(bias, outputs, -1)
+        op = for_channels(op, outputs)
     return rewired(op, changes, output)
 
 
@@ -51,7 +52,7 @@ def narrowed(role: Channelwise, computed: dict[int, Tensor], channels: Array, ou
     if op.kind == "RESHAPE":
         return reshape(op, computed[0], output)
     constants = {at: taken(op.operands[at], channels, -1) for at in role.positions if op.operands[at].data is not None}
-    return rewired(op, computed | constants, output)
+    return rewired(for_channels(op, channels), computed | constants, output)
 
 
 def selecting_convolution(origin: Op, source: Tensor, channels: Array, output: Tensor) -> Op:
@@ -62,7 +63,8 @@ def selecting_convolution(origin: Op, source: Tensor, channels: Array, output: T
     bias = _zero_bias(source, weights, "int64" if source.dtype == "int16" else "int32")
     options = {"padding": "VALID", "fused_activation_function": "NONE"}
     steps = dict.fromkeys(("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor"), 1)
-    return Op("CONV_2D", (source, weights, bias), (output,), options | steps, index=origin.index)
+    typed = Weighted((0, 0), Rescale.none(output.dtype))
+    return Op("CONV_2D", (source, weights, bias), (output,), options | steps, index=origin.index, typed=typed)
 
 
 def is_whole(channels: Array, depth: int) -> bool:
@@ -70,7 +72,8 @@ def is_whole(channels: Array, depth: int) -> bool:
 
 
 def _zero_bias(source: Tensor, weights: Tensor, dtype: str) -> Tensor:
-    assert source.quantisation and weights.quantisation
-    scales = (source.quantisation.scale * np.array(weights.quantisation.scales)).astype(np.float32).tolist()
-    quantisation = Quantisation(tuple(scales), (0,) * len(scales))
+    quantisation = None
+    if source.quantisation and weights.quantisation:
+        scales = (source.quantisation.scale * np.array(weights.quantisation.scales)).astype(np.float32).tolist()
+        quantisation = Quantisation(tuple(scales), (0,) * len(scales))
     return holding(Tensor(f"{weights.name}/bias", (), dtype, quantisation), np.zeros(weights.shape[0]))

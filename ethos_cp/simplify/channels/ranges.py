@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
-from ethos_cp.ir.semantics import activation_clamp, centred_weights, fused_activation, output_and_padding, zero_point_of
-from ethos_cp.simplify.channels.roles import Mixer, Role, Router, bias_of
+from ethos_cp.ir.operators import Arithmetic, Pool, Product, Requantisation, Sum, Table, Weighted, input_zero_point
+from ethos_cp.ir.semantics import activation_clamp, fused_activation, zero_point_of
+from ethos_cp.simplify.channels.roles import Mixer, Role, Router, bias_of, centred_weights, layer_of
 from ethos_cp.simplify.parts import POOLS, RELUS, RESHAPES, kinds, same_meaning, values
 
 # These count only with one quantisation on both sides: otherwise the runtimes disagree even on RELU6.
@@ -29,8 +30,9 @@ class Ranges(dict[Tensor, Array]):
             return np.array([rows.min(axis=0), rows.max(axis=0)], float)
         return _clamp(tensor, "NONE").repeat(depth, axis=1)
 
-    def centred(self, tensor: Tensor) -> Array:
-        return self[tensor] - zero_point_of(tensor)
+    def centred(self, op: Op, position: int = 0) -> Array:
+        """Those of one input, less the zero point that the operator takes off it."""
+        return self[op.operands[position]] - input_zero_point(op, position)
 
 
 def find_ranges(roles: Sequence[Role]) -> Ranges:
@@ -39,8 +41,7 @@ def find_ranges(roles: Sequence[Role]) -> Ranges:
         op, output = role.op, role.output
         found = role.routed(ranges) if isinstance(role, Router) else _unclamped(role, ranges)
         if found is not None:
-            clamped = found.clip(*_clamp(output, op.kind if op.kind in RELUS else fused_activation(op)))
-            ranges[output] = np.broadcast_to(clamped, (2, output.shape[-1]))
+            ranges[output] = np.broadcast_to(found.clip(*_own_clamp(op)), (2, output.shape[-1]))
     return ranges
 
 
@@ -49,20 +50,23 @@ def windows(op: Op) -> Array:
     if op.kind == "FULLY_CONNECTED":
         return np.ones((1, op.operands[1].shape[-1] // op.operands[0].shape[-1]))
     patterns = []
-    for axis, letter in ((1, "h"), (2, "w")):
+    for axis, (stride, dilation, (padding, _)) in enumerate(zip(*layer_of(op).sliding, strict=True), 1):
         size, taps, count = (tensor.shape[axis] for tensor in (*op.operands[:2], op.outputs[0]))
-        reach = np.arange(taps) * op.options.get(f"dilation_{letter}_factor", 1)
-        stride = op.options.get(f"stride_{letter}", 1)
-        _, padding = output_and_padding(op, size, int(reach[-1]) + 1, stride)
-        places = np.arange(count)[:, None] * stride + reach - padding
+        places = np.arange(count)[:, None] * stride + np.arange(taps) * dilation - padding
         inside = (places >= 0) & (places < size)
         patterns.append(inside[np.append(True, (inside[1:] != inside[:-1]).any(axis=1))])
     rows, columns = patterns
     return np.asarray(rows[:, None, :, None] & columns[:, None], float).reshape(len(rows) * len(columns), -1)
 
 
-def _scales(tensor: Tensor) -> Array:
-    return np.array(tensor.quantisation.scales if tensor.quantisation else np.nan)
+def _own_clamp(op: Op) -> Array:
+    if isinstance(op.typed, Arithmetic) and not _is_unsigned(op):
+        return np.array(op.typed.rescale.clamp, float)[:, None]
+    return _clamp(op.outputs[0], op.kind if op.kind in RELUS else fused_activation(op))
+
+
+def _is_unsigned(op: Op) -> bool:
+    return isinstance(op.typed, Requantisation) and any(op.typed.unsigned)
 
 
 def _clamp(output: Tensor, activation: str) -> Array:
@@ -70,24 +74,37 @@ def _clamp(output: Tensor, activation: str) -> Array:
 
 
 def _unclamped(role: Role, ranges: Ranges) -> Array | None:
-    op, output = role.op, role.output
+    op, output, typed = role.op, role.output, role.op.typed
     source = op.operands[0]
-    if isinstance(role, Mixer) or op.kind == "DEPTHWISE_CONV_2D":
-        return _requantised(_sums(role, ranges), _scales(source) * _scales(op.operands[1]), output)
+    if isinstance(typed, Arithmetic) and (sums := _before_rescale(role, ranges)) is not None:
+        return _rescaled(sums, typed.rescale.factors, typed.rescale.zero_point, output)
+    if isinstance(typed, Table) and source.dtype == "int8":
+        low, high = ranges[source].astype(int) + 128
+        return np.where(low == high, np.take(typed.entries, low), [[min(typed.entries)], [max(typed.entries)]]) * 1.0
     if op.kind in _STAY_IN_RANGE and same_meaning(source, output):
         parts = [ranges[tensor] for tensor in (op.operands if op.kind == "CONCATENATION" else [source])]
-        return _hull([*parts, np.full_like(parts[0], zero_point_of(output))] if op.kind == "PAD" else parts)
-    if op.kind in ("QUANTIZE", "RELU"):
-        return _requantised(ranges.centred(source), _scales(source), output)
+        shift = typed.rescale.zero_point - typed.zero_points[0] if isinstance(typed, Pool) else 0
+        return _hull([*parts, np.full_like(parts[0], zero_point_of(output))] if op.kind == "PAD" else parts) + shift
+    if op.kind == "RELU" and source.quantisation and output.quantisation:
+        factor = np.array(source.quantisation.scale / output.quantisation.scale)
+        return _rescaled(ranges.centred(op), factor, zero_point_of(output), output)
     if op.kind in _KEEP_ZERO:
-        return np.where(ranges.centred(source).any(axis=0), _OUTWARDS * np.inf, zero_point_of(output))
-    if op.kind == "MUL":
-        a, b = (ranges.centred(tensor) for tensor in op.operands)
-        return _requantised(_hull([a * b, a * b[::-1]]), _scales(source) * _scales(op.operands[1]), output)
-    if op.kind in ("ADD", "SUB") and output.dtype != "int16":
-        a, b = (ranges.centred(tensor) * _scales(tensor) for tensor in op.operands)
-        unit = max(_scales(tensor) for tensor in op.operands) / 2**19  # of the sum, in the reference
-        return _requantised((a + (b if op.kind == "ADD" else -b[::-1])) / unit + 2 * _OUTWARDS, unit, output)
+        return np.where(ranges.centred(op).any(axis=0), _OUTWARDS * np.inf, zero_point_of(output))
+    return None
+
+
+def _before_rescale(role: Role, ranges: Ranges) -> Array | None:
+    op, typed = role.op, role.op.typed
+    if isinstance(typed, Weighted):
+        return _sums(role, ranges)
+    if isinstance(typed, Requantisation) and not _is_unsigned(op):
+        return ranges.centred(op)
+    if isinstance(typed, Product):
+        a, b = ranges.centred(op, 0), ranges.centred(op, 1)
+        return _hull([a * b, a * b[::-1]])
+    if isinstance(typed, Sum) and all(tensor.dtype in ("int8", "uint8") for tensor in op.operands):
+        a, b = (ranges.centred(op, side) * term.factor for side, term in enumerate(typed.terms))
+        return np.asarray(a + (-b[::-1] if typed.subtracts else b) + 2 * _OUTWARDS)
     return None
 
 
@@ -99,24 +116,23 @@ def _hull(parts: list[Array]) -> Array:
 def _sums(role: Role, ranges: Ranges) -> Array:
     """Bounds on the accumulators. Padding is zero, so each pattern of taps has its own."""
     op = role.op
-    low, high = ranges.centred(op.operands[0])
+    low, high = ranges.centred(op)
     if isinstance(role, Mixer):
         middle = np.einsum("oti,i->to", role.weights, (high + low) / 2)
         spread = np.einsum("oti,i->to", np.abs(role.weights, dtype=np.int16), (high - low) / 2)
     else:
-        weights = centred_weights(op, values(op.operands[1])).reshape(-1, len(low)).astype(float)
+        weights = centred_weights(op).reshape(-1, len(low)).astype(float)
         middle, spread = weights * (high + low) / 2, np.abs(weights) * (high - low) / 2
     patterns, bias = windows(op), bias_of(op)
     sums = _hull([patterns @ (middle - spread), patterns @ (middle + spread)])
     return np.asarray(sums + (values(bias).ravel() if bias else 0))
 
 
-def _requantised(sums: Array, unit: Array, output: Tensor) -> Array:
-    """Bounds on what becomes of integers that count in `unit`."""
-    factor = unit / _scales(output)
+def _rescaled(sums: Array, factor: Array, zero_point: int, output: Tensor) -> Array:
+    """Bounds on what becomes of integers that are multiplied by `factor`."""
     steps = sums * factor
     # The first of two roundings errs by at most one count. 16-bit kernels may keep only 15 bits of the multiplier.
     slack = factor * (sums != 0) + np.abs(steps) * 2.0 ** (-13 if output.dtype == "int16" else -20)
-    bounds = np.floor(steps + 0.5 + _OUTWARDS * slack) + zero_point_of(output)
+    bounds = np.floor(steps + 0.5 + _OUTWARDS * slack) + zero_point
     is_safe = (np.abs(sums) * np.maximum(1, 2 * factor) < 2**31).all(axis=0)  # from overflow
     return np.asarray(np.where(is_safe, bounds, _OUTWARDS * np.inf))

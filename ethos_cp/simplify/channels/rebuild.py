@@ -73,7 +73,7 @@ class Rebuild:
 
     def _add_mixer(self, mixer: Mixer) -> None:
         demand, source, output = self._demand, mixer.op.operands[0], mixer.output
-        low, high = self._ranges.centred(source)
+        low, high = self._ranges.centred(mixer.op)
         op = settled(mixer, demand.needed[source], np.where(low == high, low, 0), demand.needed[output])
         real, inputs = self._whole.get(source) or self._readable(self._graph.producer[source], source)
         order = self._order(output, demand.destinations(output))

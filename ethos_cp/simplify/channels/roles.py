@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
-from ethos_cp.ir.semantics import centred_weights
+from ethos_cp.ir.operators import Weighted
 from ethos_cp.simplify.evaluate import keeps_meaning
 from ethos_cp.simplify.parts import (
     ELEMENTWISE,
@@ -21,6 +21,7 @@ from ethos_cp.simplify.parts import (
     values,
 )
 
+_NARROW = ("int8", "uint8", "int16")
 _WEIGHTED = kinds("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")
 KINDS = ELEMENTWISE | POOLS | REDUCTIONS | RESHAPES | RESIZES | _WEIGHTED | kinds("CONCATENATION GATHER PAD")
 
@@ -45,9 +46,7 @@ class Mixer(Role):
 
     @cached_property
     def weights(self) -> Array:
-        return centred_weights(self.op, values(self.op.operands[1])).reshape(
-            self.output.shape[-1], -1, self.op.operands[0].shape[-1]
-        )
+        return centred_weights(self.op).reshape(self.output.shape[-1], -1, self.op.operands[0].shape[-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +86,15 @@ class Router(Role):
         return np.concatenate([by_input[tensor][..., channels] for tensor, channels, _ in self.routes], axis=-1)
 
 
+def layer_of(op: Op) -> Weighted:
+    assert isinstance(op.typed, Weighted)
+    return op.typed
+
+
+def centred_weights(op: Op) -> Array:
+    return layer_of(op).centred(values(op.operands[1]))
+
+
 def bias_of(op: Op) -> Tensor | None:
     return op.inputs[2] if len(op.inputs) > 2 else None
 
@@ -98,6 +106,8 @@ def role_of(op: Op) -> Role | None:
     source, output, arguments = op.operands[0], op.outputs[0], op.operands[1:]
     depth = output.shape[-1]
     if op.kind in ELEMENTWISE:
+        if not all(tensor.dtype in _NARROW for tensor in op.operands):
+            return None
         positions = tuple(at for at, tensor in enumerate(op.operands) if tensor.shape[-1:] == (depth,))
         return Channelwise(op, positions) if broadcasts_to_output(op) else None
     if op.kind == "CONCATENATION":
@@ -126,8 +136,8 @@ def role_of(op: Op) -> Role | None:
 
 
 def _has_channels(tensor: Tensor) -> bool:
-    is_quantised = tensor.quantisation is not None and len(tensor.quantisation.scales) == 1
-    return bool(tensor.shape) and tensor.size > 0 and is_quantised and tensor.dtype in ("int8", "uint8", "int16")
+    has_one_scale = tensor.quantisation is None or len(tensor.quantisation.scales) == 1
+    return bool(tensor.shape) and tensor.size > 0 and has_one_scale and tensor.dtype in _NARROW
 
 
 def _on_last_axis(op: Op) -> bool:

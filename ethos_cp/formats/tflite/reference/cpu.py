@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ethos_cp.errors import InputError
+from ethos_cp.formats import sandbox
+from ethos_cp.formats.sandbox import Refusal, Runtime
 from ethos_cp.formats.tflite.reader import TfliteFile
-from ethos_cp.formats.tflite.reference import micro_kernels, sandbox
-from ethos_cp.formats.tflite.reference.sandbox import Refusal, Runtime
+from ethos_cp.formats.tflite.reference import micro_kernels
 from ethos_cp.formats.tflite.vocabulary import NPU_CUSTOM_CODE
 from ethos_cp.formats.tflite.writer import write_graph
 from ethos_cp.ir.graph import Array, Graph, Op, Quantisation, Tensor

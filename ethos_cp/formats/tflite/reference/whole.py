@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 
+from ethos_cp.formats import sandbox
 from ethos_cp.formats.format import Arrays, ReferenceRuns
+from ethos_cp.formats.sandbox import Refusal, Runtime
 from ethos_cp.formats.tflite.parts import self_contained
 from ethos_cp.formats.tflite.reader import TfliteFile
-from ethos_cp.formats.tflite.reference import sandbox
 from ethos_cp.formats.tflite.reference.cpu import Cpu, micro_misruns
-from ethos_cp.formats.tflite.reference.sandbox import Refusal, Runtime
 from ethos_cp.formats.tflite.vocabulary import listed
 
 

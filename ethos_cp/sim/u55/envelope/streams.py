@@ -51,7 +51,7 @@ class _Classifier:
         registers: dict[int, int] = {}
         traits: list[str] = []
         product = "U65" if self.stream.npu.product else "U55"
-        for position, code, value in instructions(unwrap(self.payload)[2]):
+        for position, code, value in instructions(unwrap(self.payload).words):
             command = commands.get(position)
             if command is None:
                 registers[code] = value

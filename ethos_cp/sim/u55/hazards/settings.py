@@ -50,10 +50,6 @@ def _has_room_for_scales(command: KernelCommand) -> bool:
     return all(stream.size_bytes >= SCALE_RECORD_BYTES * len(range(core, channels, cores)) for core, stream in shares)
 
 
-def _shift(command: KernelCommand) -> int:
-    return command.scale.shift if command.scale else 0
-
-
 _RULES = (
     _limit(_ALL, "BLOCKDEP is at most 3", lambda c: c.blockdep <= MAX_BLOCKDEP),
     _limit(_WINDOWED, "strides are at most 3", lambda c: max(c.window.stride_y, c.window.stride_x) <= 3),
@@ -120,8 +116,6 @@ def check_kernel(command: KernelCommand, npu: U55Npu, strict: bool) -> Iterator[
             yield rule.kind, f"{command.operation.value}: {rule.text}"
     if strict and command.operation is Operation.REDUCE_SUM and command.ifm.bricked and npu.cores > 1:
         yield Kind.LIMIT, "reduce_sum: on two cores the input must be NHWC"
-    if strict and command.operation is Operation.MUL and command.ifm.element_bytes == 4 and not _shift(command):
-        yield Kind.UNKNOWN_BEHAVIOUR, "mul: with 32-bit inputs and no shift, an overflow wraps"
     yield from _check_block(command, npu)
     yield from _check_banks(command, npu, strict)
     for name, feature_map in (("IFM", command.ifm), ("IFM2", command.ifm2), ("OFM", command.ofm)):

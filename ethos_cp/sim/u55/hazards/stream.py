@@ -18,6 +18,7 @@ from ethos_cp.sim.boxes import ByteBox
 from ethos_cp.sim.hazards.kinds import Finding, Kind
 from ethos_cp.sim.memory_map import MappedRegion, MemoryMap
 from ethos_cp.sim.moments import Moment
+from ethos_cp.sim.payload import unwrap
 from ethos_cp.sim.u55 import shram
 from ethos_cp.sim.u55.decode import decode
 from ethos_cp.sim.u55.decoded import Command, DmaCommand, DmaWait, FeatureMap, KernelCommand, KernelWait, Stream
@@ -79,7 +80,7 @@ def _check_header(payload: bytes, stream: Stream) -> Iterator[Finding]:
     words = np.frombuffer(payload, "<u4", len(payload) // 4)
     if np.any(words[stream.offset_bytes // 4 + stream.words :] & 0xFF != ACTION_NOP):
         yield Kind.DRIVER, "the payload goes on after its command stream"
-    architecture = int(words[list(words[: stream.offset_bytes // 4]).index(stream.npu.config_word) + 1])
+    architecture = unwrap(payload).architecture
     if architecture >> 20 != registers.ARCHITECTURE_ID >> 20:
         yield Kind.DRIVER, f"the architecture is {architecture >> 28}.{architecture >> 20 & 255}, not the NPU's"
 

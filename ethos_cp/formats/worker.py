@@ -1,4 +1,4 @@
-"""Runs models in TensorFlow Lite Micro or LiteRT, for the parent process in sandbox.py.
+"""Runs models in TensorFlow Lite Micro, LiteRT or the TOSA reference model, for the parent process in sandbox.py.
 
 It is a script that imports nothing of ethos-cp, so that it starts quickly.
 """
@@ -43,8 +43,20 @@ def _litert(model: bytes, arena_bytes: int, outputs: int) -> Infer:
     return infer
 
 
+def _tosa(model: bytes, arena_bytes: int, outputs: int) -> Infer:
+    import tosa_reference_model as reference
+
+    def infer(inputs: Sequence[Any]) -> list[Any]:
+        results, status = reference.run(model, list(inputs))
+        if status != reference.GraphStatus.TOSA_VALID:
+            raise ValueError(f"it ends with {status.name}")
+        return list(results)
+
+    return infer
+
+
 def _load(runtime: str, model: bytes, arena_bytes: int, outputs: int) -> Infer:
-    return {"MICRO": _micro, "LITERT": _litert}[runtime](model, arena_bytes, outputs)
+    return {"MICRO": _micro, "LITERT": _litert, "TOSA": _tosa}[runtime](model, arena_bytes, outputs)
 
 
 def serve() -> None:

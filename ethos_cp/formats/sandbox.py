@@ -19,6 +19,7 @@ from ethos_cp.ir.graph import Array, Tensor
 class Runtime(Enum):
     MICRO = "TensorFlow Lite Micro"
     LITERT = "LiteRT's reference kernels"
+    TOSA = "the TOSA reference model"
 
 
 class Refusal(Exception):
@@ -27,6 +28,10 @@ class Refusal(Exception):
 
 def has_micro() -> bool:
     return importlib.util.find_spec("tflite_micro") is not None
+
+
+def has_tosa() -> bool:
+    return importlib.util.find_spec("tosa_reference_model") is not None
 
 
 def infer(

@@ -1,20 +1,22 @@
-"""Vela's raw output: the command stream and constants as NumPy arrays, for runtimes other than TFLite's."""
+"""Writes a raw archive."""
 
 import io
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ethos_cp.errors import UnmetRequestError
+from ethos_cp.hw.target import ARENA, CACHE, CONSTANTS
 from ethos_cp.ir.graph import Array, Tensor
 from ethos_cp.ir.image import Image
 
+PROVENANCE_KEY = "ethos_cp"
 _RANK = 6
-_CONSTANTS_REGION, _SCRATCH_REGION, _CACHE_REGION = range(3)
 
 
-def raw_archive(image: Image) -> bytes:
+def raw_archive(image: Image, provenance: Mapping[str, Any]) -> bytes:
     if len(image.entries) > 1:
         raise UnmetRequestError("raw output holds one signature, and the model has more: use --output-format tflite")
     on_cpu = [op.custom_code or op.kind for op in image.cpu_ops]
@@ -28,12 +30,13 @@ def raw_archive(image: Image) -> bytes:
     arrays: dict[str, Any] = {
         "cmd_data": np.array(call.payload),
         "weight_data": np.array(call.constants or bytes(16)),
-        "weight_region": np.int64(_CONSTANTS_REGION),
-        **_memory("scratch", _SCRATCH_REGION, image.arena_bytes),
-        **_memory("scratch_fast", _CACHE_REGION if cache_bytes else 0, cache_bytes),
+        "weight_region": np.int64(CONSTANTS),
+        **_memory("scratch", ARENA, image.arena_bytes),
+        **_memory("scratch_fast", CACHE if cache_bytes else 0, cache_bytes),
         **_tensors("input", image.inputs, image),
         **_tensors("output", image.outputs, image),
         **_tensors("variable", [tensor for tensor in call.inputs if tensor.is_variable], image),
+        PROVENANCE_KEY: np.array(json.dumps(provenance, separators=(",", ":")).encode()),
     }
     archive = io.BytesIO()
     np.savez(archive, **arrays)
@@ -46,8 +49,9 @@ def _memory(name: str, region: int, size_bytes: int) -> dict[str, Array]:
 
 
 def _tensors(role: str, tensors: Sequence[Tensor], image: Image) -> dict[str, Array]:
+    places = {tensor: (ARENA, offset) for tensor, offset in image.offsets.items()} | dict(image.calls[0].separate)
     for tensor in tensors:
-        if tensor not in image.offsets or len(tensor.shape) > _RANK:
+        if tensor not in places or len(tensor.shape) > _RANK:
             raise UnmetRequestError(
                 f"raw output cannot describe the {role} {tensor.name!r}, which is constant or has more than {_RANK} "
                 "dimensions: use --output-format tflite"
@@ -55,8 +59,8 @@ def _tensors(role: str, tensors: Sequence[Tensor], image: Image) -> dict[str, Ar
     fields = {
         "shape": [(1,) * (_RANK - len(tensor.shape)) + tensor.shape for tensor in tensors],
         "elem_size": [np.dtype(tensor.dtype).itemsize for tensor in tensors],
-        "region": [_SCRATCH_REGION] * len(tensors),
-        "offset": [image.offsets[tensor] for tensor in tensors],
+        "region": [places[tensor][0] for tensor in tensors],
+        "offset": [places[tensor][1] for tensor in tensors],
     }
     arrays = {f"{role}_{field}": np.array(values, np.int64) for field, values in fields.items()}
     return arrays | {f"{role}_quantization": _quantisations(tensors)}

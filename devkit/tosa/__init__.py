@@ -1,0 +1,1 @@
+"""Makes TOSA files for tests."""

@@ -1,0 +1,29 @@
+"""Whole TOSA graphs from a seed."""
+
+from devkit.cases import number, pick
+from devkit.tosa.blocks import BLOCKS, DEPTHS, types_of
+from devkit.tosa.builder import TosaBuilder
+from ethos_cp.simplify.driver import without_dead_ops
+
+_MOST = (2, 48, 48, 64)
+
+
+def one_block(block, seed):
+    types = types_of(block)
+    b = TosaBuilder(types[seed % len(types)], (seed, *block.__name__.encode()))
+    x = b.input((pick(b, 1, 1, 1, 2), pick(b, 1, 2, 5, 8), pick(b, 1, 3, 6, 11), pick(b, *DEPTHS)))
+    return without_dead_ops(b.graph(block(b, x)))
+
+
+def chain(b):
+    x = b.input((pick(b, *[1] * 7, 2), pick(b, 1, 5, number(b, 9, 32)), number(b, 3, 16), pick(b, *DEPTHS)))
+    suitable = [block for block, weight in BLOCKS.items() if b.dtype in types_of(block) for _ in range(weight)]
+    for _ in range(number(b, 2, 6)):
+        x = pick(b, *suitable)(b, x)
+        if any(extent > most for extent, most in zip(x.shape, _MOST, strict=True)) or x.size > 20000:
+            x = b.slice(x, (0,) * 4, tuple(map(min, x.shape, (1, 24, 16, 32))))
+        if b.chance(0.1):
+            b.outputs.append(pick(b, x, *b.inputs))
+    if b.chance(0.05):  # nothing reads it
+        b.input((1, 100))
+    return without_dead_ops(b.graph(x))

@@ -1,0 +1,69 @@
+"""Operators on plain integers, which only TOSA has: tables, shifts, and a scale for each channel."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ethos_cp.ir.graph import Array, Op
+from ethos_cp.ir.operators import Requantisation, Table, Term
+from ethos_cp.ir.program import Operation, Scale, View, Weights
+from ethos_cp.lower.machinery.broadcast import aligned
+from ethos_cp.lower.machinery.builder import Builder
+from ethos_cp.lower.machinery.channels import in_rows
+from ethos_cp.lower.machinery.kernels import combine, convolve, like, shift_right
+from ethos_cp.lower.machinery.luts import SEGMENT_LENGTH, SEGMENTS, segment_lut, tabulate
+from ethos_cp.lower.machinery.rescaling import input_view, output_view, rescale_32, term_32
+from ethos_cp.lower.machinery.rule import meaning
+
+
+def lower_table(op: Op, build: Builder) -> None:
+    entries = np.array(meaning(op, Table).entries)
+    for ifm, ofm in aligned(build, op.operands[0], op.outputs[0]):
+        if ifm.element_bytes == 1:
+            tabulate(build, ifm, ofm, entries)
+        elif ofm.dtype == "int16":
+            build.look_up(ifm, ofm, segment_lut(entries[:-1], np.diff(entries)))
+        else:
+            _interpolate_unrounded(build, ifm, ofm, entries)
+
+
+def _interpolate_unrounded(build: Builder, ifm: View, ofm: View, entries: Array) -> None:
+    """The NPU's own interpolation rounds, so three tables give its parts."""
+    zeros = np.zeros(SEGMENTS)
+    tables = (entries[:-1], zeros), (np.diff(entries), zeros), (zeros, zeros + SEGMENT_LENGTH)
+    bases, slopes, fractions = (build.look_up(ifm, like(build, ifm), segment_lut(*table)) for table in tables)
+    starts = combine(build, Operation.MUL, bases, SEGMENT_LENGTH)
+    combine(build, Operation.ADD, starts, combine(build, Operation.MUL, slopes, fractions), ofm)
+
+
+def lower_channel_scales(op: Op, build: Builder) -> None:
+    typed, depth = meaning(op, Requantisation), op.outputs[0].shape[-1]
+    rescale, (source_type, result_type) = typed.rescale, typed.dtypes(op)
+    multipliers, shifts = np.array(rescale.multipliers), np.array(rescale.shifts)
+    weights = Weights(np.ones((depth, 1, 1, 1), np.int16), np.zeros_like(shifts), multipliers, shifts)
+    whole_ifm = replace(input_view(op, build, op.operands[0]), dtype=source_type)
+    for ifm, ofm in in_rows(build, whole_ifm, replace(output_view(op, build), dtype=result_type)):
+        if "int32" not in (ifm.dtype, ofm.dtype):
+            convolve(build, Operation.DEPTHWISE, ifm, ofm, weights, rounding=rescale.rounding, clamp=rescale.clamp)
+            continue
+        # A product has one shift, so each pass takes the channels with that shift and leaves zeros in the others.
+        values, total = term_32(build, ifm, Term()), None
+        for shift in np.unique(shifts).tolist():
+            factors = build.constant(multipliers * (shifts == shift), "int32")
+            part = combine(build, Operation.MUL, values, factors, scale=Scale(1, shift), rounding=rescale.rounding)
+            total = combine(build, Operation.ADD, total, part) if total else part
+        assert total
+        rescale_32(build, total, replace(rescale, multipliers=(1,), shifts=(0,)), ofm)
+
+
+def lower_unary_32(op: Op, build: Builder) -> None:
+    for ifm, ofm in aligned(build, op.operands[0], op.outputs[0]):
+        build.add(Operation[op.kind], ifm, ofm, scale=Scale())
+
+
+def lower_shift(op: Op, build: Builder) -> None:
+    for values, bits, ofm in aligned(build, *op.operands, op.outputs[0]):
+        if op.kind == "SHIFT_LEFT":
+            combine(build, Operation.SHL, values, bits, ofm)
+        else:
+            shift_right(build, values, bits, ofm)

@@ -14,7 +14,7 @@ from ethos_cp.plan.history import Listener
 def compile(
     model: File, target: Target | None = None, options: Options | None = None, progress: Listener | None = None
 ) -> Compilation:
-    """Compiles a TFLite model, given as a path or as bytes. It never prints, exits or writes a file.
+    """Compiles a TFLite or TOSA model, given as a path or as bytes. It never prints, exits or writes a file.
 
     Raises `InputError` for a bad model, and `UnmetRequestError` if no plan keeps the limits in `options`.
     """

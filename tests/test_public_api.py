@@ -45,16 +45,16 @@ SHARED = f"""{TARGET}
     disable-buffering disable-cascading disable-ifm-reuse force-block-config ifm-ofm-overlap
     ifm-streaming ignore-ops max-block-dependency nhcwb16-between-cascaded-passes output-dir
     preserve-inputs prove require-npu solver tensor-allocator time-limit
-    allow-float integer-io runtime-state signature tensor-arena-size"""
+    cop-format separate-io-regions allow-float integer-io runtime-state signature tensor-arena-size"""
 FLAGS = {
     "compile": f"""{SHARED}
-        api-version batch-size c-name c-section cache-bias-scale-tensor cop-format debug-force-legacy-core
+        api-version batch-size c-name c-section cache-bias-scale-tensor debug-force-legacy-core
         debug-force-regor disable-chaining disable-fwd dram-bandwidth emit-c enable-debug-db
         experimental-softmax-int16-neg-exp-range force-symmetric-int-weights
         global-memory-clock-scale hillclimb-max-iterations inter-pass-cycle-delay
         keep-scale-placement list-config-files list-configs max-cycles max-flash memory-map optimise
         output-format pareto-metric permanent-storage plan recursion-limit report
-        self-test separate-io-regions show-cpu-operations show-minimum-possible-allocation
+        self-test show-cpu-operations show-minimum-possible-allocation
         show-subgraph-io-summary supported-ops-report timing verbose-all verbose-allocation
         verbose-config verbose-cycle-estimate verbose-graph verbose-high-level-command-stream
         verbose-operators verbose-packing verbose-pareto-frontier-schedules verbose-performance
@@ -86,6 +86,16 @@ def test_the_reference_keeps_its_own_module():
     assert f"`ethos_cp.verify.run_reference({parameters})`" in PAGE
     reference = run_reference((ROOT / "models/tiny_mobilenet.tflite").read_bytes(), runs=2)
     assert len(reference.inputs) == len(reference.outputs) == 2
+
+
+def test_executorch_is_one_function_that_loads_without_torch():
+    from ethos_cp.executorch import lower
+
+    parameters = "program, compile_spec, options, other_partitioners, additional_checks, edge_options"
+    assert ", ".join(inspect.signature(lower).parameters) == parameters
+    assert f"`ethos_cp.executorch.lower({parameters})`" in PAGE
+    with pytest.raises(ethos_cp.InputError, match=r"pip install 'ethos-cp\[executorch\]'"):
+        lower(None, None)
 
 
 @pytest.mark.parametrize("name", MEMBERS)

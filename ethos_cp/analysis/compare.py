@@ -119,7 +119,7 @@ def _row(compiled: bytes, tables: Tables) -> Row:
         **{f"{part}_cycles": count for part, count in cycles.items()},
         "command_bytes": command_bytes,
         "constant_bytes": constant_bytes,
-        "other_bytes": len(compiled) - command_bytes - constant_bytes,
+        "other_bytes": read_compiled(compiled).size_bytes - command_bytes - constant_bytes,
         "kernel_commands": len(kernels),
         "dma_bytes": sum(dma["size_bytes"] for dma in tables.rows("dmas")),
     }

@@ -32,13 +32,14 @@ def target_of_file(file: CompiledFile) -> Target:
 
 def file_figures(compiled: bytes, target: Target, timing: Timing | None = None) -> Row:
     """`timing` saves simulating a file again."""
-    image = read_compiled(compiled).image
+    file = read_compiled(compiled)
+    image = file.image
     timing = timing or simulator_for(image).time(image, target)
     return {
         "sram_bytes": image.cache_bytes if target.has_cache else image.arena_bytes,
         "arena_bytes": image.arena_bytes,
         "cache_bytes": image.cache_bytes,
-        "file_bytes": len(compiled),
+        "file_bytes": file.size_bytes,
         "cycles": timing.cycles,
         "macs": timing.macs,
         "npu_segments": len(image.calls),

@@ -111,9 +111,9 @@ def _tables(summary: Row, commands: file_rows.Commands, **rows: Iterable[Sequenc
 
 
 def read_tables(file: File, target: Target | None = None) -> Tables:
-    """The tables of a plan file, or of any compiler's .tflite file, given as a path or as bytes.
+    """The tables of a plan file, or of any compiler's output file, given as a path or as bytes.
 
-    `target` is the system to time a .tflite file on. It defaults to the one that the file records, or the likeliest.
+    `target` is the system to time a compiled file on. It defaults to the one that the file records, or the likeliest.
     """
     data = contents(file)
     if not is_model(data) and data.lstrip().startswith(b"{"):

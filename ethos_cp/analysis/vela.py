@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ethos_cp.analysis.figures import Row
 from ethos_cp.errors import InputError, UnmetRequestError
+from ethos_cp.formats.registry import CONTAINERS, usual_container
 from ethos_cp.hw.config_arm import ARM_FILE
 from ethos_cp.hw.target import Target
 from ethos_cp.options import Options
@@ -45,11 +46,14 @@ def shared_flags(target: Target, options: Options, config_files: Sequence[str] =
 
 
 def build_with_vela(source: bytes, target: Target, options: Options, config_files: Sequence[str] = ()) -> bytes:
+    container = usual_container(source)
+    name = "model.tosa" if container == "raw" else "model.tflite"
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "model.tflite").write_bytes(source)
-        command = [*vela_command(), "model.tflite", "--output-dir=.", *shared_flags(target, options, config_files)]
+        Path(folder, name).write_bytes(source)
+        command = [*vela_command(), name, "--output-dir=.", f"--output-format={container}"]
+        command += shared_flags(target, options, config_files)
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-        output = Path(folder, "model_vela.tflite")
+        output = Path(folder, f"model_vela{CONTAINERS[container].suffix}")
         if done.returncode or not output.exists():
             last_line = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
             raise UnmetRequestError(f"Vela failed with status {done.returncode} ({last_line}): compare without it")

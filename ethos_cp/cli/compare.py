@@ -11,7 +11,7 @@ from ethos_cp.errors import about
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a quantised .tflite file")
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a quantised .tflite or .tosa file")
     flags.add_output_dir_flag(parser.add_argument)
     flags.add_target_flags(parser)
     flags.add_goal_flags(parser)

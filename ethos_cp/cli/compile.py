@@ -49,7 +49,7 @@ _DUMP_FLAGS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL [--accelerator-config NPU] [--optimise Size] [--arena-cache-size SIZE] [flags]"
     parser.epilog = "Vela's other flags are accepted with a note, or refused by name if they would change the output."
-    parser.add_argument("model", type=Path, nargs="?", metavar="MODEL", help="a quantised .tflite file")
+    parser.add_argument("model", type=Path, nargs="?", metavar="MODEL", help="a quantised .tflite or .tosa file")
     flags.add_target_flags(parser)
     flags.add_goal_flags(parser)
     _add_output_flags(parser)

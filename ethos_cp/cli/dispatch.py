@@ -12,6 +12,8 @@ from typing import NoReturn
 from ethos_cp.cli import startup
 from ethos_cp.cli.terminal import flush, tell
 from ethos_cp.errors import EthosCpError, InputError
+from ethos_cp.hw.target import Target
+from ethos_cp.options import Options
 from ethos_cp.version import VERSION
 
 PROGRAM = "ethos-cp"
@@ -19,7 +21,7 @@ PROGRAM = "ethos-cp"
 # Each has a module of its name here, with `add_arguments(parser)` and `run(arguments) -> int`. To keep `--help` quick,
 # those modules import the compiler only inside functions.
 COMMANDS = {
-    "compile": "compile a quantised TFLite model for an Ethos-U55 or U65",
+    "compile": "compile a quantised TFLite or TOSA model for an Ethos-U55 or U65",
     "verify": "check on a simulator that a compiled file computes the same bits as its source",
     "inspect": "show the target, memory, cycles and commands of any compiled file",
     "explore": "find the curve of SRAM against cycles, from the smallest build to the fastest",
@@ -84,6 +86,16 @@ def _run(words: list[str], owns_process: bool) -> int:
     if unknown:
         parser.error(f"unrecognised argument {unknown[0]!r}{_suggestion(parser, unknown[0], words[0])}")
     return int(command.run(arguments))
+
+
+def request_from(words: Sequence[str]) -> tuple[Target, Options]:
+    """What these flags of `compile` ask for. Those that print or write something are accepted, and do nothing."""
+    from ethos_cp.cli import compile, flags
+
+    parser = _Parser(prog=PROGRAM, add_help=False)
+    compile.add_arguments(parser)
+    arguments = parser.parse_args(words)
+    return flags.target_from(arguments), flags.options_from(arguments)
 
 
 def _overview() -> str:

@@ -23,7 +23,7 @@ _TITLE_CHARACTERS = 48
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a quantised .tflite file")
+    add("model", type=Path, metavar="MODEL", help="a quantised .tflite or .tosa file")
     add("--points", type=flags.checked(partial(parse_count, least=2)), metavar="N", help="most to find (default: 8)")
     flags.add_output_dir_flag(add)
     flags.add_target_flags(parser)

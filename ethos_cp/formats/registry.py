@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ethos_cp.errors import InputError
 from ethos_cp.formats.format import CompiledFile, Format, Source
 from ethos_cp.formats.identify import describe_stranger
+from ethos_cp.formats.raw.blocks import executorch_payload as executorch_payload
 from ethos_cp.formats.raw.format import RawFormat
 from ethos_cp.formats.raw.writer import raw_archive
 from ethos_cp.formats.tflite.format import TfliteFormat

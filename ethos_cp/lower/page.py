@@ -1,5 +1,7 @@
 """The supported-operators page, made from the rows that decide where each operator runs."""
 
+from collections.abc import Mapping
+
 from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.lower.capabilities import Capabilities
@@ -31,6 +33,18 @@ VELA_OPERATORS = {
     "TRANSPOSE_CONV": "strides 1x1 and 2x2; 2x1 and 1x2 on one row or column",
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "no peephole, projection or normalisation",
 }
+
+
+_TOSA = """## TOSA
+
+These give the same bits as the TOSA reference model. They include all that Vela 5.2 takes from TOSA on U55 and U65. The
+limits on sizes, kernels and weights at the top of this page hold here too. There is no CPU to fall back on, so any
+other operator stops the compile, with its name and a remedy.
+
+- Any chain of elementwise operators from one int8 tensor to another is one table. Comparisons, SELECT, INTDIV and the
+  bitwise and logical operators run only inside such a chain, or on constants.
+- A 48-bit result must go to a RESCALE, perhaps through a reshape, slice or transpose. No tensor may be bool.
+- What does not fuse runs in 32 bits, at several times the cost."""
 
 
 def _introduction(limits: KernelLimits) -> str:
@@ -82,7 +96,15 @@ def supported_operators_page(capabilities: Capabilities) -> str:
         *(_row(kind, by_kind.get(kind)) for kind in kinds),
     ]
     sections = ["## Operators", "\n".join(table), "## Limits on each operator"]
-    return "\n\n".join([introduction.rstrip(), *sections, *(_limits(rule) for rule in rules if rule.limits)]) + "\n"
+    sections += [_limits(rule, ", ".join(rule.kinds)) for rule in rules if rule.limits]
+    return "\n\n".join([introduction.rstrip(), *sections, *_tosa_sections(capabilities.rules["tosa"])]) + "\n"
+
+
+def _tosa_sections(by_kind: Mapping[str, Rule]) -> list[str]:
+    rules = sorted((rule for rule in dict.fromkeys(by_kind.values()) if rule.names), key=lambda rule: rule.names)
+    rows = (f"| {rule.names} | {', '.join(rule.types)} | {rule.note} |" for rule in rules)
+    table = "\n".join(["| Operator | Input types | Notes |", "|---|---|---|", *rows])
+    return [_TOSA, table, *(_limits(rule, f"TOSA: {rule.names}") for rule in rules if rule.limits)]
 
 
 def _row(kind: str, rule: Rule | None) -> str:
@@ -90,6 +112,6 @@ def _row(kind: str, rule: Rule | None) -> str:
     return f"| {kind} | {types} | {note} | {VELA_OPERATORS.get(kind, 'no')} |"
 
 
-def _limits(rule: Rule) -> str:
+def _limits(rule: Rule, title: str) -> str:
     rows = (f"| {limit.requirement} | {limit.fix} |" for limit in rule.limits)
-    return "\n".join([f"### {', '.join(rule.kinds)}", "", "| Limit | If it is broken |", "|---|---|", *rows])
+    return "\n".join([f"### {title}", "", "| Limit | If it is broken |", "|---|---|", *rows])

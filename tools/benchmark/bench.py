@@ -19,7 +19,7 @@ from ethos_cp import Options
 from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.analysis.figures import Row, file_figures, gap_of, target_figures
 from ethos_cp.analysis.vela import build_with_vela, shared_flags, spread_of_builds, vela_command
-from ethos_cp.formats import tflite
+from ethos_cp.formats.registry import CONTAINERS, read_compiled, read_source, usual_container
 from ethos_cp.hw.target import Target
 from ethos_cp.ir.control import unreferenced
 from ethos_cp.verify import Reference, judge, run_reference
@@ -44,7 +44,8 @@ def vela_version() -> str:
 class Bench:
     def __init__(self, path: Path, work: Path, runs: int, code: str) -> None:
         self.path, self.name, self.source, self.code = path.absolute(), path.stem, path.read_bytes(), code
-        self.runs = runs
+        self.runs, self._container = runs, usual_container(self.source)
+        self._output = f"{self.name}_vela{CONTAINERS[self._container].suffix}"
         self._folder = work.absolute() / f"{self.name}-{_digest(self.source)}"
         self._folder.mkdir(parents=True, exist_ok=True)
 
@@ -69,7 +70,7 @@ class Bench:
                 )
                 if "error" in row:
                     return row
-                compiled = Path(folder, f"{self.name}_vela.tflite").read_bytes()
+                compiled = Path(folder, self._output).read_bytes()
                 plan = json.loads(Path(folder, f"{self.name}_plan.json").read_bytes())
             proof = plan["solver"]
             row |= file_figures(compiled, target) | {"predicted_cycles": plan["predicted_cycles"]}
@@ -96,7 +97,7 @@ class Bench:
             with tempfile.TemporaryDirectory() as folder:
                 row = self._run(vela_command(), target, request, folder)
                 if "error" not in row:
-                    _store(self._vela_path(target, request), Path(folder, f"{self.name}_vela.tflite").read_bytes())
+                    _store(self._vela_path(target, request), Path(folder, self._output).read_bytes())
                 return row
 
         return self._remembered(build, "vela process", target, request, vela_version())
@@ -117,6 +118,7 @@ class Bench:
         return spread_of_builds(lambda request: self.vela(target, request))
 
     def _run(self, command: Sequence[str], target: Target, request: Options, folder: str) -> Row:
+        command = [*command, *["--output-format=raw"] * (self._container == "raw" and "explore" not in command)]
         row = run_timed([*command, str(self.path), f"--output-dir={folder}", *shared_flags(target, request)])
         if "error" in row:
             row["error"] = str(row["error"]).replace(str(self.path), self.path.name).replace(folder, "output")
@@ -128,19 +130,19 @@ class Bench:
     def _checked(self, compiled: bytes, conservative: bool = False) -> Row:
         verdict = judge(self._reference(as_compiled(self.source, compiled)), compiled)
         faults = [] if verdict.ok else [str(verdict).replace("\n", " ")]
-        if verdict.ok and (traits := unlisted_traits(tflite.read_image(compiled), conservative)):
+        if verdict.ok and (traits := unlisted_traits(read_compiled(compiled).image, conservative)):
             faults.append(f"outside the envelope: {'; '.join(sorted(traits))}")
         row = {"cpu_kinds": _cpu_kinds(compiled), "verified": not faults, "verified_runs": verdict.runs}
         return row | {"error": ". ".join(faults)} if faults else row
 
     def _reference(self, source: bytes) -> Reference:
-        model = tflite.read(source)
+        model = read_source(source)
         has_state = any(t.is_variable for t in model.tensors) or any(op.kind == "VAR_HANDLE" for op in model.all_ops)
         runs = max(self.runs, STATEFUL_RUNS * has_state)
         path = self._folder / f"reference-{_digest(source)}-{runs}-{code_digest('verify', 'formats')}.pickle"
         if not path.exists():
             _store(path, pickle.dumps(vars(run_reference(source, runs=runs)) | {"entries": None}))
-        entries = {number: model.subgraphs[number] for number in unreferenced(model.running_subgraphs, model.all_ops)}
+        entries = {number: model.subgraphs[number] for number in unreferenced(model.subgraphs, model.all_ops)}
         return Reference(**pickle.loads(path.read_bytes()) | {"entries": entries})
 
     def _remembered(self, build: Callable[[], Row], *key: object) -> Row:
@@ -168,7 +170,7 @@ class _Inline(Executor):
 
 
 def _cpu_kinds(compiled: bytes) -> str:
-    return " ".join(sorted(op.custom_code or op.kind for op in tflite.read_image(compiled).cpu_ops))
+    return " ".join(sorted(op.custom_code or op.kind for op in read_compiled(compiled).image.cpu_ops))
 
 
 def _digest(data: bytes) -> str:

@@ -25,10 +25,11 @@ BUDGET_MODELS = ("kws_micronet_m", "mcunet_vww", "resnet8", "vww_96", "yolo_fast
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    paths = sorted(arguments.folder.glob("*.tflite"), key=lambda path: (-path.stat().st_size, path.name))
+    files = [*arguments.folder.glob("*.tflite"), *arguments.folder.glob("*.tosa")]
+    paths = sorted(files, key=lambda path: (-path.stat().st_size, path.name))
     paths = [path for path in paths if not arguments.models or path.stem in arguments.models]
     if not paths:
-        sys.exit(f"no .tflite model to measure in {arguments.folder}")
+        sys.exit(f"no .tflite or .tosa model to measure in {arguments.folder}")
     only = {"explore": paths[:1], "budgets": [p for p in paths if p.stem in BUDGET_MODELS] or paths[:5]}
     code = arguments.resume or code_digest()
     print(f"Code {code}. Results are kept in {arguments.work}: run the same command again to resume.")
@@ -58,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("folder", type=Path, help="of .tflite models")
+    add("folder", type=Path, help="of .tflite or .tosa models")
     add("--suites", nargs="+", choices=SUITES, default=list(SUITES), metavar="SUITE", help="default: all")
     add("--models", nargs="+", metavar="STEM", help="default: all")
     add("--work", type=Path, default=Path("build/benchmark"), help="keeps what is done (default: %(default)s)")

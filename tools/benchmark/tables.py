@@ -70,8 +70,11 @@ def headline(load: Load) -> str:
         ratios = _ratios(_built(lambda suite: load(folder + suite), measure), measure.column)
         return f"{_mean(ratios):.2f} ({ratios.max():.2f})"
 
-    rows = [(measure.title, cell(measure, ""), cell(measure, "modern/")) for measure in MEASURES[:-1]]
-    return _table(("Ours over Vela's, on U55-128 unless named", "Main set", "Modern set"), rows)
+    rows = [
+        (measure.title, cell(measure, ""), cell(measure, "modern/"), cell(measure, "tosa/"))
+        for measure in MEASURES[:-1]
+    ]
+    return _table(("Ours over Vela's, on U55-128 unless named", "Main set", "Modern set", "TOSA set"), rows)
 
 
 def checks(load: Load) -> str:

@@ -53,7 +53,7 @@ BAD_MODELS = {
     "Keras HDF5": lambda: b"\x89HDF\r\n\x1a\n" + bytes(64),
     "Keras archive": keras_archive,
     "HTML": lambda: b"\n\n<!DOCTYPE html><html lang=en>",
-    "TOSA input is not supported": lambda: b"\x10\0\0\0TOSA" + bytes(64),
+    "we read only 1.0": lambda: b"\x10\0\0\0TOSA" + bytes(64),
     "representative_dataset": float_model,
     "dynamic shape [1, -1, 8, 3]": changed(lambda g: g.tensors[0], shapeSignature=[1, -1, 8, 3]),
     "dynamic shape [1, 8, -1, 3]": changed(lambda g: g.tensors[0], shape=[1, 8, -1, 3]),
@@ -74,8 +74,7 @@ BAD_MODELS = {
 BAD_FLAGS = {
     "--accelerator-config ethos-u85-256": "Ethos-U85 is not supported",
     "--accelerator-config ethos-u55-129": "nearest is ethos-u55-128",
-    "--cop-format COP2": "COP2 is not supported",
-    "--separate-io-regions": "--separate-io-regions needs COP2",
+    "--separate-io-regions": "add --cop-format COP2",
     "--optimize Size": "nearest is --optimise",
     "--optimise speed": "Performance, Size",
     "--arena-cache-size lots": "--arena-cache-size: 'lots' is not a size",

@@ -125,7 +125,7 @@ def test_a_senseless_operator_never_stops_the_compile(case, seed):
 
 def _with_float_edges(b, middle):
     x = b.unary("QUANTIZE", b.input((1, 4, 4, 3), "float32"), dtype="int8")
-    return b.graph(b.op("DEQUANTIZE", [b.conv(middle(b.conv(x, 4)), 2)], dtype="float32"))
+    return read(b.build(b.op("DEQUANTIZE", [b.conv(middle(b.conv(x, 4)), 2)], dtype="float32"))).graph
 
 
 def test_require_npu_allows_float_conversions_at_the_edges():

@@ -14,4 +14,4 @@ def test_the_page_in_the_docs_is_current():
 
 def test_every_operator_of_vela_has_a_rule():
     assert len(VELA_OPERATORS) == 55
-    assert set(VELA_OPERATORS) <= set(RULES)
+    assert set(VELA_OPERATORS) <= set(RULES["tflite"])

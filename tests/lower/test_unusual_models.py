@@ -82,8 +82,9 @@ def test_a_bug_in_a_rule_is_an_internal_error_and_not_a_cpu_operator(monkeypatch
     def faulty(*_):
         raise error
 
-    rule = replace(CAPABILITIES.rules["MAX_POOL_2D"], lower=faulty)
-    faulty_capabilities = replace(CAPABILITIES, rules={**CAPABILITIES.rules, "MAX_POOL_2D": rule})
+    rules = CAPABILITIES.rules["tflite"]
+    rule = replace(rules["MAX_POOL_2D"], lower=faulty)
+    faulty_capabilities = replace(CAPABILITIES, rules={"tflite": {**rules, "MAX_POOL_2D": rule}})
     monkeypatch.setattr("ethos_cp.npu.u55.backend.CAPABILITIES", faulty_capabilities)
     with pytest.raises(InternalError, match=rf"lowering MAX_POOL_2D .* raised {error.__name__}"):
         ethos_cp.compile(small_model())

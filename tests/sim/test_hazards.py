@@ -226,7 +226,6 @@ def test_each_rule_on_settings_is_enforced(rule, step):
     ("npu", "step", "kind"),
     [
         (U55, elementwise(1, IFM2_BROADCAST=7, IFM2_IB_START=22), Kind.SHRAM),
-        (U55, wide(0, result=C), Kind.UNKNOWN_BEHAVIOUR),
         (DUAL, kernel(start=SUM, **bricks("IFM", A, 16), **feature_map("OFM", C, (8, 8, 1))), Kind.LIMIT),
     ],
 )

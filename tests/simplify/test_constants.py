@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from devkit.builder import Builder
+from ethos_cp.dialects.tflite import resolve
 from ethos_cp.ir.graph import Graph, Op, Tensor
 from ethos_cp.options import Options
 from ethos_cp.simplify import simplify
@@ -139,7 +140,7 @@ def test_time_grows_with_the_graph_and_no_faster():
                 b.transpose(b.add(turned, turned, quant=(0.1, 0)), (0, 2, 3, 1)), 4, weights=np.diag([0.5, 0.5, 0.5, 0])
             )
         start = time.process_time()
-        assert len(simplify(b.graph(), Options(), lambda op: True).ops) == 2 * blocks
+        assert len(simplify(resolve(b.graph()), Options(), lambda op: True).ops) == 2 * blocks
         return time.process_time() - start
 
     assert seconds(500) < 30 * seconds(50)

@@ -44,7 +44,7 @@ def test_compile_verify_inspect_and_rebuild(model, capsys):
     assert "TOSA reference model" in capsys.readouterr().out
     run("inspect", "output/net_vela.npz", "--json")
     raw = np.load("output/net_vela.npz", allow_pickle=False)
-    assert json.loads(capsys.readouterr().out)["arena_bytes"] == raw["scratch_shape"][0]
+    assert json.loads(capsys.readouterr().out)["memory"]["arena_bytes"] == raw["scratch_shape"][0]
     assert raw["output_shape"].tolist() == [[1, 1, 1, 16, 8, 8]] * 2
     run(model, "--plan", "output/net_plan.json", "--output-dir", "again")
     assert Path("again/net_vela.npz").read_bytes() == Path("output/net_vela.npz").read_bytes()

@@ -85,8 +85,8 @@ def vela(bench: Bench) -> Iterator[Row]:
 
 
 def targets(bench: Bench) -> Iterator[Row]:
-    """The default build on four more NPUs, and Size on three of them"""
-    for npu in ("u55-32", "u55-64", "u55-256", "u65-512"):
+    """The default build on four more NPUs, and Size on three of them; for TOSA, both on two"""
+    for npu in ("u55-32", "u65-256") if bench.path.suffix == ".tosa" else ("u55-32", "u55-64", "u55-256", "u65-512"):
         target = target_of(npu)
         yield _against(bench.ours(target, [Options()])[0], bench.vela(target, Options()))
         if npu != "u55-256":

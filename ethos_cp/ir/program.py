@@ -243,7 +243,10 @@ class Choice(NamedTuple):
 
 
 # Each kind, and whether it is for speed. The others are for memory.
-CHOICES = {"gathered": True, "two-pass": True, "copied": False, "apart": False, "summed": False, "upright": False}
+CHOICES = {
+    **dict.fromkeys(("gathered", "two-pass"), True),
+    **dict.fromkeys(("copied", "apart", "summed", "upright", "repacked"), False),
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,17 +1,18 @@
 """Programs that compute the same bits, and trade SRAM for cycles in ways that no schedule can."""
 
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import replace
 from itertools import chain
 
 from ethos_cp.hw.limits import KernelLimits
-from ethos_cp.ir.program import CHOICES, Buffer, Choice, Kernel, Program, Segment, View, Weights, Window
+from ethos_cp.ir.program import CHOICES, Buffer, Choice, Kernel, Operation, Program, Segment, View, Weights, Window
 from ethos_cp.options import Options
 from ethos_cp.schedule.columns import folded, gathered
 from ethos_cp.schedule.costs import CostModel
-from ethos_cp.schedule.geometry import geometry_of
+from ethos_cp.schedule.geometry import RowGeometry, geometries_of, geometry_of
 from ethos_cp.schedule.partial_sums import summed
 from ethos_cp.schedule.spans import MAX_KERNELS
 
@@ -37,6 +38,7 @@ class Reshaper:
 
     def __init__(self, model: CostModel, limits: KernelLimits, options: Options) -> None:
         self._model, self._limits, self._folds = model, limits, options.allows("column-folding")
+        self._repacks = options.allows("cascades") and not options.conservative
         self._sums = options.allows("partial-sums") and not options.conservative
         self._turned: dict[Weights, Weights] = {}
 
@@ -70,13 +72,42 @@ class Reshaper:
                 stood = _upright(each, self._turned) if counts[each.origin] <= MAX_KERNELS else each
                 yield stood if stood is not each and offer(Choice("upright"), [each]) else each
 
-        steps = [
-            replace(step, kernels=tuple(chain.from_iterable(map(rewritten, step.kernels))))
-            if isinstance(step, Segment)
-            else step
-            for step in program.steps
-        ]
-        return replace(program, steps=tuple(steps), choices=choices)
+        program = _with_each(program, rewritten)
+        geometries, ports = geometries_of(program), set(program.ports.values())
+        writers = {kernel.ofm.buffer: kernel for kernel in program.kernels if kernel.ofm.buffer not in ports}
+
+        def repacked(kernel: Kernel) -> Iterable[Kernel]:
+            writer = writers.get(kernel.ifm.buffer)
+            if not (self._repacks and writer and _bars_a_ring(kernel, geometries[kernel.ifm.buffer])):
+                return [kernel]
+            is_taken = offer(Choice("repacked", kernel.origin.op_index), [writer, kernel])
+            return _repacked(kernel) if is_taken else [kernel]
+
+        return replace(_with_each(program, repacked), choices=choices)
+
+
+def _with_each(program: Program, rewritten: Callable[[Kernel], Iterable[Kernel]]) -> Program:
+    steps = (
+        replace(step, kernels=tuple(chain.from_iterable(map(rewritten, step.kernels))))
+        if isinstance(step, Segment)
+        else step
+        for step in program.steps
+    )
+    return replace(program, steps=tuple(steps))
+
+
+def _bars_a_ring(kernel: Kernel, source: RowGeometry) -> bool:
+    """Windows that share rows cross a ring's wrap. That takes bricks, and bricks take views that agree on pixels."""
+    shares_rows = kernel.window.span_y > kernel.window.stride_y and kernel.ofm.height > 1
+    return shares_rows and source.has_rows and not source.pixel_bytes
+
+
+def _repacked(kernel: Kernel) -> tuple[Kernel, Kernel]:
+    ifm = kernel.ifm
+    buffer = Buffer(f"{kernel.origin.name}/repacked", math.prod(ifm.shape) * ifm.element_bytes)
+    own = View.dense(buffer, ifm.dtype, ifm.shape)
+    copy = Kernel(Operation.MAX_POOL, replace(ifm, zero_point=0), own, kernel.origin)
+    return copy, replace(kernel, ifm=replace(own, zero_point=ifm.zero_point))
 
 
 def _upright(kernel: Kernel, turned: dict[Weights, Weights]) -> Kernel:

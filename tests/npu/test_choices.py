@@ -170,3 +170,12 @@ def test_ctrl_c_before_the_search_still_gives_a_plan(optimise):
     compilation = ethos_cp.compile(b.build(), target, ethos_cp.Options(optimise=optimise), interrupt_once)
     assert (compilation.status, compilation.proof.stopped_by) == ("greedy", "interrupt")
     assert (compilation.sram_bytes < 16 * 16 * 32) == (optimise == "Size")
+
+
+def test_a_cascade_runs_through_the_transpose_of_a_planar_input():
+    b = Builder()
+    x = b.transpose(b.input((1, 3, 64, 64)), (0, 2, 3, 1))
+    b.conv(b.conv(x, 8, 3, stride=2), 8, 3, stride=2)
+    compilation = compile_and_verify(b.build(), optimise="Size")
+    assert "repacked" in compilation.schedule.variant
+    assert compilation.sram_bytes < 1.5 * x.size

@@ -8,12 +8,13 @@ from itertools import product
 
 import numpy as np
 
-from ethos_cp.hw.npu import MAX_EXTENT
+from ethos_cp.hw.npu import BRICK_CHANNELS, MAX_EXTENT
 from ethos_cp.ir.program import Kernel, Operation, View, Window
 from ethos_cp.lower.capabilities import Capabilities
 from ethos_cp.lower.machinery.builder import Buffers, Builder
 from ethos_cp.lower.machinery.copy_shapes import CopyShape, cheapest_shape
 from ethos_cp.lower.machinery.filters import Filters, picking_filters, unscaled_filters
+from ethos_cp.lower.machinery.kernels import largest_divisor, spans
 from ethos_cp.lower.machinery.regions import Item, Move, Region, axes_of_move, forwards
 from ethos_cp.lower.machinery.views import natural_shape
 
@@ -135,14 +136,19 @@ def _row_by_row(build: Builder, move: Move) -> bool:
         move.target, shape=(y.extent, x.extent, planes.extent), strides=tuple(axis.target_stride for axis in axes)
     )
     rows = _scratch(build, source)
-    build.add(Operation.MAX_POOL, _view(source), _view(rows))
+    depth = largest_divisor(x.extent, BRICK_CHANNELS)
+    for plane in spans(planes.extent, 1):  # each on its own, since a ring needs one length of row
+        ifm, ofm = (_rows_of(region.along(1, plane), depth) for region in (source, rows))
+        build.add(Operation.MAX_POOL, ifm, ofm)
     build.move(rows.permuted((0, 2, 1)), target)
     return True
 
 
-def _view(region: Region) -> View:
-    height, width, depth = region.shape
-    return View(region.buffer, region.dtype, height, width, depth, region.strides[0], region.strides[1], region.offset)
+def _rows_of(plane: Region, depth: int) -> View:
+    """In pixels of this depth."""
+    height, _, count = plane.shape
+    strides = plane.strides[0], depth * plane.element_bytes
+    return View(plane.buffer, plane.dtype, height, count // depth, depth, *strides, plane.offset)
 
 
 def _scratch(build: Builder, like: Region) -> Region:

@@ -107,5 +107,5 @@ def _values(name: str, stored: bytes, dtype: str, count: int) -> Array:
     if dtype == "int4":  # the low half comes first
         return np.stack([raw << 4, raw], axis=-1).view(np.int8).reshape(-1)[:count] >> 4
     if dtype == "int48":
-        return np.pad(raw.reshape(-1, 6), ((0, 0), (2, 0))).view("<i8").reshape(-1) >> 16
+        return np.asarray(np.pad(raw.reshape(-1, 6), ((0, 0), (2, 0))).view("<i8").reshape(-1) >> 16)
     return np.asarray(raw != 0 if dtype == "bool" else raw.view(f"<i{bits // 8}"))

@@ -59,7 +59,7 @@ def as_archive(payload, external=None):
 def quantised(model, example, spec):
     quantizer = EthosUQuantizer(spec)
     quantizer.set_global(get_symmetric_quantization_config())
-    prepared = prepare_pt2e(torch.export.export(model.eval(), example).module(), quantizer)
+    prepared = prepare_pt2e(torch.export.export(model.eval(), example).module(check_guards=False), quantizer)
     prepared(*example)
     return torch.export.export(convert_pt2e(prepared), example)
 

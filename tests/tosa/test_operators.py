@@ -11,7 +11,8 @@ from devkit.tosa import blocks
 from devkit.tosa.builder import TosaBuilder
 from devkit.tosa.models import one_block
 from devkit.tosa.writer import write
-from ethos_cp import UnmetRequestError
+from ethos_cp import InputError, UnmetRequestError
+from ethos_cp.verify import run_reference
 from tests.support import compile_and_verify
 
 IMAGE = (1, 6, 8, 16)
@@ -124,3 +125,16 @@ def test_what_cannot_run_is_refused_by_operator_limit_and_remedy(case, message):
     b = TosaBuilder()
     with pytest.raises(UnmetRequestError, match=f"no CPU to fall back on:\n  {message}"):
         ethos_cp.compile(b.build(case(b)))
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_a_table_may_jump_where_tosa_defines_no_result(is_fused):
+    b = TosaBuilder("int16")
+    entries = np.where(np.arange(513) < 256, -32768, 32767) - np.arange(-256, 257)
+    fine = b.op("TABLE", b.input((1, 512, 8)), b.constant(entries, "int16"))
+    model = b.build(b.rescale(fine, "int16", 2**-7, rounding_mode="SINGLE_ROUND") if is_fused else fine)
+    inputs = b.random((1, 512, 8)).data
+    in_jump = inputs >> 7 == -1
+    compile_and_verify(model, inputs=[np.where(in_jump, 0, inputs).astype(np.int16)])
+    with pytest.raises(InputError, match="UNPREDICTABLE"):
+        run_reference(model, inputs=[inputs])

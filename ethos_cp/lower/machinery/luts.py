@@ -46,7 +46,8 @@ def byte_lut(entries: Array) -> Lut:
 
 def segment_lut(bases: Array, slopes: Array) -> Lut:
     """A 16-bit table. A slope is the rise over one segment."""
-    if np.abs(slopes).max() > type_range("int16")[1]:
+    low, high = type_range("int16")
+    if slopes.min() < low or slopes.max() > high:
         raise UnsupportedError("a table must not jump by half its range, found that it does: use a finer input scale")
     return Lut(np.stack([bases, slopes], axis=1).astype("<i2").tobytes())
 

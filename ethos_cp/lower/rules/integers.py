@@ -7,6 +7,7 @@ import numpy as np
 from ethos_cp.ir.graph import Array, Op
 from ethos_cp.ir.operators import Requantisation, Table, Term
 from ethos_cp.ir.program import Operation, Scale, View, Weights
+from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.broadcast import aligned
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.channels import in_rows
@@ -18,22 +19,24 @@ from ethos_cp.lower.machinery.rule import meaning
 
 def lower_table(op: Op, build: Builder) -> None:
     entries = np.array(meaning(op, Table).entries)
+    # TOSA defines no result within a steeper segment, such as the one across a reciprocal's pole.
+    slopes = np.diff(entries).clip(*type_range("int16"))
     for ifm, ofm in aligned(build, op.operands[0], op.outputs[0]):
         if ifm.element_bytes == 1:
             tabulate(build, ifm, ofm, entries)
         elif ofm.dtype == "int16":
-            build.look_up(ifm, ofm, segment_lut(entries[:-1], np.diff(entries)))
+            build.look_up(ifm, ofm, segment_lut(entries[:-1], slopes))
         else:
-            _interpolate_unrounded(build, ifm, ofm, entries)
+            _interpolate_unrounded(build, ifm, ofm, entries[:-1], slopes)
 
 
-def _interpolate_unrounded(build: Builder, ifm: View, ofm: View, entries: Array) -> None:
+def _interpolate_unrounded(build: Builder, ifm: View, ofm: View, starts: Array, rises: Array) -> None:
     """The NPU's own interpolation rounds, so three tables give its parts."""
     zeros = np.zeros(SEGMENTS)
-    tables = (entries[:-1], zeros), (np.diff(entries), zeros), (zeros, zeros + SEGMENT_LENGTH)
+    tables = (starts, zeros), (rises, zeros), (zeros, zeros + SEGMENT_LENGTH)
     bases, slopes, fractions = (build.look_up(ifm, like(build, ifm), segment_lut(*table)) for table in tables)
-    starts = combine(build, Operation.MUL, bases, SEGMENT_LENGTH)
-    combine(build, Operation.ADD, starts, combine(build, Operation.MUL, slopes, fractions), ofm)
+    fine_bases = combine(build, Operation.MUL, bases, SEGMENT_LENGTH)
+    combine(build, Operation.ADD, fine_bases, combine(build, Operation.MUL, slopes, fractions), ofm)
 
 
 def lower_channel_scales(op: Op, build: Builder) -> None:

@@ -129,7 +129,8 @@ def test_stripes_are_cut_where_an_nhwc_ring_wraps():
     early, late = (
         b.op("SLICE", [x, b.constant([0, top, 0, 0]), b.constant(shape)], shape, quant=x.quantisation) for top in (0, 1)
     )
-    compilation = compile_and_verify(b.build(b.conv(b.add(early, late), 2, 1)), arena_cache_size=9000)
+    model = b.build(b.conv(b.add(early, late), 2, 1))
+    compilation = compile_and_verify(model, arena_cache_size=9000, disable=("nhcwb16",))
     (turn,) = compilation.schedule.turns
     heights = [stripe.end_row - stripe.first_row for stripe in turn.stripes if stripe.member == 1]
     assert {buffer.layout for buffer in compilation.buffers if buffer.kind == "ring"} == {"NHWC"}

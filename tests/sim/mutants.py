@@ -19,7 +19,7 @@ NO_OPERATION = int(Code.PMU_MASK)
 
 def changed(payload, codes, change):
     """One payload for each instruction with one of these codes, with `change` applied to its last word."""
-    _, offset, words = unwrap(payload)
+    _, _, offset, words = unwrap(payload)
     for position, code, _ in instructions(words):
         at = position + bool(code & 0x4000)
         if code in codes and (word := change(words[at])) != words[at]:

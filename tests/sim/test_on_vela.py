@@ -51,7 +51,8 @@ def test_velas_int16_softmax_is_that_of_litert():
     b = Builder("int16")
     source = b.build(b.softmax(b.input((1, 18, 20, 19))))
     compiled, micro = compile_with_vela(source, VelaRequest()), run_reference(source)
-    litert = replace(micro, outputs=infer(Runtime.LITERT, source, [], 1, micro.inputs))
+    results = zip(micro.runs, infer(Runtime.LITERT, source, [], 1, micro.inputs), strict=True)
+    litert = replace(micro, runs=tuple((run._replace(outputs=tuple(outputs)),) for (run,), outputs in results))
     assert judge(litert, compiled).ok and not judge(micro, compiled).ok
 
 

@@ -48,7 +48,7 @@ def test_compile_verify_inspect_and_rebuild(model, capsys):
     assert raw["output_shape"].tolist() == [[1, 1, 1, 16, 8, 8]] * 2
     run(model, "--plan", "output/net_plan.json", "--output-dir", "again")
     assert Path("again/net_vela.npz").read_bytes() == Path("output/net_vela.npz").read_bytes()
-    assert set(ethos_cp.read_tables("output/net_plan.json").layers.kind) == {"CONV2D", "CLAMP"}
+    assert set(ethos_cp.read_tables("output/net_plan.json").layers.op_kind) == {"CONV2D", "CLAMP"}
 
 
 def test_explore_and_compare_with_vela(model, capsys):
@@ -98,7 +98,7 @@ def test_flags_that_do_not_apply_are_refused(model, capsys, flags, message):
     assert not Path("output").exists()
 
 
-@pytest.mark.parametrize(("turn", "name"), enumerate(MODELS.split()))
+@pytest.mark.parametrize(("turn", "name"), list(enumerate(MODELS.split())))
 def test_a_real_export_verifies_and_so_does_velas_build(corpus, turn, name):
     """The benchmark has every NPU and goal."""
     source, npu = (

@@ -66,6 +66,7 @@ def _need(holds: object, cause: str) -> None:
 
 def _numbers(tensor: Tensor, count: int | None = None) -> list[int]:
     _need(tensor.data is not None, f"{tensor.name!r} must be a constant")
+    _need(len(tensor.shape) == 1, f"{tensor.name!r} must have one dimension")
     _need(count in (None, tensor.size), f"{tensor.name!r} must hold {count} values, found {tensor.size}")
     return [int(value) for value in np.ravel(tensor.data if tensor.data is not None else ())]
 

@@ -39,8 +39,6 @@ from ethos_cp.lower.machinery.scaling import (
 )
 from ethos_cp.lower.machinery.unsupported import UnsupportedError
 
-_MOST_POSITIONS = 1 << 24
-
 
 def resolve(graph: Graph) -> Graph:
     return replace(graph, ops=tuple(map(resolved, graph.ops)))
@@ -154,8 +152,10 @@ def _resampling(op: Op) -> Resampling:
 
     def positions(axis: int) -> tuple[int, ...]:
         size, count = _source(op).shape[axis], op.outputs[0].shape[axis]
-        if count > _MOST_POSITIONS:
-            raise UnsupportedError(f"each side must be at most {_MOST_POSITIONS}, found {count}: resize to less")
+        if count > Resampling.MOST_POSITIONS:
+            raise UnsupportedError(
+                f"each side must be at most {Resampling.MOST_POSITIONS}, found {count}: resize to less"
+            )
         span, gaps = (size - 1, count - 1) if corners and count > 1 else (size, count)
         if op.kind == "RESIZE_BILINEAR":
             step = (span * one + gaps // 2) // gaps

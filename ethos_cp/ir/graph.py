@@ -136,3 +136,8 @@ class Graph:
 
         lines = [f"  {listed(op.outputs)} = {op.custom_code or op.kind}({listed(op.operands)})" for op in self.ops]
         return "\n".join([f"inputs {listed(self.inputs)}", *lines, f"outputs {listed(self.outputs)}"])
+
+
+def unpack_int4(stored: Array) -> Array:
+    """Two values lie in each byte, the low half first."""
+    return np.asarray(np.stack([stored << 4, stored], axis=-1).view(np.int8).reshape(-1) >> 4)

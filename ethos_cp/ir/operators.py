@@ -196,6 +196,7 @@ class Table(Typed):
 class Resampling(Typed):
     KINDS = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
     ONE = 1024
+    MOST_POSITIONS = 1 << 24  # along one side
 
     rows: tuple[int, ...]  # where each output lies among the inputs, in steps of 1 / ONE
     columns: tuple[int, ...]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ethos_cp.ir.graph import Op
+from ethos_cp.ir.graph import Op, unpack_int4
 from ethos_cp.ir.operators import changes_values
 from ethos_cp.ir.semantics import fused_activation, zero_point_of
 from ethos_cp.simplify.driver import Replacement, Rewrite, Rewriter
@@ -14,10 +14,14 @@ from ethos_cp.simplify.parts import POOLS, RESHAPES, RESIZES, has_values, holdin
 _FREE_GROWTH = 1 << 14  # elements by which a folded result may outgrow its operands, since it goes to flash
 
 
+def outgrows_operands(op: Op) -> bool:
+    return sum(tensor.size for tensor in op.outputs) > sum(tensor.size for tensor in op.operands) + _FREE_GROWTH
+
+
 def _fold(op: Op, _: Rewriter) -> Replacement | None:
     if op.typed or not all(map(has_values, op.operands)) or any(tensor.size_bytes is None for tensor in op.outputs):
         return None
-    if sum(tensor.size for tensor in op.outputs) > sum(tensor.size for tensor in op.operands) + _FREE_GROWTH:
+    if outgrows_operands(op):
         return None
     results = evaluate(op, [values(tensor) for tensor in op.operands])
     return list(map(holding, op.outputs, results)) if results else None
@@ -52,11 +56,11 @@ def _filter(op: Op) -> tuple[object, object]:
 
 
 def _unpack_weights(op: Op, _: Rewriter) -> Replacement | None:
-    """4-bit weights lie two to a byte, the low half first. The weight encoder makes them as small again."""
+    """The weight encoder makes 4-bit weights as small again."""
     weights = op.inputs[1] if len(op.inputs) > 1 else None
     if not weights or weights.dtype != "int4" or weights.data is None or op.operands[0].dtype != "int8":
         return None
-    halves = np.stack([weights.data << 4, weights.data], axis=-1).view(np.int8).reshape(-1) >> 4
+    halves = unpack_int4(weights.data)
     if len(halves) < weights.size:
         return None
     unpacked = holding(replace(weights, dtype="int8"), halves[: weights.size].reshape(weights.shape))

@@ -10,12 +10,12 @@ from ethos_cp.ir.graph import Array, Graph, Op, Tensor
 from ethos_cp.ir.operators import Product, Requantisation, Sum, Table, scaled
 from ethos_cp.ir.program import Rounding
 from ethos_cp.lower.machinery.fixed_point import bit_length
+from ethos_cp.simplify.constants import outgrows_operands
 from ethos_cp.simplify.driver import Replacement, Rewriter, without_dead_ops
 from ethos_cp.simplify.parts import holding, values
 
 _BYTES = np.arange(-128, 128)
 _MOST_ROOTS = 4  # that are followed through a chain
-_FREE_GROWTH = 1 << 14  # elements by which a folded result may outgrow its operands, since it goes to flash
 
 
 def _requantise(op: Op, x: Array) -> Array:
@@ -78,9 +78,7 @@ def _results(op: Op, operands: Sequence[Array]) -> Array:
 
 def fold(op: Op, _: Rewriter) -> Replacement | None:
     result = op.outputs[0]
-    if not _is_function(op) or any(tensor.data is None for tensor in op.operands):
-        return None
-    if result.size > sum(tensor.size for tensor in op.operands) + _FREE_GROWTH:
+    if not _is_function(op) or any(tensor.data is None for tensor in op.operands) or outgrows_operands(op):
         return None
     return [holding(result, _results(op, list(map(values, op.operands))))]
 

@@ -14,8 +14,6 @@ from ethos_cp.ir.program import Rounding
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.simplify.parts import holding, integers, reshape, values
 
-_MOST_POSITIONS = 1 << 24
-
 
 def translated(op: Op) -> Sequence[Op]:
     """One that we have no kernel for keeps its name. It may still become part of a table, or of a constant."""
@@ -107,7 +105,7 @@ def _resize(op: Op, x: Tensor, scale: Tensor, offset: Tensor, _: Tensor) -> Iter
     axes = []
     for axis, (up, down) in enumerate(zip(factors[::2], factors[1::2], strict=True)):
         size, count = x.shape[axis + 1], op.outputs[0].shape[axis + 1]
-        places = np.arange(min(count, _MOST_POSITIONS)) * down + values(offset)[axis]
+        places = np.arange(min(count, Resampling.MOST_POSITIONS)) * down + values(offset)[axis]
         places = ((2 * places + up) // (2 * up) * up if is_nearest else places).clip(0, (size - 1) * up)
         if (places * one % up).any():
             reason = f"outputs must lie on sixteenths of an input, found steps of {down}/{up}: resize by 2, 4 or 8"

@@ -11,7 +11,7 @@ from ethos_cp.formats.limits import MAX_OPERATORS, MAX_TENSOR_BYTES, MAX_TENSORS
 from ethos_cp.formats.tosa.records import Record, unpack
 from ethos_cp.formats.tosa.schema import DTYPES, OPERATORS, VERSION
 from ethos_cp.integers import ceil_div
-from ethos_cp.ir.graph import Array, Graph, Op, Tensor
+from ethos_cp.ir.graph import Array, Graph, Op, Tensor, unpack_int4
 
 _MAX_RANK = 6  # of level 8K, and of the raw output
 _AGAIN = "export the model again"
@@ -104,8 +104,8 @@ def _values(name: str, stored: bytes, dtype: str, count: int) -> Array:
     if len(stored) < (needed := ceil_div(count * bits, 8)):
         raise InputError(f"the file is damaged: {name!r} needs {needed:,} bytes, but has {len(stored):,}; {_AGAIN}")
     raw = np.frombuffer(stored, np.uint8, needed)
-    if dtype == "int4":  # the low half comes first
-        return np.stack([raw << 4, raw], axis=-1).view(np.int8).reshape(-1)[:count] >> 4
+    if dtype == "int4":
+        return unpack_int4(raw)[:count]
     if dtype == "int48":
         return np.asarray(np.pad(raw.reshape(-1, 6), ((0, 0), (2, 0))).view("<i8").reshape(-1) >> 16)
     return np.asarray(raw != 0 if dtype == "bool" else raw.view(f"<i{bits // 8}"))

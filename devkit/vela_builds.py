@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from devkit.targets import system_for
 from ethos_cp.formats.registry import CONTAINERS, usual_container
 
 
@@ -17,15 +18,13 @@ class VelaRequest(NamedTuple):
 
 
 def compile_with_vela(source: bytes, build: VelaRequest) -> bytes:
-    # A cache needs an arena in DRAM, which only the U65 systems have.
-    has_dram = "u65" in build.npu or build.memory_mode == "Dedicated_Sram"
     with tempfile.TemporaryDirectory() as folder:
         container = usual_container(source)
         name = "model.tosa" if container == "raw" else "model.tflite"
         Path(folder, name).write_bytes(source)
         command = [sys.executable, "-m", "ethosu.vela", name, "--output-dir", ".", "--config", "Arm/vela.ini"]
         command += ["--output-format", container]
-        command += ["--system-config", "Ethos_U65_High_End" if has_dram else "Ethos_U55_High_End_Embedded"]
+        command += ["--system-config", system_for(build.npu, build.memory_mode)]
         command += ["--accelerator-config", build.npu, "--memory-mode", build.memory_mode, "--optimise", build.optimise]
         command += ["--debug-force-legacy-core"] * build.legacy_core
         subprocess.run(command, cwd=folder, check=True, capture_output=True)

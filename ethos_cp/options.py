@@ -29,6 +29,9 @@ LEVERS = {
     "two-pass-prelu": "PReLU as a ReLU and a depthwise layer",
     "unstacking": "an LSTM's gates, and the lines of a product of two computed matrices, taken one at a time",
     "partial-sums": "fully connected layers that sum their input a few rows at a time",
+    "chains": "elementwise kernels that take their input straight from the kernel before (Ethos-U85)",
+    "fast-weights": "the fast weight format (Ethos-U85)",
+    "sparsity": "the faster mode for weights with two zeros in every four (Ethos-U85)",
 }
 
 
@@ -47,7 +50,7 @@ class Options:
     disable: tuple[str, ...] = ()  # keys of LEVERS
     force_block_config: tuple[int, int, int] | None = None  # height, width, depth; used wherever it is legal
     block_config_limit: int | None = None  # block configs that are costed in full for a command; 0 is all, None 3
-    max_block_dependency: int = 3
+    max_block_dependency: int = 7  # or the NPU's own limit, if that is less
     allocation_alignment: int = 16
     cpu_tensor_alignment: int = 16
     tensor_allocator: Allocator = "CpSat"
@@ -64,7 +67,7 @@ class Options:
         _one_of("optimise", self.optimise, get_args(Goal))
         _one_of("solver", self.solver, get_args(Solver))
         _one_of("tensor_allocator", self.tensor_allocator, get_args(Allocator))
-        _one_of("max_block_dependency", self.max_block_dependency, (0, 1, 2, 3))
+        _one_of("max_block_dependency", self.max_block_dependency, tuple(range(8)))
         _one_of("cop_format", self.cop_format, get_args(PayloadFormat))
         if self.separate_io_regions and self.cop_format != "COP2":
             raise InputError("only a COP2 header can say that regions are separate: add --cop-format COP2")

@@ -1,6 +1,6 @@
 """Compares the cycle model with counts published for Arm's Fixed Virtual Platforms.
 
-Each count names the hash of the file that was run. Vela 5.0.0 rebuilds those files from the corpus, so the model
+Most counts name the hash of the file that was run. Vela 5.0.0 rebuilds those files from the corpus, so the model
 times the very streams that were measured. Exits with 1 if the error is above the limits, and 2 if a build differs.
 """
 
@@ -8,6 +8,7 @@ import argparse
 import csv
 import dataclasses
 import hashlib
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,12 +23,17 @@ from ethos_cp.formats.tflite import read_image
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
 from ethos_cp.hw.u55 import rates
-from ethos_cp.hw.u55.workload import by_port, kernel_cost
+from ethos_cp.hw.u55.workload import kernel_cost
+from ethos_cp.hw.u85 import rates as u85_rates
+from ethos_cp.hw.u85 import workload as u85_workload
+from ethos_cp.hw.workload import by_port
 from ethos_cp.ir.image import Image
-from ethos_cp.sim.u55.timing import time_image
+from ethos_cp.sim.registry import simulator_for
 
 RESULTS = Path(__file__).parent.parent / "results"
 CALIBRATION, IDEAL_MEMORY = "cycle_calibration.csv", "cycle_ideal_memory.csv"
+CALIBRATION_U85, OTHER_SETUPS_U85 = "cycle_calibration_u85.csv", "cycle_other_setups_u85.csv"
+STANDARD_SETUP = re.compile("timing adapters on; 384 KiB cache(; dram_read_latency=250 dram_write_latency=125)?")
 KIT_CONFIG = "configs/mlek.ini"  # the default of Arm's evaluation kit
 MEAN_LIMIT, WORST_LIMIT = 0.05, 0.15
 CORPUS_NAMES = {
@@ -38,7 +44,13 @@ CORPUS_NAMES = {
 }
 BUILD_COLUMNS = ("model", "accelerator", "system_config", "memory_mode", "compiled_sha256")
 PUBLISHED_COLUMNS = (*BUILD_COLUMNS, "platform", "memory_setup", "cycles", "axi0_beats", "axi1_read_beats")
-FITTED = ("OUTPUT_EXTRA_CYCLES", "WEIGHT_BYTES_IN_FLIGHT", "COMMAND_BYTES_IN_FLIGHT", "KERNEL_START_CYCLES")
+FITTED = {
+    CALIBRATION: (rates, ("OUTPUT_EXTRA_CYCLES", "WEIGHT_BYTES_IN_FLIGHT", "KERNEL_START_CYCLES")),
+    CALIBRATION_U85: (
+        u85_rates,
+        ("KERNEL_START_CYCLES", "START_LATENCIES", "JOB_CYCLES", "WEIGHT_WINDOW_SHARE", "EARLY_SCALE_BYTES"),
+    ),
+}
 
 
 class Case(NamedTuple):
@@ -51,13 +63,31 @@ def has_ideal_memory(row: dict[str, str]) -> bool:
     return "timing adapters off" in row["memory_setup"]
 
 
+def is_u85(row: dict[str, str]) -> bool:
+    return "u85" in row["accelerator"]
+
+
+def is_rebuildable(row: dict[str, str]) -> bool:
+    """A U85 count without a hash names all of Vela's flags."""
+    names_flags = row.get("vela_version", "5.0.0") == "5.0.0" and row.get("optimise", "Performance") == "Performance"
+    return bool(row["compiled_sha256"] or (is_u85(row) and names_flags and "timing adapters" in row["memory_setup"]))
+
+
+def table_of(row: dict[str, str]) -> str:
+    """Only the first table of each family is fitted."""
+    if not is_u85(row):
+        return IDEAL_MEMORY if has_ideal_memory(row) else CALIBRATION
+    is_standard = "FVP" in row["platform"] and STANDARD_SETUP.fullmatch(row["memory_setup"])
+    return CALIBRATION_U85 if is_standard else OTHER_SETUPS_U85
+
+
 def published_rows(paths: Sequence[Path]) -> list[dict[str, str]]:
     rows = []
     for path in paths:
         reader = csv.DictReader(path.read_text().splitlines())
         if missing := {*PUBLISHED_COLUMNS, "source_url"} - set(reader.fieldnames or ()):
             raise InputError(f"{path} lacks the columns {', '.join(sorted(missing))}; see results/{CALIBRATION}")
-        rows += [row for row in reader if row["model"] in CORPUS_NAMES and row["compiled_sha256"] and row["cycles"]]
+        rows += [row for row in reader if row["model"] in CORPUS_NAMES and row["cycles"] and is_rebuildable(row)]
     if all(map(has_ideal_memory, rows)):
         raise InputError(f"no count with timing adapters is of a corpus model; see results/{CALIBRATION}")
     return rows
@@ -71,12 +101,14 @@ def vela_flags(row: dict[str, str], corpus: Path, output_dir: Path) -> list[str]
         f"--memory-mode={row['memory_mode']}",
         "--optimise=Performance",
         f"--output-dir={output_dir}",
+        *(f"--arena-cache-size={1024 * int(size)}" for size in re.findall(r"(\d+) KiB cache", row["memory_setup"])),
     ]
 
 
 def rebuild(row: dict[str, str], corpus: Path, vela: str, folder: Path) -> bytes:
     stem = CORPUS_NAMES[row["model"]]
-    output = folder / row["compiled_sha256"] / f"{stem}_vela.tflite"
+    flags = hashlib.sha256(str(vela_flags(row, corpus, folder)).encode()).hexdigest()[:8]
+    output = folder / (row["compiled_sha256"] or flags) / f"{stem}_vela.tflite"
     if not output.exists():
         command = [vela, str(corpus / "models" / f"{stem}.tflite"), *vela_flags(row, corpus, output.parent)]
         run = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -89,28 +121,33 @@ def rebuild(row: dict[str, str], corpus: Path, vela: str, folder: Path) -> bytes
 
 
 def target_of(row: dict[str, str], corpus: Path) -> Target:
+    """Words such as `dram_read_latency=250` say how the platform's memory differed from the file's."""
     target = load_target(row["accelerator"], row["system_config"], row["memory_mode"], [corpus / KIT_CONFIG])
-    if not has_ideal_memory(row):
-        return target
-    constants, arena, cache = (
-        dataclasses.replace(memory, clock_scale=1.0, read_latency=0, write_latency=0) for memory in target.regions
-    )
+
+    def as_run(memory):
+        if has_ideal_memory(row):
+            return dataclasses.replace(memory, clock_scale=1.0, read_latency=0, write_latency=0)
+        words = re.findall(rf"{memory.kind.lower()}_(\w+)=([\d.]+)", row["memory_setup"])
+        return dataclasses.replace(memory, **{key: type(getattr(memory, key))(value) for key, value in words})
+
+    constants, arena, cache = map(as_run, target.regions)
     return dataclasses.replace(target, constants=constants, arena=arena, cache=cache)
 
 
 def compare(case: Case) -> dict[str, str]:
     row, image, target = case
-    timing = time_image(image, target)
+    timing = simulator_for(image).time(image, target)
+    # U85's counts of external beats include writes.
     read, written = (by_port(target, part) for part in (timing.traffic.read_bytes, timing.traffic.written_bytes))
     estimates = {
         "cycles": timing.cycles,
         "axi0_beats": round((read[0] + written[0]) / target.npu.bus_bytes),
-        "axi1_read_beats": round(read[1] / target.npu.bus_bytes),
+        "axi1_read_beats": round((read[1] + written[1] * is_u85(row)) / target.npu.bus_bytes),
     }
     result = {column: row[column] for column in PUBLISHED_COLUMNS}
     for name, estimate in estimates.items():
         result[f"estimated_{name}"] = str(estimate)
-        result[f"{name}_error"] = f"{estimate / int(row[name]) - 1:.4f}" if row[name] else ""
+        result[f"{name}_error"] = f"{estimate / int(row[name]) - 1:.4f}" if int(row[name] or 0) else ""
     return result | {"source_url": row["source_url"]}
 
 
@@ -135,13 +172,17 @@ def report(cases: Sequence[Case], path: Path) -> list[dict[str, str]]:
     return results
 
 
-def report_sensitivity(cases: Sequence[Case]) -> None:
-    for name in FITTED:
-        for value in (getattr(rates, name) / 2, getattr(rates, name) * 2):
-            with mock.patch.object(rates, name, value):
-                kernel_cost.cache_clear()
+def report_sensitivity(cases: Sequence[Case], module: object, names: Sequence[str]) -> None:
+    def forget() -> None:
+        kernel_cost.cache_clear()
+        u85_workload.kernel_cost.cache_clear()
+
+    for name in names:
+        for value in (getattr(module, name) / 2, getattr(module, name) * 2):
+            with mock.patch.object(module, name, value):
+                forget()
                 print(f"{name} = {value:g}: {summary(errors(list(map(compare, cases))))}")
-    kernel_cost.cache_clear()
+    forget()
 
 
 def calibrate(arguments: argparse.Namespace, folder: Path) -> bool:
@@ -149,13 +190,15 @@ def calibrate(arguments: argparse.Namespace, folder: Path) -> bool:
         Case(row, read_image(rebuild(row, arguments.corpus, arguments.vela, folder)), target_of(row, arguments.corpus))
         for row in published_rows(arguments.published)
     ]
-    fitted = [case for case in cases if not has_ideal_memory(case.row)]
-    cycle_errors = errors(report(fitted, arguments.output_dir / CALIBRATION))
-    if ideal := [case for case in cases if has_ideal_memory(case.row)]:
-        report(ideal, arguments.output_dir / IDEAL_MEMORY)
-    if arguments.sensitivity:
-        report_sensitivity(fitted)
-    return fmean(cycle_errors) <= MEAN_LIMIT and max(cycle_errors) <= WORST_LIMIT
+    is_within = True
+    for table in dict.fromkeys(table_of(case.row) for case in cases):
+        own = [case for case in cases if table_of(case.row) == table]
+        cycle_errors = errors(report(own, arguments.output_dir / table))
+        if table in FITTED:
+            is_within &= fmean(cycle_errors) <= MEAN_LIMIT and max(cycle_errors) <= WORST_LIMIT
+        if table in FITTED and arguments.sensitivity:
+            report_sensitivity(own, *FITTED[table])
+    return is_within
 
 
 def main() -> int:
@@ -166,7 +209,7 @@ def main() -> int:
         "--published",
         type=Path,
         nargs="+",
-        default=[RESULTS / CALIBRATION, RESULTS / IDEAL_MEMORY],
+        default=[RESULTS / name for name in (CALIBRATION, IDEAL_MEMORY, CALIBRATION_U85, OTHER_SETUPS_U85)],
         help="CSV files of published counts (default: the counts in results/)",
     )
     parser.add_argument("--output-dir", type=Path, default=RESULTS)

@@ -13,11 +13,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from devkit.simulation import decode, find_hazards
 from devkit.vela_builds import VelaRequest, compile_with_vela
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.hw.registry import NPUS
-from ethos_cp.sim.u55.decode import decode
-from ethos_cp.sim.u55.hazards import find_hazards
 from ethos_cp.verify import judge, run_reference, without_softmax
 from tools.vela_faults import explain, is_other_quantisation
 

@@ -1,11 +1,11 @@
 """Tells a known fault in somebody else's file from a fault in the simulator. Each explanation is checked."""
 
+from devkit.simulation import decode
 from ethos_cp.formats.tflite import read, read_image
 from ethos_cp.ir.image import Image, NpuCall
 from ethos_cp.ir.program import Operation
-from ethos_cp.sim.hazards.kinds import Hazard, Kind
-from ethos_cp.sim.u55.decode import decode
-from ethos_cp.sim.u55.decoded import KernelCommand
+from ethos_cp.sim.commands import KernelCommand
+from ethos_cp.sim.findings import Hazard, Kind
 from ethos_cp.verify import Verdict
 
 

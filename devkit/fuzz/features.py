@@ -7,15 +7,15 @@ from dataclasses import replace
 from pkgutil import resolve_name
 from unittest.mock import patch
 
+from devkit.simulation import decode
 from ethos_cp import simplify
 from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.formats.tosa.checks import RESULTS
 from ethos_cp.hw.target import ARENA
 from ethos_cp.ir.program import CHOICES, Upscale
-from ethos_cp.lower.rules import RULES
+from ethos_cp.lower.rules import WIDER_RULES
 from ethos_cp.schedule.liveness import buffers_of
-from ethos_cp.sim.u55.decode import decode
-from ethos_cp.sim.u55.decoded import KernelCommand, KernelWait
+from ethos_cp.sim.commands import KernelCommand, KernelWait
 
 # Rewrites leave no trace in a compilation, so they are watched. Each returns its first argument, or something false,
 # if it has changed nothing.
@@ -58,13 +58,13 @@ def expected() -> set[str]:
     """What a long campaign must reach."""
     names = [f"rewrite: {name}" for name in (*_WATCHED, *map(_rule_name, simplify._RULES))]
     names += [f"variant: {name}" for name in ("plain", *CHOICES)]
-    names += [f"operator: {kind}" for kind in RULES["tflite"]]
+    names += [f"operator: {kind}" for kind in WIDER_RULES["tflite"]]
     names += [f"TOSA operator: {kind}" for kind in RESULTS]
     return {*names, *(f"execution: {name}" for name in _WAYS)}
 
 
 def features_of(compilation: Compilation, is_tosa: bool) -> set[str]:
-    group, known = ("TOSA operator", RESULTS) if is_tosa else ("operator", RULES["tflite"])
+    group, known = ("TOSA operator", RESULTS) if is_tosa else ("operator", WIDER_RULES["tflite"])
     program, build = compilation.program, _Build(compilation)
     on_cpu = {step.op.index for step in program.cpu_ops if not program.subgraph_of[step]}
     return {
@@ -151,6 +151,13 @@ _WAYS = {
     "several signatures": lambda b: len(b.compilation.image.entries) > 1,
     "ring in NHWC": lambda b: any(p.ring_rows and not (p.bricked or p.is_slice) for p in b.places.values()),
     "separate regions for inputs and outputs": lambda b: bool(b.program.external),
+    "chain": lambda b: any(work.links for work in b.work),
+    "striped chain": lambda b: any(
+        len(t.stripes) > 1 and b.kernels[p.kernel].links for t in b.turns for p in t.kernels
+    ),
+    "fast weight decoder": lambda b: any(getattr(work, "fast_weights", False) for work in b.work),
+    "sparse weights": lambda b: any(getattr(work, "sparse_weights", False) for work in b.work),
+    "transposed or reversed output": lambda b: any(work.is_rearranged for work in b.work),
     "conservative": lambda b: b.compilation.options.conservative,
     "conservative, with an operator left to the CPU for it": lambda b: any(
         "--conservative" in step.reason for step in b.program.cpu_ops

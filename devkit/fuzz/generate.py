@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 
 import ethos_cp
+from devkit import wider
 from devkit.cases import TYPES, number, pick
 from devkit.fuzz import control_flow, layers, motifs, oddities
 from devkit.subgraphs import joined
-from devkit.targets import NPUS
+from devkit.targets import NPUS, U55_NPUS, U85_NPUS
+from devkit.tosa import blocks
 from devkit.tosa.builder import TosaBuilder
 from devkit.tosa.models import chain
 from devkit.tosa.writer import write
@@ -61,8 +63,11 @@ CONTROL_SHARE = 0.04  # of blocks
 SYSTEMS = {
     "u55": ("Ethos_U55_High_End_Embedded", "Ethos_U55_Deep_Embedded"),
     "u65": ("Ethos_U65_High_End", "Ethos_U65_Client_Server", "Ethos_U65_Mid_End"),
+    "u85": tuple(f"Ethos_U85_SYS_{name}" for name in ("DRAM_Low", "DRAM_Mid", "DRAM_High", "Flash_Low", "Flash_High")),
 }
 MODES = {"u55": ("Shared_Sram",) * 4 + ("Sram_Only",), "u65": ("Dedicated_Sram",) * 4 + ("Shared_Sram", "Sram_Only")}
+MODES["u85"] = ("Dedicated_Sram",) * 3 + MODES["u55"]
+U85_SHARE = 0.45  # of seeds
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,21 +119,26 @@ def generate(seed: int, attempt: int = 0) -> Case:
     b = layers.Grower(rng.choice(("int8", *TYPES, "int8")).item(), rng.integers(1 << 62), rng.choice((0, 0.15, 0.5)))
     if b.dtype != "int16" and b.chance(0.1):
         return pick(b, _repeated_table, _one_way_overlaps)(b)
+    if is_u85 := b.chance(U85_SHARE):
+        b.more_blocks = dict.fromkeys(wider.BLOCKS, (2, 4))
     subgraphs = _subgraphs(b)
     repeats_table = sum(op.kind == "TANH" for op in subgraphs[0].ops) > 1
     # Only the two smallest lose their tables.
-    system = _system(b, NPUS[: 2 if repeats_table and b.chance(0.7) else None])
+    system = _system(b, U85_NPUS if is_u85 else U55_NPUS[: 2 if repeats_table and b.chance(0.7) else None])
     return _with_limit(b, Case(subgraphs, system, _options(b, subgraphs[0], system[2] == "Dedicated_Sram")))
 
 
 def _system(b, npus):
     npu = pick(b, *npus)
     family = npu.split("-")[1]
-    return npu, pick(b, *SYSTEMS[family]), pick(b, *MODES[family])
+    mode = pick(b, *MODES[family])
+    return npu, pick(b, *(name for name in SYSTEMS[family] if "Flash" not in name or "Dedicated" not in mode)), mode
 
 
 def _from_tosa(b):
-    graph, system = chain(b), _system(b, NPUS)
+    is_u85 = b.chance(U85_SHARE)
+    graph = chain(b, blocks.BLOCKS | blocks.U85_BLOCKS if is_u85 else blocks.BLOCKS)
+    system = _system(b, U85_NPUS if is_u85 else U55_NPUS)
     options = replace(_options(b, graph, system[2] == "Dedicated_Sram"), ignore_ops=())
     if b.chance(0.3):
         options = replace(options, cop_format="COP2", separate_io_regions=b.chance(0.7))
@@ -176,8 +186,9 @@ def _grown(b, x, is_small):
 
     if b.chance(CONTROL_SHARE):
         return pick(b, control_flow.loop, control_flow.branch)(b, x, grow)
-    suitable = (block for block in BLOCKS if b.dtype in getattr(block, "types", TYPES))
-    return _small_enough(b, pick(b, *(block for block in suitable for _ in range(BLOCKS[block][is_small])))(b, x))
+    weights = BLOCKS | b.more_blocks
+    suitable = (block for block in weights if b.dtype in getattr(block, "types", TYPES))
+    return _small_enough(b, pick(b, *(block for block in suitable for _ in range(weights[block][is_small])))(b, x))
 
 
 def _entry(b):
@@ -242,7 +253,7 @@ def _options(b, graph, has_cache):
         "ignore_ops": (0.2, (pick(b, *graph.ops, *graph.ops[-1:] * 4).kind,)),
         "force_block_config": (0.1, (pick(b, 1, 2, 4, 8, 32), pick(b, 2, 4, 8, 64), pick(b, 8, 16, 32, 128))),
         "block_config_limit": (0.1, number(b, 0, 4)),
-        "max_block_dependency": (0.1, number(b, 0, 2)),
+        "max_block_dependency": (0.1, number(b, 0, 4)),
         "allocation_alignment": (0.1, pick(b, 32, 128, 1024)),
         "cpu_tensor_alignment": (0.1, pick(b, 32, 256)),
         "tensor_allocator": (0.15, pick(b, "Greedy", "LinearAlloc")),

@@ -26,11 +26,12 @@ class Grower(Builder):
         self.awkward_share = awkward_share
         self.maps, self.outputs, self.initialisers = [], [], []
         self.subgraphs = []  # all of the model's later ones
+        self.more_blocks = {}  # that its NPU alone can run
 
     def child(self):
         """For another subgraph of the same model."""
         child = Grower(self.dtype, self.rng.integers(1 << 62), self.awkward_share)
-        child.subgraphs = self.subgraphs
+        child.subgraphs, child.more_blocks = self.subgraphs, self.more_blocks
         return child
 
     def twin(self, tensor):

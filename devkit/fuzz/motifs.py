@@ -139,7 +139,7 @@ def streaming(b, x):
     handle = Tensor(f"handle_{len(b.ops)}", (), "resource")
     find = Op("VAR_HANDLE", (), (handle,), {"container": "", "shared_name": handle.name})
     shape = (x.shape[0], min(x.shape[1], 2), *x.shape[2:])
-    start = b.random(shape, quant=x.quantisation)
+    start = pick(b, b.random(shape, quant=x.quantisation), b.quantised(np.zeros(shape), quant=x.quantisation))
     past = Tensor(f"past_{len(b.ops)}", shape, x.dtype, x.quantisation)
     b.samples[past] = b.samples[start]
     b.initialisers += [find, Op("ASSIGN_VARIABLE", (handle, start), ())]

@@ -13,13 +13,13 @@ from devkit.envelope_list import unlisted_traits
 from devkit.fuzz.cpu_ops import follows_shapes, may_stay
 from devkit.fuzz.generate import Case
 from devkit.fuzz.pairs import looser_requests, stricter_requests
+from devkit.simulation import machine_for
 from ethos_cp import BudgetError, InputError, UnmetRequestError
 from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.analysis.figures import file_figures
 from ethos_cp.formats.registry import read_compiled
 from ethos_cp.ir.control import callees
 from ethos_cp.options import LEVERS
-from ethos_cp.sim.u55.machine import U55Machine
 from ethos_cp.verify import judge, run_reference
 from ethos_cp.verify.verdict import as_compiled
 
@@ -205,5 +205,5 @@ def _misaligned(case: Case, compilation: Compilation) -> Iterator[Fault]:
 def _keeps_inputs(compilation: Compilation, reference) -> bool:
     file = read_compiled(compilation.model)
     image = replace(file.image, outputs=file.image.inputs + file.image.outputs)
-    after = U55Machine(image, file.cpu(reference.uses_micro)).run(reference.inputs[0])
+    after = machine_for(image, file.cpu(reference.uses_micro)).run(reference.inputs[0])
     return all(np.array_equal(np.ravel(a), np.ravel(b)) for a, b in zip(reference.inputs[0], after, strict=False))

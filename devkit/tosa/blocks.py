@@ -281,6 +281,39 @@ def softmax(b, x):
     return b.narrowed(shares, 2 * SPREADS[b.dtype] ** 2)
 
 
+def logic(b, x):
+    def flags():
+        operands = (b.op("CAST", each, dtype="int32") for each in (x, _other(b, x)))
+        return b.op(pick(b, "EQUAL", "GREATER", "GREATER_EQUAL"), *_in_any_order(b, *operands))
+
+    both = b.op(pick(b, "LOGICAL_AND", "LOGICAL_OR", "LOGICAL_XOR"), flags(), b.op("LOGICAL_NOT", flags()))
+    if b.chance(0.4):
+        both = b.op(pick(b, "REDUCE_ANY", "REDUCE_ALL"), both, axis=number(b, 0, 3))
+    b.outputs += [pick(b, both, b.op("CAST", both, dtype=b.dtype))] * b.chance(0.4)
+    return b.op("SELECT", both, *_in_any_order(b, x, _other(b, x)))
+
+
+def bitwise(b, x):
+    mixed = b.op(pick(b, "BITWISE_AND", "BITWISE_OR", "BITWISE_XOR"), *_in_any_order(b, x, _other(b, x)))
+    values = b.op("BITWISE_NOT", mixed) if b.chance(0.5) else mixed
+    bits = b.op("BITWISE_AND", _other(b, x), b.constant(np.full((1,) * 4, 7), b.dtype))
+    return b.op(pick(b, "LOGICAL_RIGHT_SHIFT", "ARITHMETIC_RIGHT_SHIFT"), values, bits, round=False)
+
+
+def intdiv(b, x):
+    odd = b.op("BITWISE_OR", b.op("CAST", _other(b, x), dtype="int32"), b.constant(np.ones((1,) * 4), "int32"))
+    return b.op("CAST", b.op("INTDIV", b.widened(x, 300), odd), dtype=b.dtype)
+
+
+def gather_or_scatter(b, x):
+    rows = b.reshape(x, (x.shape[0], x.shape[1] * x.shape[2], x.shape[3]))
+    if b.chance(0.5):
+        return as_image(b, b.op("GATHER", rows, b.op("ARGMAX", rows, axis=1)))
+    count = number(b, 1, min(rows.shape[1], 6))
+    indices = b.constant([b.rng.permutation(rows.shape[1])[:count] for _ in range(x.shape[0])], "int32")
+    return b.reshape(b.op("SCATTER", rows, indices, b.input((x.shape[0], count, x.shape[3]))), x.shape)
+
+
 def as_image(b, x):
     *outer, width, depth = (1, 1, *x.shape)
     return b.reshape(x, (1, math.prod(outer), width, depth))
@@ -297,6 +330,8 @@ BLOCKS = {
     **dict.fromkeys((rescale, unsigned_rescale, cast, reduce_sum, reduce_max_or_min, argmax), 1),
     **dict.fromkeys((reverse, tile, softmax), 1),
 }
+
+U85_BLOCKS = dict.fromkeys((logic, bitwise, intdiv, gather_or_scatter), 3)
 
 
 def types_of(block):

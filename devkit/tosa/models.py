@@ -15,9 +15,9 @@ def one_block(block, seed):
     return without_dead_ops(b.graph(block(b, x)))
 
 
-def chain(b):
+def chain(b, blocks=BLOCKS):
     x = b.input((pick(b, *[1] * 7, 2), pick(b, 1, 5, number(b, 9, 32)), number(b, 3, 16), pick(b, *DEPTHS)))
-    suitable = [block for block, weight in BLOCKS.items() if b.dtype in types_of(block) for _ in range(weight)]
+    suitable = [block for block, weight in blocks.items() if b.dtype in types_of(block) for _ in range(weight)]
     for _ in range(number(b, 2, 6)):
         x = pick(b, *suitable)(b, x)
         if any(extent > most for extent, most in zip(x.shape, _MOST, strict=True)) or x.size > 20000:

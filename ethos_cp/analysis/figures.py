@@ -6,6 +6,8 @@ from ethos_cp.formats.format import CompiledFile
 from ethos_cp.formats.provenance import recorded_target
 from ethos_cp.formats.registry import read_compiled
 from ethos_cp.hw.config import load_target
+from ethos_cp.hw.config_arm import SYSTEMS_WITH_DRAM
+from ethos_cp.hw.registry import NPUS
 from ethos_cp.hw.target import Target
 from ethos_cp.pipeline.build import Build
 from ethos_cp.sim.payload import unwrap
@@ -26,7 +28,7 @@ def target_of_file(file: CompiledFile) -> Target:
         return recorded_target(file.provenance)
     npu = unwrap(image.calls[0].payload).npu.name if image.calls else "ethos-u55-256"
     if image.cache_bytes:
-        return load_target(npu, "Ethos_U65_Client_Server", "Dedicated_Sram")
+        return load_target(npu, SYSTEMS_WITH_DRAM[NPUS[npu].series], "Dedicated_Sram")
     return load_target(npu, memory_mode="Shared_Sram")
 
 

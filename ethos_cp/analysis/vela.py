@@ -14,6 +14,7 @@ from ethos_cp.errors import InputError, UnmetRequestError
 from ethos_cp.formats.registry import CONTAINERS, usual_container
 from ethos_cp.hw.config_arm import ARM_FILE
 from ethos_cp.hw.target import Target
+from ethos_cp.npu.registry import backend_for
 from ethos_cp.options import Options
 
 BUDGETS_BETWEEN = 4
@@ -41,6 +42,7 @@ def shared_flags(target: Target, options: Options, config_files: Sequence[str] =
         f"--system-config={target.system_config}",
         f"--memory-mode={target.memory_mode}",
         *["--optimise=Size"] * (options.optimise == "Size"),
+        *["--disable-chaining"] * (not options.allows("chains")),
         *([] if options.arena_cache_size is None else [f"--arena-cache-size={options.arena_cache_size}"]),
     ]
 
@@ -60,9 +62,12 @@ def build_with_vela(source: bytes, target: Target, options: Options, config_file
         return output.read_bytes()
 
 
-def spread_of_builds(figures_of: Callable[[Options], Row]) -> list[Row]:
-    """Vela's default build, its Size build, and evenly spaced budgets between their sizes."""
+def spread_of_builds(target: Target, figures_of: Callable[[Options], Row]) -> list[Row]:
+    """Vela's default build, its Size builds, and evenly spaced budgets between their sizes."""
     ends = [figures_of(Options()), figures_of(Options(optimise="Size"))]
-    low, high = sorted(build["sram_bytes"] for build in ends)
+    if backend_for(target, Options()).capabilities.limits.chain_members > 1:
+        # Vela never stripes a chain, so it may need less SRAM without them.
+        ends.append(figures_of(Options(optimise="Size", disable=("chains",))))
+    low, *_, high = sorted(build["sram_bytes"] for build in ends)
     sizes = {low + (high - low) * step // (BUDGETS_BETWEEN + 1) for step in range(1, BUDGETS_BETWEEN + 1)}
     return ends + [figures_of(Options(arena_cache_size=size)) for size in sorted(sizes - {low, high})]

@@ -13,7 +13,7 @@ from ethos_cp.cli.files import require_writable, write_files
 from ethos_cp.cli.outputs import container_for, planned_outputs
 from ethos_cp.cli.terminal import say, status_line, tell
 from ethos_cp.errors import BudgetError, InputError, about
-from ethos_cp.hw.config import Catalogue
+from ethos_cp.hw.config import Catalogue, load_target
 from ethos_cp.hw.config_arm import ARM_FILE
 from ethos_cp.hw.target import Target
 from ethos_cp.options import Options
@@ -163,7 +163,8 @@ def _list_something(arguments: argparse.Namespace) -> bool:
         from ethos_cp.lower import supported_operators_page
         from ethos_cp.npu.registry import backend_for
 
-        page = supported_operators_page(backend_for(flags.target_from(arguments), Options()).capabilities)
+        backends = (backend_for(load_target(npu), Options()) for npu in ("ethos-u55-256", "ethos-u85-256"))
+        page = supported_operators_page(*(backend.capabilities for backend in backends))
         write_files(Path(), {_SUPPORTED_OPERATORS_FILE: page.encode()})
         say(f"Wrote {_SUPPORTED_OPERATORS_FILE}")
     else:

@@ -21,7 +21,7 @@ PROGRAM = "ethos-cp"
 # Each has a module of its name here, with `add_arguments(parser)` and `run(arguments) -> int`. To keep `--help` quick,
 # those modules import the compiler only inside functions.
 COMMANDS = {
-    "compile": "compile a quantised TFLite or TOSA model for an Ethos-U55 or U65",
+    "compile": "compile a quantised TFLite or TOSA model for an Ethos-U55, U65 or U85",
     "verify": "check on a simulator that a compiled file computes the same bits as its source",
     "inspect": "show the target, memory, cycles and commands of any compiled file",
     "explore": "find the curve of SRAM against cycles, from the smallest build to the fastest",

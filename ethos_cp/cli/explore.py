@@ -64,6 +64,8 @@ def _vela_points(source: bytes, target: Target, config_files: list[str]) -> list
     from ethos_cp.analysis.figures import file_figures
     from ethos_cp.analysis.vela import build_with_vela, spread_of_builds
 
-    builds = spread_of_builds(lambda asked: file_figures(build_with_vela(source, target, asked, config_files), target))
+    builds = spread_of_builds(
+        target, lambda asked: file_figures(build_with_vela(source, target, asked, config_files), target)
+    )
     distinct = {(build["sram_bytes"], build["cycles"]): build for build in builds}
     return [distinct[key] for key in sorted(distinct)]

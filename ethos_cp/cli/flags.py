@@ -22,6 +22,8 @@ T = TypeVar("T")
 _DISABLING_FLAGS = {
     "--disable-cascading": ("cascades",),
     "--disable-buffering": ("buffering",),
+    "--disable-chaining": ("chains",),
+    "--disable-fwd": ("fast-weights",),
     "--disable-ifm-reuse": ("in-place", "overlap"),
 }
 _BOOLEAN_FLAGS = {
@@ -109,7 +111,7 @@ def add_search_flags(parser: argparse.ArgumentParser) -> None:
         disable(flag, type=parse, metavar="BOOL", help=f"False is --disable {','.join(levers)}")
     add("--force-block-config", type=checked(_block), metavar="WxHxC", help="use this block wherever it is legal")
     add("--block-config-limit", **_COUNT, help="most block configs to weigh for a kernel (default: 3); 0 is no limit")
-    add("--max-block-dependency", **_COUNT, help="highest BLOCKDEP, from 0 to 3 (the default)")
+    add("--max-block-dependency", **_COUNT, help="highest BLOCKDEP (default: 3, or 7 on Ethos-U85)")
     add("--allocation-alignment", **_SIZE, help="of every buffer in the arena (default: 16)")
     add("--cpu-tensor-alignment", **_SIZE, help="of the tensors that the CPU sees (default: 16)")
     allocators = one_of((*get_args(Allocator), "HillClimb"))

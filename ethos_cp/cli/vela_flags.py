@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from ethos_cp.ir.graph import Graph
 
 _ONE_CORE = "there is only one compiler core"
-_U85_ONLY = "it concerns Ethos-U85"
 _NO_ESTIMATE = "the search uses the real size of encoded weights"
 _NO_PARETO = "--optimise and --arena-cache-size set the goal"
 _FROM_SYSTEM = "memory speeds come from --system-config"
@@ -31,8 +30,6 @@ IDLE_FLAGS = {
     "--cache-bias-scale-tensor": _Idle(True, _SOLVER_PLACES),
     "--debug-force-legacy-core": _Idle(False, _ONE_CORE),
     "--debug-force-regor": _Idle(False, _ONE_CORE),
-    "--disable-chaining": _Idle(False, _U85_ONLY),
-    "--disable-fwd": _Idle(False, _U85_ONLY),
     "--dram-bandwidth": _Idle(True, _FROM_SYSTEM),
     "--enable-debug-db": _Idle(False, "no debug database is written; the plan file records every decision"),
     "--experimental-softmax-int16-neg-exp-range": _Idle(True, "softmax always matches the reference kernel"),

@@ -6,11 +6,10 @@ from typing import NamedTuple, Protocol
 from ethos_cp.ir.program import Kernel
 from ethos_cp.schedule.costs import KernelConfig
 from ethos_cp.schedule.launches import DmaLaunch, KernelLaunch
-from ethos_cp.schedule.placed_views import ByteRange
 
 
 class WeightStreams(NamedTuple):
-    """One for each core."""
+    """One for each decoder of weights, and of scales."""
 
     weights: tuple[bytes, ...]
     scales: tuple[bytes, ...]
@@ -19,9 +18,6 @@ class WeightStreams(NamedTuple):
 class Encoder(Protocol):
     def weight_streams(self, kernel: Kernel, config: KernelConfig, channels: range) -> WeightStreams:
         """For some output channels of a kernel that has weights."""
-
-    def lut_range(self, slot: int, size_bytes: int) -> ByteRange:
-        """Where a DMA puts a table."""
 
     def payload(self, launches: Iterable[KernelLaunch | DmaLaunch], sram_bytes: int) -> bytes:
         """One segment's stream, with its waits, behind the header that Arm's driver reads."""

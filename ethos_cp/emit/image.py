@@ -23,7 +23,7 @@ from ethos_cp.options import Options
 from ethos_cp.schedule.costs import CostModel
 from ethos_cp.schedule.decisions import KernelPlan, Place, Schedule, Turn, WeightBuffer
 from ethos_cp.schedule.geometry import geometries_of
-from ethos_cp.schedule.launches import DmaLaunch, KernelLaunch, kernel_launch
+from ethos_cp.schedule.launches import DmaLaunch, KernelLaunch, kernel_launch, lut_range
 from ethos_cp.schedule.liveness import buffers_of
 from ethos_cp.schedule.placed_views import ByteRange, PlacedView, placed_view
 from ethos_cp.schedule.stripes import Stripe
@@ -170,7 +170,7 @@ class _Emitter:
 
     def _weights(self, kernel: Kernel, plan: KernelPlan, channels: range, buffer: WeightBuffer | None) -> _Located:
         streams = self.encoder.weight_streams(kernel, plan.config, channels)
-        parts, cores = (*streams.weights, *streams.scales), len(streams.weights)
+        parts, decoders = (*streams.weights, *streams.scales), len(streams.weights)
         size_bytes = sum(map(len, parts))
         self.weight_bytes[plan.kernel] += size_bytes
         # The buffer was sized by an estimate. In the rare case that it falls short, the rest is read from flash.
@@ -187,7 +187,7 @@ class _Emitter:
             buffered = _end_to_end(buffer.region, buffer.address, copied)
             ranges, sources = buffered + in_flash, _end_to_end(CONSTANTS, source.start, copied) + in_flash
             dma = DmaLaunch(source, ByteRange(buffer.region, buffer.address, buffered[-1].end))
-        return _Located(tuple(ranges[:cores]), tuple(ranges[cores:]), tuple(each.start for each in sources), dma)
+        return _Located(tuple(ranges[:decoders]), tuple(ranges[decoders:]), tuple(each.start for each in sources), dma)
 
     def _lut_load(self, kernel: Kernel, slot: int | None, slots: dict[int, tuple[Lut, int]]) -> DmaLaunch | None:
         """Follows what each slot holds."""
@@ -199,7 +199,9 @@ class _Emitter:
         if wanted.items() <= slots.items():
             return None
         slots |= wanted
-        return DmaLaunch(self.constants.add(kernel.lut.data), self.encoder.lut_range(slot, len(kernel.lut.data)))
+        return DmaLaunch(
+            self.constants.add(kernel.lut.data), lut_range(self.model.target.npu, slot, len(kernel.lut.data))
+        )
 
 
 def _slices(kernel: Kernel, plan: KernelPlan, stripe: Stripe) -> Iterator[tuple[int, range, float]]:

@@ -27,7 +27,10 @@ def intent_of(
 
     def meant(launch: KernelLaunch) -> KernelIntent:
         lut = constants.add(launch.kernel.lut.data).start if launch.kernel.lut else None
-        return KernelIntent(tuple(map(labels, launch.inputs)), labels(launch.ofm), launch.sources, lut)
+        inputs = list(launch.inputs)
+        if launch.kernel.swapped and launch.kernel.ifm2:
+            inputs[:2] = inputs[1], inputs[0]
+        return KernelIntent(tuple(map(labels, inputs)), labels(launch.ofm), launch.sources, lut)
 
     state = (tensor for tensor in program.ports if tensor.is_variable)
     return Intent(

@@ -10,7 +10,7 @@ from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.integers import round_up
 from ethos_cp.ir.graph import Array, Graph, Op, Tensor
 from ethos_cp.ir.image import Image
-from ethos_cp.sim.hazards.kinds import Hazard
+from ethos_cp.sim.findings import Hazard
 from ethos_cp.sim.machine import RunOnCpu
 
 Arrays = tuple[Array, ...]  # one for each input, or for each output
@@ -78,6 +78,9 @@ class Source(Protocol):
 
     def with_integer_edges(self) -> Source:
         """The model without the float conversions of its inputs and outputs."""
+
+    def with_variable_tensors(self) -> Source:
+        """The same model with state that a plan can hold, if it has resource variables that allow it."""
 
     def write(self, image: Image, provenance: dict[str, Any]) -> bytes:
         """The compiled file."""

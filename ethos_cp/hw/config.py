@@ -73,7 +73,7 @@ def load_target(
     system, mode = catalogue.resolve(SYSTEM, system_name), catalogue.resolve(MODE, mode_name)
     if "core_clock" not in system:
         raise InputError(f"[{SYSTEM}.{system_name}] has no core_clock: give the NPU's clock in Hz, such as 500e6")
-    constants, arena, cache = (_memory(area, system, mode, system_name, mode_name) for area in _AREA_KINDS)
+    constants, arena, cache = (_memory(npu, area, system, mode, system_name, mode_name) for area in _AREA_KINDS)
     budget = _value(mode, "arena_cache_size", None)
     return Target(npu, system_name, mode_name, system["core_clock"].value, constants, arena, cache, budget)
 
@@ -99,8 +99,6 @@ class Catalogue:
 
     def pick(self, part: str, name: str | None, default: str) -> str:
         if name is not None and name != "internal-default":
-            if name.casefold().startswith("ethos_u85") and self._find(part, name) is None:
-                raise InputError(f"{name} is a system for Ethos-U85, which is not supported: use Vela for that NPU")
             return choose(name, self._sections[part], _NOUNS[part])
         if self.listed[part] and not self._uses_defaults:
             flag = f"--{part.lower().replace('_', '-')}"
@@ -170,8 +168,6 @@ def _sections_of(file: ConfigFile) -> list[Section]:
 
 def _npu(accelerator: str) -> Npu:
     name = accelerator.lower().replace("_", "-")
-    if "u85" in name:
-        raise InputError(f"{accelerator}: Ethos-U85 is not supported; use Vela for it, or one of {', '.join(NPUS)}")
     return NPUS[choose(name, NPUS, "accelerator")]
 
 
@@ -179,7 +175,7 @@ def _value(settings: Mapping[str, _Setting], key: str, default: Any) -> Any:
     return settings[key].value if key in settings else default
 
 
-def _memory(area: str, system: _Settings, mode: _Settings, system_name: str, mode_name: str) -> Memory:
+def _memory(npu: Npu, area: str, system: _Settings, mode: _Settings, system_name: str, mode_name: str) -> Memory:
     """Keys that are left out take Vela's values, which are not those of Arm's systems."""
     port = _PORTS.index(_value(mode, area, _PORTS[0]))
     kind = _value(system, f"axi{port}_port", "Sram")
@@ -188,6 +184,9 @@ def _memory(area: str, system: _Settings, mode: _Settings, system_name: str, mod
             f"memory mode {mode_name} does not suit system {system_name}: {area} is {_PORTS[port]}, which is {kind}, "
             f"but must be {' or '.join(_AREA_KINDS[area])}; choose another --memory-mode or --system-config"
         )
+    # A stored target names these keys only where they matter.
+    keys = ("ports_used", "max_reads", "max_writes") if npu.ports_to(0, 2) > 1 else ()
+    limits = {key: system[f"{kind}_{key}"].value for key in keys if f"{kind}_{key}" in system}
     return Memory(
         kind,
         port,
@@ -195,4 +194,5 @@ def _memory(area: str, system: _Settings, mode: _Settings, system_name: str, mod
         burst_bytes=_value(system, f"{kind}_burst_length", 1),
         read_latency=_value(system, f"{kind}_read_latency", 0),
         write_latency=_value(system, f"{kind}_write_latency", 0),
+        **limits,
     )

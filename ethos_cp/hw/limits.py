@@ -18,3 +18,10 @@ class KernelLimits(NamedTuple):
     bias_bits: int
     channel_lanes: int  # so many channels take as long as one
     column_lanes: int
+    multiplier_bits: int = 32
+    shift_bits: int = 63  # of an elementwise shift
+    chain_members: int = 1
+    chain_inputs: int = 2  # in memory
+    scales_each_operand: bool = False  # of a sum
+    reads_across: bool = True  # a window may slide over an input whose columns lie further apart than its rows
+    extras: frozenset[str] = frozenset()  # the operations that it has, of those that only some NPUs do

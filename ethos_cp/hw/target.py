@@ -17,6 +17,10 @@ class Memory:
     burst_bytes: int
     read_latency: int  # NPU cycles
     write_latency: int
+    # Only an NPU with several ports of one kind heeds these.
+    ports_used: int = 1
+    max_reads: int = 0  # outstanding on each port; 0 sets no limit
+    max_writes: int = 0
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Target:
         return self.constants, self.arena, self.cache
 
     def bytes_per_cycle(self, memory: Memory) -> float:
-        return self.npu.bus_bytes * memory.clock_scale
+        return self.npu.bus_bytes * memory.clock_scale * self.npu.ports_to(memory.port, memory.ports_used)
 
 
 def milliseconds(cycles: float, target: Target) -> str:

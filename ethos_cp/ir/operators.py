@@ -209,6 +209,7 @@ class Unsupported(Typed):
     """For an operator whose meaning the NPU cannot have."""
 
     reason: str  # the limit, what was found, and the remedy
+    unless: str | None = None  # the NPU has this among its extras
 
 
 def input_zero_point(op: Op, position: int = 0) -> int:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Set
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
 from ethos_cp.ir.graph import Array, Op, Tensor
 
-ELEMENT_BYTES = {"int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "int32": 4}
+ELEMENT_BYTES = {"int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "int32": 4, "int64": 8}
 _NAME_LENGTH = 32
 
 
@@ -77,20 +77,53 @@ class Operation(Enum):
     CLZ = "clz"
     SHR = "shr"
     SHL = "shl"
+    # Only some NPUs have the rest.
+    MATMUL = "matmul"  # of one row: each pixel of the second input is the weights of an output channel
+    MIN_POOL = "min_pool"
+    ARG_MAX = "arg_max"  # the first column of the window that holds its greatest value
+    NO_POOL = "no_pool"  # passes its accumulators on
+    RESIZE_NEAREST = "resize_nearest"
+    RESIZE_BILINEAR = "resize_bilinear"
+    TRANSPOSE = "transpose"  # a copy that swaps columns and channels
+    GATHER = "gather"  # of one row: the second input holds the column of the first that each pixel is a copy of
+    DIV = "div"
+    LOGICAL_SHR = "logical_shr"
+    EQUAL = "equal"  # comparisons give -1 for true
+    NOT_EQUAL = "not_equal"
+    GREATER_EQUAL = "greater_equal"
+    GREATER = "greater"
+    AND = "and"
+    OR = "or"
+    XOR = "xor"
+    NOT = "not"
+    AND_NOT = "and_not"
 
-    @property
+    @cached_property
     def is_elementwise(self) -> bool:
-        return self.value not in ("conv", "depthwise", "max_pool", "average_pool", "reduce_sum")
+        others = "depthwise", "arg_max", "transpose", "gather"
+        return not (self.mixes_channels or self.is_resize or self.value.endswith("_pool") or self.value in others)
 
-    @property
+    @cached_property
     def mixes_channels(self) -> bool:
-        return self.value in ("conv", "reduce_sum")
+        return self.value in ("conv", "reduce_sum", "matmul")
+
+    @cached_property
+    def is_resize(self) -> bool:
+        return self.value.startswith("resize")
+
+    @cached_property
+    def keeps_axes(self) -> bool:
+        """Whether each output comes from one window of the inputs, which slides alike over rows and columns."""
+        return not (self.is_resize or self.value in ("matmul", "transpose", "gather", "arg_max"))
 
 
 class Rounding(Enum):
     DOUBLE = auto()  # TFLite's two-step rounding
     TRUNCATE = auto()
     NATURAL = auto()
+    DOUBLE_UPWARD = auto()  # twice, with halves upward both times
+    SYMMETRIC = auto()  # halves away from zero
+    FLOOR = auto()
 
 
 class Upscale(Enum):
@@ -119,6 +152,7 @@ class Window:
     pad_top: int = 0
     pad_left: int = 0
     upscale: Upscale = Upscale.NONE
+    units: tuple[int, int] = (1, 1)  # a resize counts all the above in so many parts of a row, and of a column
 
     @property
     def span_y(self) -> int:
@@ -130,7 +164,12 @@ class Window:
 
     @property
     def zoom(self) -> int:
-        return 1 if self.upscale is Upscale.NONE else 2
+        """How many of its rows one row of the input makes."""
+        return self.units[0] if self.upscale is Upscale.NONE else 2
+
+    @property
+    def zoom_x(self) -> int:
+        return self.units[1] if self.upscale is Upscale.NONE else 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,16 +186,24 @@ class Scaled(Enum):
     BOTH = auto()  # each by a whole factor
     A = auto()  # by a full multiplier and shift, while the other is only shifted left
     B = auto()
+    EACH = auto()  # by a full multiplier and shift of its own, which only some NPUs can do
+
+
+class InputScale(NamedTuple):
+    scale: Scale = Scale()
+    rounding: Rounding = Rounding.DOUBLE
+    headroom: int = 0  # double rounding acts as if the input had first been shifted left by so many bits
 
 
 @dataclass(frozen=True)
 class OperandScaling:
-    """How ADD and SUB scale A and B, the operands after any swap. docs/hardware.md gives the arithmetic."""
+    """How sums and comparisons scale A and B, the operands after any swap. docs/hardware.md gives the arithmetic."""
 
     scaled: Scaled = Scaled.BOTH
     opa: Scale = field(default_factory=Scale)  # of the operand that is scaled; of A, if both are
     opb: int = 1  # the factor of B, if both are
     rounding: Rounding = Rounding.DOUBLE
+    each: tuple[InputScale, ...] = ()  # of A and B
 
 
 @dataclass(frozen=True)
@@ -202,10 +249,27 @@ class Kernel:
     activation: Lut | BuiltIn | None = None
     clip_type: str | None = None  # clamps to this type, not the output's; int8 for a 1 KiB table
     wide_accumulators: bool = False  # sums may need more than 32 bits
+    built_in_lut: Lut | None = None  # on an NPU whose built-in functions read a table
+    # A chain passes its results through elementwise kernels before `ofm` is written. Each of those takes the result of
+    # the one before as its `ifm`. Of that view and of their `ofm`, as of `result`, only the type and zero point count.
+    links: tuple[Kernel, ...] = ()
+    result: View | None = None  # of the first member
 
     @property
     def inputs(self) -> tuple[View, ...]:
-        return (self.ifm,) if self.ifm2 is None else (self.ifm, self.ifm2)
+        own = (self.ifm,) if self.ifm2 is None else (self.ifm, self.ifm2)
+        return (*own, *self.link_inputs) if self.links else own
+
+    @property
+    def link_inputs(self) -> tuple[View, ...]:
+        return tuple(link.ifm2 for link in self.links if link.ifm2)
+
+    @property
+    def members(self) -> tuple[Kernel, ...]:
+        """Each with the type and zero point of its own result."""
+        if not self.links:
+            return (self,)
+        return replace(self, ofm=self.result or self.ofm, links=(), result=None), *self.links
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -213,7 +277,15 @@ class Kernel:
 
     @property
     def lut(self) -> Lut | None:
-        return self.activation if isinstance(self.activation, Lut) else None
+        """The members of a chain have at most one between them."""
+        own = self.activation if isinstance(self.activation, Lut) else self.built_in_lut
+        return own or next((link.lut for link in self.links if link.lut), None) if self.links else own
+
+    def with_views(self, change: Callable[[View], View]) -> Kernel:
+        links = tuple(replace(link, ifm2=change(link.ifm2)) if link.ifm2 else link for link in self.links)
+        return replace(
+            self, ifm=change(self.ifm), ifm2=self.ifm2 and change(self.ifm2), ofm=change(self.ofm), links=links
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -245,7 +317,7 @@ class Choice(NamedTuple):
 # Each kind, and whether it is for speed. The others are for memory.
 CHOICES = {
     **dict.fromkeys(("gathered", "two-pass"), True),
-    **dict.fromkeys(("copied", "apart", "summed", "upright", "repacked"), False),
+    **dict.fromkeys(("copied", "apart", "summed", "upright", "repacked", "unchained"), False),
 }
 
 

@@ -39,10 +39,15 @@ def initial_state(tensor: Tensor) -> Array:
     return np.full(tensor.shape, np.array(zero).astype(tensor.dtype))
 
 
-def resource_variables(ops: Sequence[Op]) -> dict[object, int]:
-    """The bytes of each. A variable goes by its container and its name, in every subgraph."""
+def variable_names(ops: Sequence[Op]) -> dict[Tensor, tuple[object, object]]:
+    """For each handle. A resource variable goes by its container and its name, in every subgraph."""
     handles = (op for op in ops if op.kind == "VAR_HANDLE")
-    names = {t: (op.options.get("container"), op.options.get("shared_name")) for op in handles for t in op.outputs}
+    return {t: (op.options.get("container"), op.options.get("shared_name")) for op in handles for t in op.outputs}
+
+
+def resource_variables(ops: Sequence[Op]) -> dict[object, int]:
+    """The bytes of each."""
+    names = variable_names(ops)
     sizes: dict[object, int] = dict.fromkeys(names.values(), 0)
     for op in ops:
         if op.kind == "ASSIGN_VARIABLE" and len(op.operands) == 2 and (name := names.get(op.operands[0])):

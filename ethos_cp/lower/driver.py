@@ -6,7 +6,8 @@ from ethos_cp.ir.graph import Graph, Op, Tensor
 from ethos_cp.ir.program import Buffer, Choice, CpuOp, Kernel, Program, Segment
 from ethos_cp.lower.machinery.choices import Choices
 from ethos_cp.lower.machinery.regions import Item, read_by, written_by
-from ethos_cp.lower.passes.conservative import conventional
+from ethos_cp.lower.passes.chains import chained
+from ethos_cp.lower.passes.conservative import rewritten
 from ethos_cp.lower.passes.copies import make_copies
 from ethos_cp.lower.passes.fusion import fuse
 from ethos_cp.lower.passes.lanes import fill_lanes
@@ -70,10 +71,10 @@ def _tensors(step: Segment | CpuOp) -> tuple[Tensor, ...]:
 
 def _segment(graph: Graph, ops: Sequence[Op], items: list[Item], translator: Translator, choices: Choices) -> Segment:
     members, buffers = set(ops), translator.buffers
-    made = [tensor for op in ops for tensor in op.outputs]
+    made = [tensor for op in ops for tensor in op.outputs if not tensor.is_variable]
     outputs = tuple(t for t in made if t in graph.outputs or not members.issuperset(graph.consumers(t)))
     touched = {buffer for item in items for buffer in (*read_by(item), written_by(item))} - set(map(buffers.of, made))
-    operands = dict.fromkeys(tensor for op in ops for tensor in op.operands)
+    operands = dict.fromkeys(tensor for op in ops for tensor in (*op.operands, *op.outputs))
     inputs = tuple(tensor for tensor in operands if _is_placed(tensor) and buffers.of(tensor) in touched)
     ports = {buffers.of(tensor) for tensor in (*inputs, *outputs)}
     return Segment(tuple(_kernels(items, ports, translator, choices)), inputs, outputs)
@@ -87,7 +88,8 @@ def _kernels(items: list[Item], ports: Set[Buffer], translator: Translator, choi
     items = share(
         fuse(list(make_copies(items, buffers, capabilities)), ports, choices, may_retype), ports, options, choices
     )
-    kernels = make_copies(items, buffers, capabilities)
-    if options.conservative:
-        kernels = conventional(kernels, buffers, capabilities.limits)
+    rewrites = capabilities.rewrites + capabilities.conservative_rewrites * options.conservative
+    kernels = list(rewritten(make_copies(items, buffers, capabilities), rewrites, buffers, capabilities.limits))
+    if capabilities.limits.chain_members > 1 and options.allows("chains"):
+        kernels = chained(kernels, ports, capabilities.limits, choices)
     return (fill_lanes(kernel, capabilities.limits) for kernel in kernels)

@@ -1,6 +1,6 @@
 """The supported-operators page, made from the rows that decide where each operator runs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.npu import MAX_EXTENT
@@ -47,6 +47,13 @@ other operator stops the compile, with its name and a remedy.
 - What does not fuse runs in 32 bits, at several times the cost."""
 
 
+_U85 = """## Ethos-U85
+
+U85 runs all of the above. The tables below list what it runs besides, or with other types or limits. A tensor may be
+bool, a 16-bit input must have a zero point of 0, and a bias fits 32 bits, or {bias_bits} for a 16-bit input.
+[Resource variables](firmware.md#models-with-state) go to the NPU too."""
+
+
 def _introduction(limits: KernelLimits) -> str:
     return f"""# Supported operators
 
@@ -56,6 +63,8 @@ An operator runs on the NPU only if it gives the same bits there as in TensorFlo
 kernels where Micro cannot run it. Any other stays on the CPU unchanged, and the summary names the limit that it broke,
 the value found and what to change. `--ignore-ops` keeps the operators that it names on the CPU. `--require-npu` fails
 if any stay, apart from float conversions at the model's inputs and outputs.
+
+The page describes U55 and U65. [Its last section](#ethos-u85) says how U85 differs.
 
 Operators whose inputs are all constant, such as the SHAPE arithmetic before a reshape, are worked out at compile time.
 
@@ -85,8 +94,8 @@ Operators whose inputs are all constant, such as the SHAPE arithmetic before a r
 """
 
 
-def supported_operators_page(capabilities: Capabilities) -> str:
-    """In Markdown."""
+def supported_operators_page(capabilities: Capabilities, u85: Capabilities) -> str:
+    """In Markdown. The first capabilities are those of U55 and U65."""
     by_kind, introduction = capabilities.rules["tflite"], _introduction(capabilities.limits)
     kinds = sorted({*by_kind, *VELA_OPERATORS})
     rules = dict.fromkeys(by_kind[kind] for kind in kinds if kind in by_kind)
@@ -97,7 +106,26 @@ def supported_operators_page(capabilities: Capabilities) -> str:
     ]
     sections = ["## Operators", "\n".join(table), "## Limits on each operator"]
     sections += [_limits(rule, ", ".join(rule.kinds)) for rule in rules if rule.limits]
-    return "\n\n".join([introduction.rstrip(), *sections, *_tosa_sections(capabilities.rules["tosa"])]) + "\n"
+    sections += [*_tosa_sections(capabilities.rules["tosa"]), *_u85_sections(capabilities, u85)]
+    return "\n\n".join([introduction.rstrip(), *sections]) + "\n"
+
+
+def _u85_sections(usual: Capabilities, u85: Capabilities) -> Iterator[str]:
+    yield _U85.format(bias_bits=u85.limits.bias_bits)
+    for dialect, title in (("tflite", "TFLite"), ("tosa", "TOSA")):
+        before = usual.rules[dialect]
+        found = (rule for kind, rule in u85.rules[dialect].items() if _shown(rule) != _shown(before.get(kind)))
+        names = {rule: rule.names if dialect == "tosa" else ", ".join(rule.kinds) for rule in found}
+        rules = sorted(filter(names.get, names), key=names.__getitem__)
+        rows = (f"| {names[rule]} | {', '.join(rule.types)} | {rule.note} |" for rule in rules)
+        yield "\n".join([f"| {title} operator | Input types | Notes |", "|---|---|---|", *rows])
+        for rule in rules:
+            if rule.limits and _shown(rule)[2:] != _shown(before.get(rule.kinds[0]))[2:]:
+                yield _limits(rule, f"U85, {title}: {names[rule]}")
+
+
+def _shown(rule: Rule | None) -> tuple[object, ...]:
+    return (rule.types, rule.note, [limit.requirement for limit in rule.limits]) if rule else ()
 
 
 def _tosa_sections(by_kind: Mapping[str, Rule]) -> list[str]:

@@ -81,13 +81,15 @@ class Translator:
             return f"--ignore-ops names {op.kind}: take it off that list"
         if callees(op):
             return "the runtime itself runs control flow, and the layers in its subgraphs can go to the NPU"
-        if isinstance(op.typed, Unsupported):
+        if isinstance(op.typed, Unsupported) and not (
+            op.typed.unless in self.capabilities.limits.extras and op.kind in rules
+        ):
             return op.typed.reason
         if op.kind not in rules:
             return f"the NPU cannot run {op.custom_code or op.kind}: use a supported operator, or link its CPU kernel"
         build = Builder(origin, self.buffers, self.capabilities.limits, self.options.conservative, taken)
         try:
-            return Translation(_apply(rules[op.kind], op, build), build.offered)
+            return Translation(_apply(rules[op.kind], op, build, self.capabilities), build.offered)
         except UnsupportedError as error:
             return str(error)
         except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -100,14 +102,21 @@ class Translator:
             ) from error
 
 
-def _apply(rule: Rule, op: Op, build: Builder) -> list[Item]:
+def _apply(rule: Rule, op: Op, build: Builder, capabilities: Capabilities) -> list[Item]:
     _refuse(_tensor_objections(rule, op))
+    may_assign = op.kind == "RESHAPE" and "variables" in build.limits.extras
+    if any((tensor.is_variable and not may_assign) or tensor.data is not None for tensor in op.outputs):
+        raise UnsupportedError("outputs must be plain tensors, found a variable or a constant: convert the model again")
     _refuse(limit.objection(op) for limit in rule.limits)
     require_headroom(largest_steps(op))
     _refuse(violations(op))
     with np.errstate(all="ignore"):
         rule.lower(op, build)
-    _refuse(out_of_range(item, build.limits) for item in build.items if isinstance(item, Kernel))
+    _refuse(
+        out_of_range(item, build.limits) or capabilities.objection(item)
+        for item in build.items
+        if isinstance(item, Kernel)
+    )
     return build.items
 
 
@@ -135,8 +144,6 @@ def _tensor_objections(rule: Rule, op: Op) -> Iterator[str | None]:
                 yield f"tensors must be under 2 GiB, found {tensor.size_bytes} bytes: use a smaller input"
             if rule.quantised and tensor.dtype in QUANTISED_TYPES:
                 yield _quantisation_objection(role, tensor)
-    if any(tensor.is_variable or tensor.data is not None for tensor in op.outputs):
-        yield "outputs must be plain tensors, found a variable or a constant: convert the model again"
 
 
 def _quantisation_objection(role: str, tensor: Tensor) -> str | None:

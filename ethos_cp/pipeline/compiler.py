@@ -37,6 +37,8 @@ from ethos_cp.sim.registry import simulator_for
 
 MOST_REBLOCKED_COMMANDS = 2000
 
+_VARIABLE_KINDS = {"ASSIGN_VARIABLE", "BITWISE_XOR", "CALL_ONCE", "READ_VARIABLE", "RESHAPE", "VAR_HANDLE"}
+
 
 class Compiler:
     def __init__(self, model: File, target: Target, options: Options, progress: Listener | None = None) -> None:
@@ -47,6 +49,8 @@ class Compiler:
             data = contents(model)
             self.source_sha256 = hashlib.sha256(data).hexdigest()
             self.source = prepared(read_source(data), options)
+            if "variables" in self.backend.capabilities.limits.extras and _may_plan_variables(options):
+                self.source = self.source.with_variable_tensors()
         self._is_raw = options.separate_io_regions or usual_container(data) == "raw"
         self._write = CONTAINERS["raw"].write if self._is_raw else self.source.write
         self.subgraphs = Subgraphs(self.source, self.backend, options, self.stage)
@@ -166,6 +170,11 @@ def prepared(source: Source, options: Options) -> Source:
     if not options.allow_float:
         source.require_quantised()
     return (source.with_integer_edges() if options.integer_io else source).unshared()
+
+
+def _may_plan_variables(options: Options) -> bool:
+    """The operators that take their place must not end on the CPU, where Micro has no kernel for one of them."""
+    return not options.runtime_state and _VARIABLE_KINDS.isdisjoint(options.ignore_ops)
 
 
 def _floor_bytes(program: Program, preserve_inputs: bool) -> int:

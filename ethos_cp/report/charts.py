@@ -61,7 +61,9 @@ def shram_banks(tables: Tables) -> str:
     (x, unit), columns = _time_axis(tables), [f"{part}_banks" for part in (*_BANK_COLOURS, "free", "table")]
     kernels = _merged(tables, "shram", columns)
     banks = max((sum(kernel[column] for column in columns) for kernel in kernels), default=1)
-    chart = Chart("SHRAM in use", x, ChartAxis("Banks of 1 KiB", banks, whole=True), 280)
+    has_banks = "u85" not in tables.rows("summary")[0]["accelerator"]
+    title, unit_name = ("SHRAM in use", "Banks of 1 KiB") if has_banks else ("The NPU's buffers in use", "KiB")
+    chart = Chart(title, x, ChartAxis(unit_name, banks, whole=True), 280)
     for kernel in kernels:
         start, end, used = kernel["start_cycle"] / unit, kernel["end_cycle"] / unit, 0
         for part, colour in _BANK_COLOURS.items():

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from ethos_cp.hw.npu import Hwc
 from ethos_cp.hw.target import CONSTANTS, Target
-from ethos_cp.ir.program import Kernel
+from ethos_cp.ir.program import Kernel, View
 
 
 class KernelConfig(Hashable, Protocol):
@@ -79,6 +79,10 @@ class CostModel(Protocol):
     def command_bytes(self) -> CommandBytes: ...
 
     @property
+    def transfer_rate(self) -> float:
+        """The bytes per cycle of a DMA from the constants."""
+
+    @property
     def row_granule(self) -> int:
         """So many rows of output take as long as one."""
 
@@ -99,12 +103,13 @@ class CostModel(Protocol):
     def padded_depth(self, depth: int) -> int:
         """The channels that are worked on to give `depth` of them."""
 
-    def reads_only_nhwc(self, kernel: Kernel) -> bool: ...
+    def nhwc_views(self, kernel: Kernel) -> tuple[View, ...]:
+        """Those that cannot be in NHCWB16."""
 
 
 def transfer_cycles(model: CostModel, size_bytes: int) -> float:
     """How long a DMA from the constants occupies their port, its commands included."""
-    return (size_bytes + model.command_bytes.dma) / model.target.bytes_per_cycle(model.target.constants)
+    return (size_bytes + model.command_bytes.dma) / model.transfer_rate
 
 
 def transfer_latency(target: Target) -> int:

@@ -3,7 +3,7 @@
 A form's name is stored in plan files, so `in_form` must keep understanding it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -15,7 +15,8 @@ from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.integers import ceil_div
 from ethos_cp.ir.graph import Array
-from ethos_cp.ir.program import Kernel, Operation, Upscale, View, Weights, Window
+from ethos_cp.ir.program import Kernel, Operation, Upscale, View, Window
+from ethos_cp.lower.machinery.turning import transposed, transposed_outline, with_weights
 from ethos_cp.schedule.costs import CostModel
 
 WORTHWHILE_SHARE = 0.96  # of the cycles before
@@ -58,12 +59,12 @@ def in_form(kernel: Kernel, name: str) -> Kernel:
         case []:
             return kernel
         case ["flat"]:
-            return _with_views(kernel, _flat)
+            return kernel.with_views(_flat)
         case ["transposed"]:
-            return _with_weights(_transposed(kernel), lambda values: values.swapaxes(1, 2))
+            return transposed(kernel)
         case ["regrouped", group, depth]:
             outline = _regrouped(kernel, int(group), int(depth))
-            return _with_weights(outline, partial(_regrouped_values, kernel, outline))
+            return with_weights(outline, partial(_regrouped_values, kernel, outline))
     raise ValueError(name)
 
 
@@ -72,17 +73,20 @@ def _outlines(kernel: Kernel, limits: KernelLimits) -> Iterator[tuple[str, Kerne
     window, ifm, ofm = kernel.window, kernel.ifm, kernel.ofm
     if window.upscale is not Upscale.NONE or any(min(view.stride_y, view.stride_x) <= 0 for view in kernel.views):
         return
+    if not kernel.operation.keeps_axes:
+        return
     is_pointwise = window == Window() and all(_is_one_run(view, ofm) for view in kernel.views)
     if is_pointwise and ofm.height > 1 and ofm.height * ofm.width <= MAX_EXTENT:
-        yield "flat", _with_views(kernel, _flat)
-    elif window.span_x <= limits.kernel_rows and not kernel.operation.is_elementwise:
-        yield "transposed", _transposed(kernel)
+        yield "flat", kernel.with_views(_flat)
+    elif limits.reads_across and window.span_x <= limits.kernel_rows and not kernel.operation.is_elementwise:
+        yield "transposed", transposed_outline(kernel)
     is_thin = kernel.operation is Operation.DEPTHWISE and ifm.depth <= MOST_DENSE_CHANNELS
     if not (kernel.operation is Operation.CONV or is_thin) or window.dilation_x > 1 or not _has_dense_rows(ifm):
         return
     for group, stride in product(GROUPS, range(1, limits.stride + 1)):
         depth, rest = divmod(group * window.stride_x * ifm.depth, stride)
         may_group = ofm.width % group == 0 and _has_dense_rows(ofm) and group * ofm.depth <= MOST_GROUPED_CHANNELS
+        may_group &= all(_may_regroup(view, ofm) for view in kernel.link_inputs)
         if rest or ifm.width * ifm.depth % depth or depth > MAX_EXTENT or not (group == 1 or may_group):
             continue
         other = _regrouped(kernel, group, depth)
@@ -96,6 +100,10 @@ def _has_dense_rows(view: View) -> bool:
     return view.stride_x == view.depth * view.element_bytes
 
 
+def _may_regroup(view: View, ofm: View) -> bool:
+    return view.width == view.depth == 1 or (view.shape[1:] == ofm.shape[1:] and _has_dense_rows(view))
+
+
 def _is_one_run(view: View, ofm: View) -> bool:
     """Whether its pixels lie evenly from the first row to the last, or it is one that is broadcast."""
     is_whole = (view.height, view.width) == (ofm.height, ofm.width)
@@ -106,47 +114,25 @@ def _flat(view: View) -> View:
     return replace(view, height=1, width=view.height * view.width, stride_y=view.height * view.stride_y)
 
 
-def _with_views(kernel: Kernel, change: Callable[[View], View]) -> Kernel:
-    return replace(kernel, ifm=change(kernel.ifm), ifm2=kernel.ifm2 and change(kernel.ifm2), ofm=change(kernel.ofm))
-
-
-def _with_weights(kernel: Kernel, change: Callable[[Array], Array]) -> Kernel:
-    if not (weights := kernel.weights):
-        return kernel
-    values = np.ascontiguousarray(change(weights.values))
-    columns = (weights.biases, weights.multipliers, weights.shifts)
-    return replace(kernel, weights=Weights(values, *(np.resize(column, len(values)) for column in columns)))
-
-
-def _transposed(kernel: Kernel) -> Kernel:
-    def swapped(view: View) -> View:
-        return replace(view, height=view.width, width=view.height, stride_y=view.stride_x, stride_x=view.stride_y)
-
-    old = kernel.window
-    window = Window(
-        height=old.width,
-        width=old.height,
-        stride_y=old.stride_x,
-        stride_x=old.stride_y,
-        dilation_y=old.dilation_x,
-        dilation_x=old.dilation_y,
-        pad_top=old.pad_left,
-        pad_left=old.pad_top,
-    )
-    return replace(_with_views(kernel, swapped), window=window)
-
-
 def _regrouped(kernel: Kernel, group: int, depth: int) -> Kernel:
     """Makes one pixel of `group` output pixels, and cuts each input row into pixels of `depth` channels."""
     ifm, ofm, window = kernel.ifm, kernel.ofm, kernel.window
     before = ceil_div(window.pad_left * ifm.depth, depth)
     reach = ((group - 1) * window.stride_x + window.width - window.pad_left) * ifm.depth
     stride = group * window.stride_x * ifm.depth // depth
+
+    def grouped(view: View) -> View:
+        is_repeated = view is not ofm and view.width == view.depth == 1
+        return (
+            view
+            if is_repeated
+            else replace(view, width=view.width // group, depth=view.depth * group, stride_x=view.stride_x * group)
+        )
+
     return replace(
-        kernel,
+        kernel.with_views(grouped),
         operation=Operation.CONV,
         ifm=replace(ifm, width=ifm.width * ifm.depth // depth, depth=depth, stride_x=depth * ifm.element_bytes),
-        ofm=replace(ofm, width=ofm.width // group, depth=ofm.depth * group, stride_x=ofm.stride_x * group),
         window=replace(window, width=before + ceil_div(reach, depth), stride_x=stride, pad_left=before),
     )
 

@@ -108,7 +108,7 @@ class Liveness:
 
         kernel, touches = self.kernel(step), self.touches[step]
         uses = tuple(use(view) for view in kernel.views if view.buffer.data is None)
-        return kernel.window, uses, step in self.pairs, step - 1 in self.pairs
+        return kernel.window, len(kernel.link_inputs), uses, step in self.pairs, step - 1 in self.pairs
 
     def live_buffers(self, steps: Iterable[int]) -> set[Buffer]:
         """At any of these steps."""
@@ -168,7 +168,7 @@ class Liveness:
     def _reads_last_part(self, step: int) -> bool:
         """Whether it is the last of the kernels that each make one row of a few rows of a buffer."""
         kernel = self.steps[step]
-        if isinstance(kernel, CpuOp) or not kernel.weights or kernel.ifm.buffer.data is not None:
+        if isinstance(kernel, CpuOp) or not kernel.weights or kernel.links or kernel.ifm.buffer.data is not None:
             return False
         geometry, uses = self.space.geometries[kernel.ifm.buffer], self._uses[self.reads[step][0]]
         is_part = geometry.has_rows and kernel.ifm.height < geometry.lines and kernel.ofm.height == 1
@@ -183,6 +183,7 @@ class Liveness:
         return (
             first.operation is Operation.CONV
             and second.operation in (Operation.DEPTHWISE, Operation.MAX_POOL, Operation.AVERAGE_POOL)
+            and not (first.links or second.links)
             and first.window.zoom == second.window.zoom == 1
             and between.depth >= 2 * BRICK_CHANNELS
             and between.height > 1

@@ -18,7 +18,7 @@ def summed(kernel: Kernel, source: RowGeometry, limits: KernelLimits) -> tuple[K
     """A 32-bit sum for each part of the rows, their total, and the layer's own scale. `source` is as it is written."""
     weights, ifm, units = kernel.weights, kernel.ifm, kernel.ofm.depth
     is_flat = kernel.operation is Operation.CONV and kernel.window == Window() and ifm.shape[:2] == (1, 1)
-    if not (weights and is_flat and source.pixel_bytes and ifm.depth == ifm.buffer.size_bytes):
+    if kernel.links or not (weights and is_flat and source.pixel_bytes and ifm.depth == ifm.buffer.size_bytes):
         return (kernel,)
     scales = set(zip(weights.multipliers.tolist(), weights.shifts.tolist(), strict=True))
     count = min(PARTS, 1 << source.lines.bit_length() - 1)

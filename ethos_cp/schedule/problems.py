@@ -170,6 +170,7 @@ class ProblemBuilder:
             frozenset(),
             frozenset({Choice("copied")} if copies else ()),
             fastest,
+            frozenset(Choice(choice.kind) for choice in self._plain.choices if choice.kind == "unchained"),
             *(frozenset({each}) for each in copies),
         ]
         most = _rival_work(is_quick) // max(self._kernel_count, 1)

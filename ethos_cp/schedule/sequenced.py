@@ -152,7 +152,7 @@ class Sequenced:
         if striped and hot_bytes is not None:
             floor_bytes = min(hot_bytes, self.liveness.whole_peak_bytes) + 1
             found = [found[i] for i in needed_cascades([each.mode for each in found], len(self._steps), floor_bytes)]
-        rate = Fraction(model.target.bytes_per_cycle(model.target.constants)).limit_denominator(64) or Fraction(1, 64)
+        rate = Fraction(model.transfer_rate).limit_denominator(64) or Fraction(1, 64)
         problem = Problem(
             steps=self._candidates.steps,
             values=self.liveness.values,

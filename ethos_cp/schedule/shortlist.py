@@ -125,7 +125,7 @@ class _RoughCost:
     """Each stripe costs a command, and reads again those weights for which the cap leaves no room."""
 
     def __init__(self, liveness: Liveness, model: CostModel, cap_bytes: int) -> None:
-        self._cap_bytes, self._rate = cap_bytes, model.target.bytes_per_cycle(model.target.constants)
+        self._cap_bytes, self._rate = cap_bytes, model.transfer_rate
         self._liveness, self._granule = liveness, model.row_granule
         self._busy_cycles = cache(lambda step: model.busy_cycles(liveness.kernel(step)))
 

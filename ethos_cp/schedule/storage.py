@@ -81,7 +81,7 @@ def storage_space(
 
 
 def _brickable(program: Program, geometries: Mapping[Buffer, RowGeometry], model: CostModel) -> frozenset[Buffer]:
-    nhwc = {*program.ports.values(), *(k.ifm.buffer for k in program.kernels if model.reads_only_nhwc(k))}
+    nhwc = {*program.ports.values(), *(view.buffer for kernel in program.kernels for view in model.nhwc_views(kernel))}
     outputs: dict[Buffer, list[View]] = defaultdict(list)
     for kernel in program.kernels:
         outputs[kernel.ofm.buffer].append(kernel.ofm)
@@ -120,16 +120,19 @@ def _layouts(geometry: RowGeometry, may_brick: bool, options: Options) -> tuple[
 def in_place_inputs(kernel: Kernel) -> list[View]:
     """The inputs whose every element lies where its result would, were the two buffers at one address."""
     pools = (Operation.MAX_POOL, Operation.AVERAGE_POOL)
-    if not (kernel.operation.is_elementwise or (kernel.operation in pools and kernel.window == Window())):
+    is_pointwise = kernel.operation.is_elementwise or (kernel.operation in pools and kernel.window == Window())
+    if not (is_pointwise or kernel.links):
         return []
 
     def footprint(view: View) -> tuple[object, ...]:
         return view.shape, view.stride_y, view.stride_x, view.offset, view.element_bytes, view.buffer.size_bytes
 
     wanted = footprint(kernel.ofm)
+    windowed = () if is_pointwise else (kernel.ifm.buffer, kernel.ifm2 and kernel.ifm2.buffer)
     return [
         view
         for view in kernel.inputs
         if view.buffer.data is None
+        and view.buffer not in windowed
         and all(footprint(other) == wanted for other in kernel.inputs if other.buffer is view.buffer)
     ]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.ir.graph import Array
-from ethos_cp.ir.program import Buffer, Kernel, View
+from ethos_cp.ir.program import Buffer, Kernel, Upscale, View
 from ethos_cp.schedule.geometry import RowGeometry, first_byte, row_bytes
 
 
@@ -54,7 +54,7 @@ def may_stripe(kernel: Kernel) -> bool:
     return (
         not any(view.buffer.is_state or (view.stride_y <= 0 and view.height > 1) for view in kernel.views)
         and window.pad_top < window.span_y
-        and last_start < kernel.ifm.height * window.zoom
+        and (kernel.operation.is_elementwise or last_start < kernel.ifm.height * window.zoom)
     )
 
 
@@ -71,9 +71,11 @@ def rows_of(kernel: Kernel, geometries: Mapping[Buffer, RowGeometry], bottom_up:
         return Reach(view.buffer, low, high)
 
     tops = rows * window.stride_y - window.pad_top
-    reads = [reach(view, tops // window.zoom, (tops + window.span_y - 1) // window.zoom) for view in kernel.inputs]
+    own = kernel.inputs[: 1 + bool(kernel.ifm2)]
+    reads = [reach(view, tops // window.zoom, (tops + window.span_y - 1) // window.zoom) for view in own]
+    reads += [reach(view, rows, rows) for view in kernel.link_inputs]
     next_cut = None
-    if window.zoom > 1:
+    if window.upscale is not Upscale.NONE:
         # A stripe cannot start halfway through an upscaled row.
         legal = np.append((tops <= 0) | (tops % window.zoom == 0), True)
         cuts = np.flatnonzero(legal[::-1] if bottom_up else legal)

@@ -51,7 +51,7 @@ class _Queue:
         self.commands: list[tuple[KernelLaunch | DmaLaunch, int]] = []
         self._transfers = transfers
         target = model.target
-        self._rate = target.bytes_per_cycle(target.constants)
+        self._rate = model.transfer_rate
         latency_bytes = transfer_latency(target) * self._rate / target.npu.dmas_in_flight
         self._overhead_bytes = model.command_bytes.dma + latency_bytes
         self._left = [transfer.dma.source.end - transfer.dma.source.start for transfer in transfers]

@@ -115,6 +115,7 @@ def _upright(kernel: Kernel, turned: dict[Weights, Weights]) -> Kernel:
     window = kernel.window
     if (
         any(view.height > 1 or view.stride_x <= 0 for view in kernel.views)
+        or not kernel.operation.keeps_axes
         or kernel.ofm.width < LEAST_UPRIGHT_COLUMNS
         or (window.height, window.pad_top, window.zoom) != (1, 0, 1)
         or window.span_x > MAX_WINDOW_ROWS
@@ -128,10 +129,7 @@ def _upright(kernel: Kernel, turned: dict[Weights, Weights]) -> Kernel:
     if weights and weights not in turned:
         turned[weights] = replace(weights, values=weights.values.swapaxes(1, 2))
     return replace(
-        kernel,
-        ifm=stood(kernel.ifm),
-        ifm2=kernel.ifm2 and stood(kernel.ifm2),
-        ofm=stood(kernel.ofm),
+        kernel.with_views(stood),
         window=Window(
             height=window.width, stride_y=window.stride_x, dilation_y=window.dilation_x, pad_top=window.pad_left
         ),

@@ -2,29 +2,38 @@
 
 import numpy as np
 
+from ethos_cp.hw.sigmoid import SIGMOID_TABLE
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Rounding
 
 _INT64_ROOM = 1 << 62
 
 
-def rescale(values: Array, multiplier: Array | int, shift: Array | int, rounding: Rounding) -> Array:
-    """`values * multiplier / 2**shift`, rounded. It is exact even where the product needs more than 64 bits."""
+def rescale(values: Array, multiplier: Array | int, shift: Array | int, rounding: Rounding, headroom: int = 0) -> Array:
+    """`values * multiplier / 2**shift`, rounded. It is exact even where the product needs more than 64 bits.
+
+    Double rounding acts as if the values had first been shifted left by `headroom` bits.
+    """
     multipliers, shifts = np.asarray(multiplier, np.int64), np.asarray(shift, np.int64)
     largest = max(int(values.max(initial=0)), -int(values.min(initial=0))) * int(multipliers.max())
     if largest + (1 << int(shifts.max()) >> 1) + (1 << 30) < 2 * _INT64_ROOM:
-        return _shift_right(values * multipliers, shifts, rounding)
-    unbounded = _shift_right(values.astype(object) * multipliers.astype(object), shifts.astype(object), rounding)
+        return _shift_right(values * multipliers, shifts, rounding, headroom)
+    products = values.astype(object) * multipliers.astype(object)
+    unbounded = _shift_right(products, shifts.astype(object), rounding, headroom)
     return np.asarray(np.clip(unbounded, -_INT64_ROOM, _INT64_ROOM), np.int64)
 
 
-def _shift_right(products: Array, shifts: Array, rounding: Rounding) -> Array:
+def _shift_right(products: Array, shifts: Array, rounding: Rounding, headroom: int) -> Array:
     if rounding is Rounding.TRUNCATE:
         return np.asarray(np.sign(products) * (np.abs(products) >> shifts))
+    if rounding is Rounding.FLOOR:
+        return np.asarray(products >> shifts)
     half = np.where(shifts > 0, np.left_shift(1, np.maximum(shifts, 1) - 1), 0)
-    if rounding is Rounding.DOUBLE:
-        nudge = np.where(shifts > 31, 1 << 30, 0)
-        half = np.where(products < 0, half - nudge, half + nudge)
+    if rounding is Rounding.SYMMETRIC:
+        return np.asarray(np.sign(products) * ((np.abs(products) + half) >> shifts))
+    if rounding is not Rounding.NATURAL:
+        nudge = np.where(shifts > 31 - headroom, 1 << 30 >> headroom, 0)
+        half = np.where((products < 0) & (rounding is Rounding.DOUBLE), half - nudge, half + nudge)
     return np.asarray((products + half) >> shifts)
 
 
@@ -44,24 +53,10 @@ def interpolate(values: Array, bases: Array, slopes: Array) -> Array:
     return np.asarray(bases[piece] + ((slopes[piece] * (values & 127) + 64) >> 7))
 
 
-def sample_for_interpolation(at_ends: Array, at_middles: Array) -> Array:
-    """Moves the start of each piece by half of the error that interpolation makes in its middle."""
-    return np.asarray(at_ends[:-1] + (at_middles - (at_ends[:-1] + at_ends[1:]) / 2) / 2)
-
-
-def _sigmoid_table() -> Array:
-    """TFLite's table of sigmoid(i / 24), with 16 fraction bits. Its last entry is the largest that fits."""
-    curve = 65536 / (1 + np.exp(-np.arange(511) / 48))
-    return np.append(np.round(sample_for_interpolation(curve[::2], curve[1::2])), 65535).astype(np.int64)
-
-
-_SIGMOID = _sigmoid_table()
-
-
 def _half_sigmoid(values: Array, step_bits: int, beyond: int) -> Array:
     piece, within = np.divmod(np.abs(values), 1 << step_bits)
     start = np.minimum(piece, 254)
-    line = (_SIGMOID[start] << step_bits) + within * (_SIGMOID[start + 1] - _SIGMOID[start])
+    line = (SIGMOID_TABLE[start] << step_bits) + within * (SIGMOID_TABLE[start + 1] - SIGMOID_TABLE[start])
     return np.where(piece > 254, beyond << step_bits, line)
 
 

@@ -1,9 +1,8 @@
-"""Runs a compiled model over real bytes. Each family adds how one `ethos-u` operator runs.
+"""Runs a compiled model over real bytes.
 
 Commands run one after another. That is what the hardware computes only if the model has no hazard.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -16,6 +15,9 @@ from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.image import Image, NpuCall, Subgraph
 from ethos_cp.ir.runtime import initial_state
 from ethos_cp.sim.boxes import ByteBox
+from ethos_cp.sim.commands import DmaCommand, KernelCommand
+from ethos_cp.sim.device import Device
+from ethos_cp.sim.family import AnyFamily
 from ethos_cp.sim.memory_map import MemoryMap
 from ethos_cp.sim.moments import called, moments
 
@@ -27,14 +29,15 @@ MOST_ROUNDS = 10_000  # of a loop
 _thread_pools = cache(ThreadpoolController)
 
 
-class Machine(ABC):
+class Machine:
     """Keeps variables from one inference to the next. Every byte that nothing vouches for holds junk."""
 
-    def __init__(self, image: Image, run_on_cpu: RunOnCpu, strict: bool = False) -> None:
+    def __init__(self, family: AnyFamily, image: Image, run_on_cpu: RunOnCpu, strict: bool = False) -> None:
         self._memory_map = memory_map = MemoryMap(image, strict)
-        self._run_on_cpu = run_on_cpu
+        self._family, self._run_on_cpu = family, run_on_cpu
         self._random = np.random.default_rng(0)
         self._memory = np.zeros(memory_map.size_bytes, np.uint8)
+        self._device = Device(self._memory, self._random)
         self._unplaced: dict[Tensor, Any] = {}
         for place, data in memory_map.constants:
             place.of(self._memory)[:] = data
@@ -116,5 +119,13 @@ class Machine(ABC):
         for place, data in kept:
             place.of(self._memory)[:] = data
 
-    @abstractmethod
-    def _call(self, call: NpuCall) -> None: ...
+    def _call(self, call: NpuCall) -> None:
+        stream, device = self._family.decode(call.payload), self._device
+        device.regions, device.accumulators = self._memory_map.regions(call, stream.npu), None
+        for command in stream.commands:
+            if isinstance(command, KernelCommand):
+                self._family.run(command, stream.npu, device)
+                if command.destroys_luts(stream.npu):
+                    self._spoil(self._memory_map.luts)
+            elif isinstance(command, DmaCommand):
+                device.transfer(command)

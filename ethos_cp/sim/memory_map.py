@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.errors import InputError
-from ethos_cp.hw.npu import ALIGNMENT_BYTES, LUT_SLOT_BYTES, LUT_SLOTS
+from ethos_cp.hw.npu import ALIGNMENT_BYTES, LUT_SLOT_BYTES, LUT_SLOTS, Npu
+from ethos_cp.hw.registers import LUT_REGION
 from ethos_cp.hw.target import INPUTS
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.image import Image, NpuCall
@@ -78,10 +79,15 @@ class MemoryMap:
             whole = self._separate[call, region] = self._reserve(max(end for _, end in ends.values()))
             self.places |= {t: ByteBox(whole.start + start, whole.start + end) for t, (start, end) in ends.items()}
 
-    def regions(self, call: NpuCall) -> dict[int, MappedRegion]:
-        """Region n is the operator's input n + 1, continuing through its outputs. A family adds its own memory."""
+    def regions(self, call: NpuCall, npu: Npu) -> dict[int, MappedRegion]:
+        """Region n is the operator's input n + 1, continuing through its outputs.
+
+        Of the NPU's own memory, a stream may name only the tables.
+        """
         scratch = MappedRegion(call.scratch_offset, call.scratch_bytes)
+        tables = npu.lut_address, npu.lut_address + LUT_SLOTS * LUT_SLOT_BYTES
         regions = {
+            LUT_REGION: MappedRegion(self.luts.start - tables[0], tables[1], first=tables[0]),
             0: MappedRegion(self._flash[call.constants].start, len(call.constants), writable=False),
             1: scratch,
             2: scratch if call.cache_bytes is None else MappedRegion(self.cache.start, call.cache_bytes),
@@ -97,3 +103,8 @@ class MemoryMap:
     def initial_tensors(self, entry: int) -> tuple[Tensor, ...]:
         """Those that hold a value when an inference starts."""
         return tuple(dict.fromkeys((*self.image.subgraphs[entry].inputs, *self.variables)))
+
+
+def memory_region(region: int) -> int:
+    """Regions above 2 are the operator's own inputs and outputs, which lie in the arena."""
+    return region if region <= 2 else 1

@@ -27,7 +27,7 @@ class Unwrapped(NamedTuple):
 
 
 def malformed(cause: str) -> InputError:
-    return InputError(f"the NPU payload is malformed: {cause}. Compile the model again for an Ethos-U55 or U65.")
+    return InputError(f"the NPU payload is malformed: {cause}. Compile the model again.")
 
 
 def unwrap(payload: bytes) -> Unwrapped:

@@ -11,7 +11,7 @@ from ethos_cp.formats.registry import read_compiled, read_source
 from ethos_cp.ir.graph import Array, Graph, Tensor
 from ethos_cp.ir.image import Image
 from ethos_cp.ir.micro import UNLOADABLE, describe_missing, is_unloadable, missing_kernels
-from ethos_cp.sim.hazards.kinds import Hazard
+from ethos_cp.sim.findings import Hazard
 from ethos_cp.sim.machine import Machine
 from ethos_cp.sim.registry import simulator_for
 from ethos_cp.verify.reference import DEFAULT_RUNS, Reference, entries_of, run_reference

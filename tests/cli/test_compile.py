@@ -10,14 +10,14 @@ import pytest
 
 import ethos_cp
 from devkit.builder import Builder
+from devkit.simulation import decode
 from ethos_cp.cli.vela_flags import IDLE_FLAGS
 from ethos_cp.errors import InputError
 from ethos_cp.formats.registry import read_compiled
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.hw.config import MODE, SYSTEM, Catalogue, load_target
 from ethos_cp.options import Options
-from ethos_cp.sim.u55.decode import decode
-from ethos_cp.sim.u55.decoded import KernelCommand
+from ethos_cp.sim.commands import KernelCommand
 from ethos_cp.verify import judge, run_reference
 from ethos_cp.version import VERSION
 from tests.formats.samples import edited, small_model

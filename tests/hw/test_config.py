@@ -127,10 +127,11 @@ def test_the_defaults_are_velas():
 def test_the_built_in_systems_equal_those_that_vela_ships():
     shipped = [str(files("ethosu.config_files") / "Arm" / "vela.ini")]
     names = Catalogue(["Arm/vela.ini"]).listed
-    assert set(names[SYSTEM]) == {name for name in Catalogue(shipped).listed[SYSTEM] if "U85" not in name}
+    assert set(names[SYSTEM]) == set(Catalogue(shipped).listed[SYSTEM])
     pairs = [(system, "Shared_Sram") for system in names[SYSTEM]] + [("Ethos_U65_Mid_End", m) for m in names[MODE]]
     for pair in pairs:
-        assert load_target("ethos-u65-256", *pair) == load_target("ethos-u65-256", *pair, shipped)
+        npu = "ethos-u85-256" if "U85" in pair[0] else "ethos-u65-256"
+        assert load_target(npu, *pair) == load_target(npu, *pair, shipped)
 
 
 @pytest.mark.parametrize(("text", "size"), [("0x9c40", 40000), ("64K", 65536), ("1.5 MiB", 1572864), ("16b", 16)])

@@ -91,9 +91,9 @@ def _compute(kernel, memory):
     command.ofm = SimpleNamespace(**vars(ofm), shape=Hwc(*ofm.shape), element_bytes=ofm.element_bytes)
     command.pad_bottom = max(rows - ifm.height * window.zoom, 0)
     command.pad_right = max(columns - ifm.width * window.zoom, 0)
-    if kernel.operation is Operation.AVERAGE_POOL and any(
-        (window.pad_top, window.pad_left, command.pad_bottom, command.pad_right)
-    ):
+    command.is_padded = any((window.pad_top, window.pad_left, command.pad_bottom, command.pad_right))
+    command.shape, command.clamp_type = command.ofm.shape, kernel.clip_type or ofm.dtype
+    if kernel.operation is Operation.AVERAGE_POOL and command.is_padded:
         command.scale = None
     command.clamp = kernel.clamp or type_range(kernel.clip_type or ofm.dtype)
     command.built_in = kernel.activation if isinstance(kernel.activation, BuiltIn) else None

@@ -7,12 +7,12 @@ import pytest
 
 from devkit.builder import Builder
 from devkit.bundled import MODELS
+from devkit.simulation import decode
 from devkit.targets import NPUS
 from ethos_cp import BudgetError
-from ethos_cp.hw.u55.registers import SHRAM_REGION, Code
+from ethos_cp.hw.registers import LUT_REGION, Code
 from ethos_cp.npu.u55.costs import U55KernelCosts
-from ethos_cp.sim.u55.decode import decode
-from ethos_cp.sim.u55.decoded import DmaCommand, KernelCommand
+from ethos_cp.sim.commands import DmaCommand, KernelCommand
 from tests.support import compile_and_verify
 
 MOBILENET = MODELS / "tiny_mobilenet.tflite"
@@ -24,7 +24,7 @@ def commands(compilation, kind):
 
 
 def table_loads(compilation):
-    return sum(command.destination.region == SHRAM_REGION for command in commands(compilation, DmaCommand))
+    return sum(command.destination.region == LUT_REGION for command in commands(compilation, DmaCommand))
 
 
 def least(model, *disable, **options):
@@ -186,7 +186,7 @@ def test_weights_are_fetched_while_earlier_layers_compute():
 
 
 def test_weights_that_outgrow_their_estimate_are_read_from_flash(monkeypatch):
-    monkeypatch.setattr("ethos_cp.npu.u55.weights.SizeEstimator.bound_bytes", lambda *_: 16)
+    monkeypatch.setattr("ethos_cp.npu.mlw.estimate.SizeEstimator.bound_bytes", lambda *_: 16)
     compilation = compile_and_verify(convolutions((1, 16, 16, 16), 32, 32), arena_cache_size=80_000)
     assert any(layer.plan.weight_buffers for layer in compilation.layers)
     assert {command.weights[0].region for command in commands(compilation, KernelCommand)} == {0}

@@ -6,7 +6,7 @@ import pytest
 
 import ethos_cp
 from devkit.bundled import MODELS
-from devkit.targets import NPUS, target_for
+from devkit.targets import U55_NPUS, target_for
 from ethos_cp import BudgetError, Options, UnmetRequestError
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.verify import judge, run_reference, without_softmax
@@ -108,7 +108,7 @@ def test_the_api_prints_nothing(capfd):
     list(
         zip(
             ("ad01", "resnet8", "kws_dscnn", "str_ww", "vww_96", "person_detect", "micro_speech"),
-            (*NPUS, NPUS[2]),
+            (*U55_NPUS, U55_NPUS[2]),
             strict=True,
         )
     ),

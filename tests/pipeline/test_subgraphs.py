@@ -13,7 +13,7 @@ from devkit.subgraphs import joined
 from ethos_cp import BudgetError, InputError, Options
 from ethos_cp.formats.tflite import read, read_image
 from ethos_cp.ir.graph import Graph, Op, Tensor
-from ethos_cp.sim.hazards.kinds import Kind
+from ethos_cp.sim.findings import Kind
 from ethos_cp.sim.registry import simulator_for
 from ethos_cp.verify import verify
 from ethos_cp.verify.reference import run_reference

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from devkit.builder import Builder
+from devkit.simulation import machine_for
 from ethos_cp.cli import main
 from ethos_cp.formats.sandbox import has_micro
 from ethos_cp.formats.tflite import read, read_image
 from ethos_cp.formats.tflite.reference.cpu import Cpu
 from ethos_cp.ir.graph import Op
-from ethos_cp.sim.u55.machine import U55Machine
 
 pytestmark = pytest.mark.skipif(shutil.which("cc") is None, reason="no C compiler")
 STRICT = ["-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror"]
@@ -52,7 +52,7 @@ class Board:
 
         def invoke(_):
             fresh = forgets or not machines
-            machines.append(U55Machine(image, Cpu(read(self.file), has_micro()).run_op) if fresh else machines[0])
+            machines.append(machine_for(image, Cpu(read(self.file), has_micro()).run_op) if fresh else machines[0])
             for output, found in zip(outputs, machines[-1].run(inputs), strict=True):
                 output[...] = found
             return spoil(len(machines), outputs)

@@ -2,25 +2,26 @@
 
 import itertools
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 
+from devkit.simulation import decode
 from ethos_cp.errors import InputError
-from ethos_cp.hw.u55.registers import Code
+from ethos_cp.hw.u55.registers import CODES
+from ethos_cp.sim.commands import DmaCommand, DmaWait, KernelCommand, KernelWait
+from ethos_cp.sim.decoding import instructions
+from ethos_cp.sim.footprint import element_addresses
 from ethos_cp.sim.payload import unwrap
-from ethos_cp.sim.u55.decode import decode, instructions
-from ethos_cp.sim.u55.decoded import DmaCommand, DmaWait, KernelCommand, KernelWait
-from ethos_cp.sim.u55.footprint import element_addresses
-from ethos_cp.sim.u55.machine import U55Machine
+from ethos_cp.sim.registry import simulator_for
+from ethos_cp.sim.simulator import Simulator
 
-NO_OPERATION = int(Code.PMU_MASK)
+NO_OPERATION = int(CODES["PMU_MASK"])
 
 
 def changed(payload, codes, change):
     """One payload for each instruction with one of these codes, with `change` applied to its last word."""
     _, _, offset, words = unwrap(payload)
-    for position, code, _ in instructions(words):
+    for position, code, _ in instructions(words, set(CODES.values())):
         at = position + bool(code & 0x4000)
         if code in codes and (word := change(words[at])) != words[at]:
             yield with_word(payload, offset // 4 + at, word)
@@ -52,11 +53,12 @@ def fails_on_slow_hardware(image, reference):
     """Whether the outputs are wrong when DMAs, or kernels, are as slow as the stream allows."""
     stream = decode(image.calls[0].payload)
     for queue in ((DmaCommand, DmaWait, stream.npu.dmas_in_flight), (KernelCommand, KernelWait, 2)):
-        with mock.patch("ethos_cp.sim.u55.machine.decode", return_value=delayed(stream, *queue)):
-            try:
-                found = U55Machine(image, run_on_cpu=None).run(reference.inputs[0])
-            except InputError:  # weights that have not arrived
-                return True
+        slow = delayed(stream, *queue)
+        family = replace(simulator_for(image).family, decode=lambda _, slow=slow: slow)
+        try:
+            found = Simulator(family).machine(image, run_on_cpu=None).run(reference.inputs[0])
+        except InputError:  # weights that have not arrived
+            return True
         if not all(map(np.array_equal, found, reference.outputs[0])):
             return True
     return False

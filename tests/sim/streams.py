@@ -1,7 +1,7 @@
 """Assembles small streams by register, with nothing of the compiler's."""
 
+from ethos_cp.hw.registers import LUT_REGION
 from ethos_cp.hw.registry import NPUS
-from ethos_cp.hw.u55.registers import SHRAM_REGION
 from ethos_cp.ir.graph import Tensor
 from ethos_cp.ir.image import Image, NpuCall
 from tests.sim.test_decode import payload
@@ -55,7 +55,7 @@ def dma(source, destination, length=SIZE, regions=(0, 1), **changes):
 
 
 def table(slot=0, length=256, npu="ethos-u55-128", source=0):
-    return dma(source, NPUS[npu].lut_address + 256 * slot, length, (0, SHRAM_REGION))
+    return dma(source, NPUS[npu].lut_address + 256 * slot, length, (0, LUT_REGION))
 
 
 def tensor(name, dtype="int8", shape=(1, *SHAPE), **fields):
@@ -64,7 +64,7 @@ def tensor(name, dtype="int8", shape=(1, *SHAPE), **fields):
 
 def call(steps, inputs, outputs, npu="ethos-u55-128", cache_bytes=None, constants=CONSTANTS):
     data = payload(*steps, npu=npu)
-    data = data[:12] + (0x10066001).to_bytes(4, "little") + data[16:]
+    data = data[:12] + NPUS[npu].architecture.to_bytes(4, "little") + data[16:]
     return NpuCall(data, constants, SCRATCH, cache_bytes, tuple(inputs), tuple(outputs))
 
 

@@ -4,14 +4,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from devkit.targets import U55_NPUS
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image
+from ethos_cp.hw.registers import LUT_REGION, Code
 from ethos_cp.hw.registry import NPUS
-from ethos_cp.hw.u55.registers import SHRAM_REGION, Code
 from ethos_cp.ir.program import BuiltIn, OperandScaling, Operation, Rounding, Scale, Scaled, Upscale, Window
+from ethos_cp.sim.commands import DmaEnd, DmaWait, KernelWait, Range, Stop
+from ethos_cp.sim.disassemble import disassemble
+from ethos_cp.sim.registry import simulator_of
 from ethos_cp.sim.u55.decode import decode
-from ethos_cp.sim.u55.decoded import DmaEnd, DmaWait, KernelWait, Range, Stop
-from ethos_cp.sim.u55.disassemble import disassemble
+from ethos_cp.sim.u55.family import U55
 
 
 def payload(*steps, npu="ethos-u55-128", stop=True):
@@ -19,7 +22,7 @@ def payload(*steps, npu="ethos-u55-128", stop=True):
     words = []
     for step in (*steps, *[{"STOP": 0xFFFF}] * stop):
         for name, value in step.items():
-            code = Code[name]
+            code = simulator_of(NPUS[npu]).family.codes[name]
             words += [(value >> 32) << 16 | code, value & 0xFFFFFFFF] if code & 0x4000 else [value << 16 | code]
     header = [0x00100001, NPUS[npu].config_word, 0, 5, 5, 5, len(words) << 16 | 2]
     return b"COP1" + struct.pack(f"<{7 + len(words)}I", *header, *words)
@@ -33,7 +36,7 @@ OFM = {"OFM_HEIGHT_M1": 3, "OFM_WIDTH_M1": 4, "OFM_DEPTH_M1": 15}
 CONV = {"CONV": 0}
 
 
-@pytest.mark.parametrize("npu", NPUS)
+@pytest.mark.parametrize("npu", U55_NPUS)
 def test_the_header_names_the_npu(npu):
     stream = decode(payload(npu=npu))
     assert (stream.npu.name, stream.words, stream.offset_bytes) == (npu, 1, 32)
@@ -121,7 +124,7 @@ def test_dmas():
     strided = first(STRIDED_DMA, npu="ethos-u65-256")
     assert (strided.source, strided.destination) == (DmaEnd(1, 0, 10, 30), DmaEnd(2, 0x100, 16, 100))
     assert (strided.size_bytes, strided.unset) == (60, ())
-    assert first({"DMA0_DST_REGION": 0x100, "DMA_START": 0}).destination.region == SHRAM_REGION
+    assert first({"DMA0_DST_REGION": 0x100, "DMA_START": 0}).destination.region == LUT_REGION
 
 
 @pytest.mark.parametrize(
@@ -151,13 +154,13 @@ def test_a_damaged_payload_is_disassembled_or_refused(data):
     damaged = bytearray(payload(OFM, CONV, STRIDED_DMA, {"ELEMENTWISE": 1}, npu="ethos-u65-512"))
     damaged[data.draw(st.integers(0, len(damaged) - 1))] = data.draw(st.integers(0, 255))
     try:
-        assert disassemble(bytes(damaged))[-1].endswith("STOP")
+        assert disassemble(U55, bytes(damaged))[-1].endswith("STOP")
     except InputError as error:
         assert "malformed" in str(error)
 
 
 def test_disassembly():
-    lines = disassemble(payload(OFM, {"ACTIVATION": 17}, CONV, STRIDED_DMA, {"DMA_WAIT": 0}, npu="ethos-u65-256"))
+    lines = disassemble(U55, payload(OFM, {"ACTIVATION": 17}, CONV, STRIDED_DMA, {"DMA_WAIT": 0}, npu="ethos-u65-256"))
     assert lines[0] == "     4  CONV 4x5x1 -> 4x5x16, block 1x1x1, blockdep 0"
     assert any("table in slot 1" in line for line in lines)
     assert any("unset" in line and "WEIGHT_BASE" in line for line in lines)

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from devkit.simulation import find_hazards
 from ethos_cp.errors import InputError
-from ethos_cp.hw.u55.registers import SHRAM_REGION
+from ethos_cp.hw.registers import LUT_REGION
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.image import Image
-from ethos_cp.sim.hazards.kinds import Kind
-from ethos_cp.sim.u55.hazards import find_hazards
-from ethos_cp.sim.u55.hazards.settings import _RULES
+from ethos_cp.sim.findings import Kind
+from ethos_cp.sim.u55.hazards import RULES
 from tests.sim.streams import (
     SCRATCH,
     SIZE,
@@ -172,7 +172,7 @@ FAULTS = {
         Kind.LIMIT, U55, [kernel(), kernel(A, C, shape=(1, 1, 16), **REPEATED)], [kernel()]),
     "empty DMA": (Kind.LIMIT, U55, [kernel(), dma(0, C, 0)], [kernel(), dma(0, C, 16)]),
     "DMA from SHRAM": (
-        Kind.UNKNOWN_BEHAVIOUR, U55, [kernel(), dma(22 * 1024, C, regions=(SHRAM_REGION, 1))], [kernel()]),
+        Kind.UNKNOWN_BEHAVIOUR, U55, [kernel(), dma(22 * 1024, C, regions=(LUT_REGION, 1))], [kernel()]),
     "input stride of zero": (Kind.UNKNOWN_BEHAVIOUR, U55, [kernel(IFM_STRIDE_Y=0)], [kernel()]),
     "input elements overlap": (Kind.UNKNOWN_BEHAVIOUR, U55, [kernel(IFM_STRIDE_Y=112)], [kernel(IFM_STRIDE_Y=128)]),
     "NHWC leaves tile 0": (
@@ -190,34 +190,34 @@ def test_a_planted_fault_is_caught(name):
 
 
 BROKEN_SETTINGS = [
-    kernel(BLOCKDEP=4),
     kernel(KERNEL_STRIDE=0x41),
     kernel(IFM_PAD_TOP=128),
     kernel(IFM_PAD_TOP=8),
-    kernel(IFM_UPSCALE=1, KERNEL_STRIDE=1),
     convolution(KERNEL_HEIGHT_M1=64),
+    convolution(WEIGHT_LENGTH=0),
+    convolution(SCALE_LENGTH=144),
+    kernel(start=SUM),
+    kernel(KERNEL_STRIDE=8),
+    kernel(BLOCKDEP=4),
+    kernel(IFM_UPSCALE=1, KERNEL_STRIDE=1),
     kernel(KERNEL_HEIGHT_M1=256),
     kernel(KERNEL_HEIGHT_M1=8, IFM_PAD_TOP=8),
     kernel(IFM_PRECISION=9),
-    convolution(WEIGHT_LENGTH=0),
-    convolution(SCALE_LENGTH=144),
     elementwise(8),
     elementwise(1, IFM2_PRECISION=5),
-    kernel(start=SUM),
     kernel(start=SUM, IFM_PRECISION=0x49),
     kernel(OFM_PRECISION=0x105, **LOOK_UP),
     kernel(ACTIVATION_MIN=5, ACTIVATION_MAX=4),
     kernel(ACTIVATION=3),
     wide(1, IFM2_BROADCAST=0x80, IFM2_SCALAR=1),
     wide(1, IFM2_ZERO_POINT=1),
-    kernel(KERNEL_STRIDE=8),
     convolution(OFM_PRECISION=0x101),
     elementwise(0, OFM_PRECISION=1),
     kernel(OFM_PRECISION=1),
 ]
 
 
-@pytest.mark.parametrize(("rule", "step"), list(zip(_RULES, BROKEN_SETTINGS, strict=True)))
+@pytest.mark.parametrize(("rule", "step"), list(zip(RULES, BROKEN_SETTINGS, strict=True)))
 def test_each_rule_on_settings_is_enforced(rule, step):
     assert any(hazard.kind is rule.kind and rule.text in hazard.detail for hazard in find_hazards(image(step)))
 

@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from devkit.simulation import find_hazards, machine_for
 from ethos_cp.ir.program import Rounding
 from ethos_cp.sim.arithmetic import rescale
-from ethos_cp.sim.u55.hazards import find_hazards
-from ethos_cp.sim.u55.machine import U55Machine
 from tests.sim.streams import SHAPE, SIZE, A, B, C, dma, elementwise, feature_map, image, kernel, table
 
 X = np.random.default_rng(0).integers(-128, 128, SHAPE, np.int8)
@@ -20,7 +19,7 @@ X = np.random.default_rng(0).integers(-128, 128, SHAPE, np.int8)
 def run(*steps, x=X, sound=True, **options):
     made = image(*steps, dtype=x.dtype.name, shape=x.shape, **options)
     assert bool(find_hazards(made)) != sound
-    return U55Machine(made, run_on_cpu=None).run([x])[0]
+    return machine_for(made, run_on_cpu=None).run([x])[0]
 
 
 @given(st.lists(st.integers(-(1 << 40), 1 << 40), min_size=1), st.integers(0, (1 << 32) - 1), st.integers(11, 63))

@@ -10,14 +10,13 @@ import pytest
 from hypothesis import settings
 
 from devkit.builder import Builder
+from devkit.simulation import find_hazards, machine_for
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image
-from ethos_cp.hw.u55.registers import Code
+from ethos_cp.hw.registers import Code
 from ethos_cp.ir.image import Image
-from ethos_cp.sim.hazards.kinds import Kind
+from ethos_cp.sim.findings import Kind
 from ethos_cp.sim.u55.decode import decode
-from ethos_cp.sim.u55.hazards import find_hazards
-from ethos_cp.sim.u55.machine import U55Machine
 from ethos_cp.verify import Reference, judge, run_reference
 from tests.sim import mutants
 from tests.support import compile_and_verify
@@ -130,7 +129,7 @@ def survive(subject, payload):
     if any(hazard.kind.prevents_running for hazard in hazards):
         return "refused"
     with contextlib.suppress(InputError):
-        U55Machine(image, run_on_cpu=None).run(subject.reference.inputs[0])
+        machine_for(image, run_on_cpu=None).run(subject.reference.inputs[0])
     return "ran"
 
 

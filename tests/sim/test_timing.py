@@ -1,5 +1,6 @@
 """One test for each effect of the cycle model. SRAM moves 8 bytes a cycle on U55, and flash 1."""
 
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -9,15 +10,16 @@ from pytest import approx
 
 from ethos_cp.errors import InputError
 from ethos_cp.hw.npu import Hwc
+from ethos_cp.hw.registers import LUT_REGION
 from ethos_cp.hw.registry import NPUS
 from ethos_cp.hw.target import Memory, Target
 from ethos_cp.hw.u55 import rates
-from ethos_cp.hw.u55.registers import SHRAM_REGION
 from ethos_cp.ir.program import OperandScaling, Operation, Rounding, Scaled, Upscale, Window
+from ethos_cp.sim.commands import DmaCommand, DmaEnd, DmaWait, FeatureMap, KernelWait, Range, Stop, Stream
+from ethos_cp.sim.timer import time_streams
 from ethos_cp.sim.timing import Bound
-from ethos_cp.sim.u55 import decoded
-from ethos_cp.sim.u55.decoded import DmaCommand, DmaWait, KernelCommand, KernelWait, Range
-from ethos_cp.sim.u55.timing import time_streams
+from ethos_cp.sim.u55.decoded import U55Command
+from ethos_cp.sim.u55.family import U55
 
 SRAM = Memory("Sram", 0, 1.0, 32, 32, 32)
 FLASH = Memory("OffChipFlash", 1, 0.125, 128, 64, 64)
@@ -34,21 +36,21 @@ def target(npu):
 
 def fm(shape, region=1, bricked=True, size=1, pitch=None):
     stride_x = 16 * size if bricked else pitch or shape[2] * size
-    return decoded.FeatureMap(
-        region, Hwc(*shape), (0,) * 4, 1 << 16, 1 << 16, 1, 0, stride_x, 0, bricked, size, True, 0
-    )
+    return FeatureMap(region, Hwc(*shape), (0,) * 4, 1 << 16, 1 << 16, 1, 0, stride_x, 0, bricked, size, True, 0)
 
 
-def kernel(operation, ifm, ofm, block, blockdep=0, **fields):
-    layout = (0, 0, None, False)
-    result = (Rounding.DOUBLE, None, (-128, 127), None, None, None)
-    return KernelCommand(0, (), operation, ifm, ofm, Hwc(*block), blockdep, *layout, *result)._replace(**fields)
+def kernel(operation, ifm, ofm, block, /, blockdep=0, **fields):
+    work = {"operation": operation, "ifm": ifm, "ofm": ofm, "block": Hwc(*block), "blockdep": blockdep}
+    layout = {"ib_end": 0, "ab_start": 0, "ifm2_ib_start": None, "wide_accumulators": False}
+    result = {"rounding": Rounding.DOUBLE, "clamp": (-128, 127)}
+    absent = dict.fromkeys(("scale", "clip_type", "lut_slot", "built_in"))
+    return U55Command(position=0, unset=(), **work | layout | result | absent | fields)
 
 
 def conv(shape, inputs, block, window=POINT, weight_bytes=16, weight_region=1, operation=Operation.CONV, **fields):
     """With SAME padding."""
     constants = {"weights": (Range(weight_region, 0, weight_bytes),), "scales": (Range(weight_region, 0, 0),)}
-    return kernel(operation, fm((*shape[:2], inputs)), fm(shape), block, window=window, **constants)._replace(**fields)
+    return kernel(operation, fm((*shape[:2], inputs)), fm(shape), block, window=window, **constants | fields)
 
 
 def add(shape, block, region=1, **fields):
@@ -58,19 +60,22 @@ def add(shape, block, region=1, **fields):
 
 def dma(size_bytes, source=0, destination=1, rows=1, row_stride=None):
     total = size_bytes * rows
-    ends = decoded.DmaEnd(source, 0, size_bytes, total), decoded.DmaEnd(destination, 0, row_stride or size_bytes, total)
+    ends = DmaEnd(source, 0, size_bytes, total), DmaEnd(destination, 0, row_stride or size_bytes, total)
     return DmaCommand(0, (), *ends, size_bytes, rows)
 
 
+def at(command, position):
+    is_kernel = isinstance(command, U55Command)
+    return replace(command, position=position) if is_kernel else command._replace(position=position)
+
+
 def stream(commands, npu, words_each=1):
-    placed = [
-        command._replace(position=index * words_each) for index, command in enumerate((*commands, decoded.Stop(0)))
-    ]
-    return decoded.Stream(target(npu).npu, tuple(placed), placed[-1].position + 1, 32)
+    placed = [at(command, index * words_each) for index, command in enumerate((*commands, Stop(0)))]
+    return Stream(target(npu).npu, tuple(placed), placed[-1].position + 1, 32)
 
 
 def run(*commands, npu="u55-256", words_each=1):
-    return time_streams([stream(commands, npu, words_each)], target(npu))
+    return time_streams(U55, [stream(commands, npu, words_each)], target(npu))
 
 
 def only(command, npu="u55-256"):
@@ -109,11 +114,11 @@ def test_the_output_unit_bounds_a_convolution_of_few_inputs():
     ],
 )
 def test_output_rates(fields, rate):
-    assert only(add((8, 8, 16), (8, 8, 16))._replace(**fields)).output_cycles == 1024 * (rate + EXTRA)
+    assert only(replace(add((8, 8, 16), (8, 8, 16)), **fields)).output_cycles == 1024 * (rate + EXTRA)
 
 
 def test_blocks_under_eight_micro_blocks_wait_for_the_weight_decoder():
-    small, enough, large = (only(HEAVY._replace(block=Hwc(2, width, 32))).mac_cycles for width in (4, 16, 32))
+    small, enough, large = (only(replace(HEAVY, block=Hwc(2, width, 32))).mac_cycles for width in (4, 16, 32))
     assert small == 4 * enough == 4 * large
 
 
@@ -128,7 +133,7 @@ def test_blocks_under_eight_micro_blocks_wait_for_the_weight_decoder():
     ],
 )
 def test_traversals_pad_channels_and_taps(inputs, fields, steps):
-    assert only(conv((8, 8, 8), inputs, (8, 8, 8), SAME_3X3)._replace(**fields)).mac_cycles == steps * 4 * 16
+    assert only(replace(conv((8, 8, 8), inputs, (8, 8, 8), SAME_3X3), **fields)).mac_cycles == steps * 4 * 16
 
 
 def test_outputs_are_padded_to_the_micro_block_and_to_each_core():
@@ -197,7 +202,7 @@ def test_small_blocks_in_dram_pay_its_latency():
 
 def test_a_higher_blockdep_hides_more_of_the_drain():
     layer = conv((16, 16, 32), 32, (4, 16, 32), SAME_3X3)
-    cycles = [run(layer, layer._replace(blockdep=blockdep)).cycles for blockdep in range(4)]
+    cycles = [run(layer, replace(layer, blockdep=blockdep)).cycles for blockdep in range(4)]
     assert cycles == sorted(cycles, reverse=True)
     assert cycles[0] - cycles[3] > 4 * 16 * 32 * 0.25 + 64
     assert cycles[3] - run(layer).cycles == approx(only(layer).mac_cycles)
@@ -230,7 +235,7 @@ def test_a_full_dma_queue_holds_up_the_kernels_behind_it(npu, queue):
 
 
 def test_a_second_dma_in_flight_hides_its_latency():
-    one, two = (run(*[dma(8000, destination=SHRAM_REGION)] * count, npu="u65-256").cycles for count in (1, 2))
+    one, two = (run(*[dma(8000, destination=LUT_REGION)] * count, npu="u65-256").cycles for count in (1, 2))
     assert two - one == approx(8000 / 4, abs=5)
 
 
@@ -255,19 +260,19 @@ def test_commands_are_fetched_from_the_constants_memory():
 
 
 def test_calls_follow_one_another():
-    timing = time_streams([stream([HEAVY], "u55-256")] * 2, target("u55-256"))
+    timing = time_streams(U55, [stream([HEAVY], "u55-256")] * 2, target("u55-256"))
     assert timing.cycles == sum(timing.call_cycles) == 2 * run(HEAVY).cycles
     assert timing.commands[1].call == 1
     assert timing.commands[1].start > timing.commands[0].end
 
 
 def test_a_model_without_npu_calls_takes_no_cycles():
-    assert time_streams([], target("u55-256")).cycles == 0
+    assert time_streams(U55, [], target("u55-256")).cycles == 0
 
 
 def test_a_stream_for_another_npu_is_refused():
     with pytest.raises(InputError, match="ethos-u55-128, not ethos-u55-256"):
-        time_streams([stream([], "u55-128")], target("u55-256"))
+        time_streams(U55, [stream([], "u55-128")], target("u55-256"))
 
 
 def job_by_job(shape, inputs, block):

@@ -8,8 +8,8 @@ from ethosu import mlw_codec
 
 from ethos_cp.errors import InputError
 from ethos_cp.hw.registry import NPUS
+from ethos_cp.sim.mlw import decode_mlw
 from ethos_cp.sim.u55.weights import WeightLayout, read_scales, read_weights
-from ethos_cp.sim.u55.weights_codec import decode_mlw
 
 
 def patchwork(rng):

@@ -10,15 +10,17 @@ import numpy as np
 import pytest
 from ethosu import mlw_codec
 
+from devkit.targets import U55_NPUS
 from ethos_cp.errors import InternalError
 from ethos_cp.hw.registry import NPUS
-from ethos_cp.hw.u55.rates import Traversal
-from ethos_cp.npu.u55.weights import Ordering, SizeEstimator, canonical, encode_scales, encode_weights
-from ethos_cp.npu.u55.weights.codings import codes_of
-from ethos_cp.npu.u55.weights.encode import compress
-from ethos_cp.npu.u55.weights.search import MAX_SLICE, choose_slices
+from ethos_cp.hw.workload import Traversal
+from ethos_cp.npu.mlw.codings import codes_of
+from ethos_cp.npu.mlw.compress import compress
+from ethos_cp.npu.mlw.estimate import SizeEstimator
+from ethos_cp.npu.mlw.search import MAX_SLICE, choose_slices
+from ethos_cp.npu.u55.weights import Ordering, canonical, encode_scales, encode_weights, stream_shape
+from ethos_cp.sim.mlw import decode_mlw
 from ethos_cp.sim.u55.weights import WeightLayout, read_scales, read_weights
-from ethos_cp.sim.u55.weights_codec import decode_mlw
 
 U55 = NPUS["ethos-u55-128"]
 SOURCES = {
@@ -118,13 +120,19 @@ def test_orderings_with_one_stream_have_one_name():
 def test_estimates_are_near_and_bounds_hold():
     rng = np.random.default_rng(5)
     sizes = []
-    for source, npu in itertools.product(list(SOURCES) * 5, NPUS.values()):
+    for source, npu in itertools.product(list(SOURCES) * 5, map(NPUS.get, U55_NPUS)):
         values, ordering = random_layer(rng, source)
         first = 16 * int(rng.integers(-(-len(values) // 16)))
         last = min(first + int(rng.choice([16, 32, 128])), len(values))
         estimator, real = SizeEstimator(values), sum(map(len, encode_weights(values[first:last], ordering, npu)))
         sizes.append(
-            [real, *(size(ordering, npu, first, last) for size in (estimator.size_bytes, estimator.bound_bytes))]
+            [
+                real,
+                *(
+                    size(stream_shape(ordering, npu, values.shape), first, last)
+                    for size in (estimator.size_bytes, estimator.bound_bytes)
+                ),
+            ]
         )
     real, likely, bound = np.array(sizes).T
     assert np.mean(real > bound) < 0.01

@@ -115,7 +115,7 @@ class Bench:
         return self._remembered(build, "vela", target, request, vela_version())
 
     def vela_builds(self, target: Target) -> list[Row]:
-        return spread_of_builds(lambda request: self.vela(target, request))
+        return spread_of_builds(target, lambda request: self.vela(target, request))
 
     def _run(self, command: Sequence[str], target: Target, request: Options, folder: str) -> Row:
         command = [*command, *["--output-format=raw"] * (self._container == "raw" and "explore" not in command)]

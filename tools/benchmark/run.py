@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         rows = _run(suite, benches, arguments.jobs)
         arguments.results.mkdir(parents=True, exist_ok=True)
         run = {"code": code, "version": __version__, "vela_version": vela_version()}
-        run |= {"machine": _machine(arguments.jobs)} if suite in ("default", "size", "explore") else {}
+        run |= {"machine": _machine(arguments.jobs)} if suite in ("default", "size", "explore", "u85") else {}
         table = result_table(row | run for row in sorted(rows, key=lambda row: row["model"]))
         table.drop(columns="cpu_kinds", errors="ignore").to_csv(arguments.results / f"{suite}.csv", index=False)
         for row in filter(_is_failure, rows):

@@ -26,10 +26,16 @@ SPEED_LEVERS = (
     "two-pass-prelu",
 )
 
+U55_LEVERS = {lever: meaning for lever, meaning in LEVERS.items() if "U85" not in meaning}
+
 _OPPONENT_COLUMNS = ("sram_bytes", "arena_bytes", "file_bytes", "cycles", "cpu_operators")
 
 
 def target_of(npu: str) -> Target:
+    if npu in ("u85-128", "u85-256"):
+        return load_target(f"ethos-{npu}", "Ethos_U85_SYS_Flash_High", "Shared_Sram")
+    if npu.startswith("u85"):
+        return load_target(f"ethos-{npu}", "Ethos_U85_SYS_DRAM_Mid", "Dedicated_Sram_384KB")
     if npu.startswith("u55"):
         return load_target(f"ethos-{npu}", "Ethos_U55_High_End_Embedded", "Shared_Sram")
     return load_target(f"ethos-{npu}", "Ethos_U65_High_End", "Dedicated_Sram_384KB")
@@ -73,8 +79,7 @@ def matched(bench: Bench) -> Iterator[Row]:
             cases.append(("least", Options(arena_cache_size=_smallest(builds)["sram_bytes"])))
             cases.append(("default", replace(cases[0][1], solver="greedy")))
         for (case, _), row in zip(cases, bench.ours(target, [request for _, request in cases]), strict=True):
-            within = [build for build in builds if build["sram_bytes"] <= row["budget_bytes"]]
-            fastest = min(within, key=lambda build: (build["cycles"], build["file_bytes"]))
+            fastest = _fastest_within(builds, row["budget_bytes"])
             yield {"model": bench.name, "vela_budget": case} | _against(row, fastest)
 
 
@@ -93,11 +98,30 @@ def targets(bench: Bench) -> Iterator[Row]:
             yield from bench.ours(target, [Options(optimise="Size")])
 
 
+def u85(bench: Bench) -> Iterator[Row]:
+    """On U85-256: no budget as a whole process, Size, and within the SRAM of Vela's default build, as on U85-1024"""
+    target = target_of("u85-256")
+    theirs = {f"vela_{name}": value for name, value in bench.vela_as_process(target, Options()).items()}
+    builds = bench.vela_builds(target)
+    yield {"case": "default"} | _against(bench.ours_as_process(target, Options()) | theirs, builds[0])
+    yield {"case": "size"} | _against(bench.ours(target, [Options(optimise="Size")])[0], _smallest(builds))
+    for each in (target, target_of("u85-1024")):
+        builds = bench.vela_builds(each)
+        (row,) = bench.ours(each, [Options(arena_cache_size=builds[0]["sram_bytes"])])
+        yield {"case": "matched"} | _against(row, _fastest_within(builds, row["budget_bytes"]))
+
+
+def u85_targets(bench: Bench) -> Iterator[Row]:
+    """The default build on the other three U85 parts"""
+    for target in map(target_of, ("u85-128", "u85-512", "u85-2048")):
+        yield _against(bench.ours(target, [Options()])[0], bench.vela(target, Options()))
+
+
 def levers(bench: Bench) -> Iterator[Row]:
     """The greedy solver with each lever switched off"""
     small = Options(optimise="Size", solver="greedy")
     fast = Options(arena_cache_size=bench.vela(MAIN, Options())["sram_bytes"], solver="greedy")
-    without = [replace(fast if lever in SPEED_LEVERS else small, disable=(lever,)) for lever in LEVERS]
+    without = [replace(fast if lever in SPEED_LEVERS else small, disable=(lever,)) for lever in U55_LEVERS]
     yield from bench.ours(MAIN, [small, fast, *without])
 
 
@@ -117,10 +141,8 @@ def explore(bench: Bench) -> Iterator[Row]:
     yield bench.explore_as_process(MAIN) | {"compile_wall_seconds": compile_seconds}
 
 
-SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    suite.__name__: suite
-    for suite in (default, size, conservative, integer_io, matched, vela, targets, levers, budgets, explore)
-}
+_ON_U55 = default, size, conservative, integer_io, matched, vela, targets, levers, budgets, explore
+SUITES: dict[str, Callable[[Bench], Iterator[Row]]] = {suite.__name__: suite for suite in (*_ON_U55, u85, u85_targets)}
 
 
 def _timed(bench: Bench, request: Options) -> list[Row]:
@@ -130,6 +152,11 @@ def _timed(bench: Bench, request: Options) -> list[Row]:
 
 def _smallest(builds: Sequence[Row]) -> Row:
     return min(builds, key=lambda build: (build["sram_bytes"], build["cycles"]))
+
+
+def _fastest_within(builds: Sequence[Row], size_bytes: int) -> Row:
+    within = [build for build in builds if build["sram_bytes"] <= size_bytes]
+    return min(within, key=lambda build: (build["cycles"], build["file_bytes"]))
 
 
 def _against(ours: Row, theirs: Row) -> Row:

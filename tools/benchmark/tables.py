@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from ethos_cp.analysis.results import read_results
-from ethos_cp.options import LEVERS
 from tools.benchmark.run import RESULTS
-from tools.benchmark.suites import SPEED_LEVERS
+from tools.benchmark.suites import SPEED_LEVERS, U55_LEVERS
 
 PAGES = (Path("docs/benchmark.md"), Path("README.md"))
 BUILDING_SUITES = ("default", "size", "conservative", "integer_io", "matched", "targets", "levers", "budgets")
+BUILDING_SUITES += ("u85", "u85_targets")
 _BLOCK = re.compile(r"(<!-- benchmark: (\w+) ?(\w+/)? ?-->\n).*?(<!-- end -->)", re.DOTALL)
 
 Load = Callable[[str], pd.DataFrame]
@@ -59,22 +59,39 @@ MEASURES = (
 )
 
 
-def measures(load: Load) -> str:
-    found = [(m.title, _ratios(_built(load, m), m.column)) for m in MEASURES]
+_ON_U85 = "case == '{}' and accelerator == 'ethos-u85-{}'"
+U85_MEASURES = (
+    Measure("SRAM with `--optimise Size`", "u85", _ON_U85.format("size", 256), "sram_bytes", False),
+    Measure("SRAM with no budget", "u85", _ON_U85.format("default", 256), "sram_bytes", False),
+    Measure("Cycles with no flags", "u85", _ON_U85.format("default", 256), "cycles"),
+    Measure("Cycles in the SRAM of Vela's default build", "u85", _ON_U85.format("matched", 256), "cycles"),
+    Measure("The same, U85-1024 with a cache", "u85", _ON_U85.format("matched", 1024), "cycles"),
+    Measure("File size there", "u85", _ON_U85.format("matched", 1024), "file_bytes"),
+    Measure("Wall time of a default compile", "u85", _ON_U85.format("default", 256), "wall_seconds", False),
+)
+
+
+def u85(load: Load) -> str:
+    return measures(load, U85_MEASURES)
+
+
+def u85_headline(load: Load) -> str:
+    return headline(load, U85_MEASURES, "U85-256")
+
+
+def measures(load: Load, which: Sequence[Measure] = MEASURES) -> str:
+    found = [(m.title, _ratios(_built(load, m), m.column)) for m in which]
     rows = [(title, len(ratios), _mean(ratios), _worst(ratios)) for title, ratios in found]
     return _table(("Ours over Vela's", "Models", "Geometric mean", "Worst model"), rows)
 
 
-def headline(load: Load) -> str:
+def headline(load: Load, which: Sequence[Measure] = MEASURES[:-1], npu: str = "U55-128") -> str:
     def cell(measure: Measure, folder: str) -> str:
         ratios = _ratios(_built(lambda suite: load(folder + suite), measure), measure.column)
         return f"{_mean(ratios):.2f} ({ratios.max():.2f})"
 
-    rows = [
-        (measure.title, cell(measure, ""), cell(measure, "modern/"), cell(measure, "tosa/"))
-        for measure in MEASURES[:-1]
-    ]
-    return _table(("Ours over Vela's, on U55-128 unless named", "Main set", "Modern set", "TOSA set"), rows)
+    rows = [(measure.title, cell(measure, ""), cell(measure, "modern/"), cell(measure, "tosa/")) for measure in which]
+    return _table((f"Ours over Vela's, on {npu} unless named", "Main set", "Modern set", "TOSA set"), rows)
 
 
 def checks(load: Load) -> str:
@@ -150,7 +167,7 @@ def conservative(load: Load) -> str:
 
 def levers(load: Load) -> str:
     table, rows = load("levers"), []
-    for lever, meaning in LEVERS.items():
+    for lever, meaning in U55_LEVERS.items():
         goal, column = ("Performance", "cycles") if lever in SPEED_LEVERS else ("Size", "sram_bytes")
         builds = table[table.optimise == goal].set_index("model")
         without, base = builds[builds.disable == lever], builds[builds.disable.isna()]
@@ -175,7 +192,11 @@ def budgets(load: Load) -> str:
 
 
 def coverage(load: Load) -> str:
-    builds = pd.concat([load("default").query(_CPSAT), load("targets")], ignore_index=True)
+    tables = [load("default").query(_CPSAT), *_available(load, ("targets", "u85_targets")).values()]
+    tables += [
+        table.query("case != 'matched' or memory_mode != 'Shared_Sram'") for table in _available(load, ["u85"]).values()
+    ]
+    builds = pd.concat(tables, ignore_index=True)
     rows = []
     for (npu, goal), group in builds.groupby(["accelerator", "optimise"]):
         more = ", ".join(group[group.cpu_operators > group.vela_cpu_operators].model) or "none"
@@ -212,7 +233,7 @@ def sources(load: Load) -> str:
 
 
 _TOTALS = (measures, headline, checks, solvers, conservative, integer_io, levers, budgets, coverage)
-BLOCKS = {block.__name__: block for block in (*_TOTALS, models, apart, failures, sources)}
+BLOCKS = {block.__name__: block for block in (*_TOTALS, u85, u85_headline, models, apart, failures, sources)}
 
 
 def filled(page: str, results: Path) -> str:

@@ -24,7 +24,7 @@ def translated(op: Op) -> Sequence[Op]:
 
 def _lacking(op: Op) -> Op:
     reason = f"the NPU cannot run {op.kind}: keep it out of the partition, so that ExecuTorch runs it on the CPU"
-    return replace(op, typed=Unsupported(reason))
+    return replace(op, typed=Unsupported(reason, unless="logic"))
 
 
 def _rescale(op: Op, x: Tensor, multipliers: Tensor, shifts: Tensor, *zero_points: Tensor) -> Iterator[Op]:
@@ -78,7 +78,7 @@ def _shift(op: Op, x: Tensor, bits: Tensor) -> Iterator[Op]:
     if op.kind == "ARITHMETIC_RIGHT_SHIFT" and not op.options["round"]:
         if bits.data is None:
             reason = f"a right shift must round or be by a constant, found one by {bits.name!r}: set `round`"
-            yield replace(op, typed=Unsupported(reason))
+            yield replace(op, typed=Unsupported(reason, unless="logic"))
             return
         halves = 1 << bits.data.astype(np.int64).clip(0, 31) >> 1
         if x.dtype == "int32":  # the least values give one result, and must not overflow
@@ -118,7 +118,7 @@ def _resize(op: Op, x: Tensor, scale: Tensor, offset: Tensor, _: Tensor) -> Iter
 
 def _gather(op: Op, x: Tensor, indices: Tensor) -> Iterator[Op]:
     if indices.data is None or x.shape[0] > 1:
-        yield _lacking(op)
+        yield _lacking(replace(op, options={"axis": 1, "batch_dims": 1}))
     else:
         yield instead(op, "GATHER", x, holding(indices, indices.data[0]), axis=1)
 
@@ -134,6 +134,7 @@ _TRANSLATIONS: dict[str, Callable[..., Iterable[Op]]] = {
     **dict.fromkeys(("AVG_POOL2D", "MAX_POOL2D"), _pool),
     **dict.fromkeys(("CONV2D", "DEPTHWISE_CONV2D"), convolution),
     **dict.fromkeys(("IDENTITY", "RESHAPE"), lambda op, x, *_: [reshape(op, x, op.outputs[0])]),
+    **dict.fromkeys(("REDUCE_ALL", "REDUCE_ANY"), lambda op, x: map(_lacking, _reduction(op, x))),
     "CLAMP": _clamp,
     "CONCAT": lambda op, *parts: [instead(op, "CONCATENATION", *parts, axis=op.options["axis"])],
     "CONV3D": convolution_3d,

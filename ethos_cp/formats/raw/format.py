@@ -22,7 +22,7 @@ from ethos_cp.formats.raw.writer import PROVENANCE_KEY
 from ethos_cp.hw.target import ARENA, INPUTS, OUTPUTS
 from ethos_cp.ir.graph import Array, Quantisation, Tensor
 from ethos_cp.ir.image import Image, NpuCall
-from ethos_cp.sim.hazards.kinds import Hazard
+from ethos_cp.sim.findings import Hazard
 from ethos_cp.sim.machine import RunOnCpu
 
 _DTYPES = {1: "int8", 2: "int16", 4: "int32", 8: "int64"}

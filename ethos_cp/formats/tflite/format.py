@@ -18,11 +18,12 @@ from ethos_cp.formats.tflite.reader import TfliteFile, read
 from ethos_cp.formats.tflite.reference.cpu import Cpu, require_runnable
 from ethos_cp.formats.tflite.reference.whole import run_model
 from ethos_cp.formats.tflite.subgraphs import only_signature, unshared
+from ethos_cp.formats.tflite.variables import with_variable_tensors
 from ethos_cp.formats.tflite.vocabulary import KIND_NUMBERS, PROVENANCE_METADATA
 from ethos_cp.formats.tflite.writer import write
 from ethos_cp.ir.graph import Graph, Op, Tensor
 from ethos_cp.ir.image import Image
-from ethos_cp.sim.hazards.kinds import Hazard
+from ethos_cp.sim.findings import Hazard
 from ethos_cp.sim.machine import RunOnCpu
 
 
@@ -79,6 +80,9 @@ class _Source:
 
     def with_integer_edges(self) -> Source:
         return self._or_itself(with_integer_edges(self.file))
+
+    def with_variable_tensors(self) -> Source:
+        return self._or_itself(with_variable_tensors(self.file))
 
     def _or_itself(self, data: bytes | None) -> Source:
         return _Source(data, read(data)) if data else self

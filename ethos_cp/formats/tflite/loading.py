@@ -7,7 +7,7 @@ import numpy as np
 from ethos_cp.formats.tflite.reader import TfliteFile
 from ethos_cp.formats.tflite.vocabulary import CUSTOM_OPTIONS, NPU_CUSTOM_CODE
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
-from ethos_cp.sim.hazards.kinds import Hazard, Kind
+from ethos_cp.sim.findings import Hazard, Kind
 
 _DRIVER_PAYLOAD = 1  # the only value of an ethos-u operator's options that the runtime accepts
 

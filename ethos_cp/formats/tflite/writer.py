@@ -49,6 +49,24 @@ def write(source: TfliteFile, image: Image, provenance: Mapping[str, Any]) -> by
         vocabulary.ARENA_PLAN_METADATA: _ints([0, len(subgraphs), len(offsets), *offsets]).tobytes(),
         vocabulary.PROVENANCE_METADATA: json.dumps(provenance, separators=(",", ":")).encode(),
     }
+    return _packed(source, pools, subgraphs, graphs, writers, ours)
+
+
+def with_one_subgraph(source: TfliteFile, graph: Graph) -> bytes:
+    """The source with this graph in place of its first subgraph, and with no other."""
+    pools = _Pools()
+    writer = _SubgraphWriter(pools, source)
+    return _packed(source, pools, [writer.record(graph)], [graph], [writer], {})
+
+
+def _packed(
+    source: TfliteFile,
+    pools: _Pools,
+    subgraphs: list[Record],
+    graphs: Sequence[Graph],
+    writers: Sequence[_SubgraphWriter],
+    ours: Mapping[str, bytes],
+) -> bytes:
     theirs = [(text(entry.name), buffer_bytes(source.model, entry.buffer)) for entry in listed(source.model.metadata)]
     entries = [*(entry for entry in theirs if entry[0] not in ours), *ours.items()]
     metadata = [schema.MetadataT(name=name, buffer=pools.buffer(data)) for name, data in entries]
@@ -59,6 +77,7 @@ def write(source: TfliteFile, image: Image, provenance: Mapping[str, Any]) -> by
     model.signatureDefs = [
         _renumbered(each, source.subgraphs[each.subgraphIndex], graphs[each.subgraphIndex], writers[each.subgraphIndex])
         for each in listed(source.model.signatureDefs)
+        if each.subgraphIndex < len(graphs)
     ] or None
     return pack(model)
 

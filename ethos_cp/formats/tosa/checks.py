@@ -244,6 +244,11 @@ def _gather(_: Op, x: Tensor, indices: Tensor) -> tuple[str, Shape]:
     return x.dtype, (batch, count, depth)
 
 
+def _scatter(op: Op, old: Tensor, indices: Tensor, new: Tensor) -> tuple[str, Shape]:
+    _need(_gather(op, old, indices) == (new.dtype, new.shape), "its updates do not match its indices")
+    return old.dtype, old.shape
+
+
 _BINARY = """ADD ARITHMETIC_RIGHT_SHIFT BITWISE_AND BITWISE_OR BITWISE_XOR EQUAL GREATER GREATER_EQUAL INTDIV
     LOGICAL_AND LOGICAL_LEFT_SHIFT LOGICAL_OR LOGICAL_RIGHT_SHIFT LOGICAL_XOR MAXIMUM MINIMUM SUB"""
 # From an operator and its operands to the type and the shape of its result.
@@ -253,6 +258,7 @@ RESULTS: dict[str, Callable[..., tuple[str, Shape]]] = {
     **dict.fromkeys(_BINARY.split(), _binary),
     **dict.fromkeys(("ABS", "BITWISE_NOT", "CLZ", "IDENTITY", "LOGICAL_NOT"), lambda _, x: (x.dtype, x.shape)),
     **dict.fromkeys(("ARGMAX", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_SUM", "REVERSE"), _reduced),
+    **dict.fromkeys(("REDUCE_ALL", "REDUCE_ANY"), _reduced),
     "CAST": lambda op, x: (op.outputs[0].dtype, x.shape),
     "CLAMP": _clamp,
     "CONCAT": _concat,
@@ -264,6 +270,7 @@ RESULTS: dict[str, Callable[..., tuple[str, Shape]]] = {
     "RESCALE": _rescale,
     "RESHAPE": _reshape,
     "RESIZE": _resize,
+    "SCATTER": _scatter,
     "SELECT": _select,
     "SLICE": _slice,
     "TABLE": _table,

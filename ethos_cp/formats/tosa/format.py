@@ -66,7 +66,7 @@ class _Source:
     def unshared(self) -> Source:
         return self
 
-    with_integer_edges = unshared
+    with_integer_edges = with_variable_tensors = unshared
 
     def write(self, image: Image, provenance: dict[str, Any]) -> bytes:
         return raw_archive(image, provenance)

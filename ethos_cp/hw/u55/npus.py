@@ -7,9 +7,7 @@ from ethos_cp.hw.npu import Hwc, Npu
 BANK_BYTES = 1024
 OUTPUT_BANKS = 2  # the first banks of SHRAM buffer the output
 LUT_BANKS = 2  # the last banks hold the lookup tables
-KERNELS_IN_FLIGHT = 2
 MAX_BLOCKDEP = 3
-SUB_KERNEL_SIDE = 8
 
 
 MAX_BLOCK = Hwc(32, 64, 128)
@@ -25,6 +23,7 @@ class U55Npu(Npu):
     acc40_granule_banks: int
 
     family = "u55"
+    architecture = 0x10066001
 
     @property
     def shares_lut_memory(self) -> bool:

@@ -1,13 +1,13 @@
 """How fast each unit of the NPU works. docs/cycle-model.md gives the evidence."""
 
-from enum import Enum, IntEnum
+from enum import IntEnum
 from functools import lru_cache
 from math import gcd
-from typing import NamedTuple
 
-from ethos_cp.hw.npu import BRICK_CHANNELS, Hwc
+from ethos_cp.hw.npu import BRICK_CHANNELS, SUB_KERNEL_SIDE, Hwc
 from ethos_cp.hw.target import Memory, Target
-from ethos_cp.hw.u55.npus import SUB_KERNEL_SIDE, U55Npu, as_u55
+from ethos_cp.hw.u55.npus import U55Npu, as_u55
+from ethos_cp.hw.workload import BusTransfer, MapLayout, Traversal, pieces, streaming_rate
 from ethos_cp.integers import ceil_div, round_up
 
 # Fitted to published cycle counts.
@@ -23,18 +23,6 @@ DECODED_WEIGHTS_PER_CYCLE = 8
 CHANNEL_GROUP = 8
 INPUT_BUFFERS = 2
 REQUEST_SLOTS = (8, 16)  # bursts that may be outstanding on a port, by product
-
-
-class Traversal(Enum):
-    DEPTH_FIRST = "depth-first"  # reduce-sum too
-    PART_KERNEL_FIRST = "part-kernel-first"
-    DEPTHWISE = "depthwise"
-    POOL = "pool"
-    ELEMENTWISE = "elementwise"
-
-    @property
-    def mixes_channels(self) -> bool:
-        return self is Traversal.DEPTH_FIRST or self is Traversal.PART_KERNEL_FIRST
 
 
 class OutputClass(IntEnum):
@@ -56,20 +44,6 @@ OUTPUT_CYCLES = {
     256: (0.625, 1.125, 0.5, 0.375, 0.5, 0.75, 0.125, 0.25),
 }
 LUT_CYCLES = 1.0  # per element on one core, for a lookup table, tanh or sigmoid
-
-
-class MapLayout(NamedTuple):
-    """What decides the cost of moving part of a feature map."""
-
-    region: int
-    bricked: bool  # NHCWB16, not NHWC
-    element_bytes: int
-    stride_x: int  # bytes; matters only for NHWC
-
-
-class BusTransfer(NamedTuple):
-    size_bytes: float  # in whole bus beats; an average, where that depends on alignment
-    cycles: float  # for which the port is busy
 
 
 def output_class(operation: str, ifm_bytes: int, ofm_bytes: int, wide: bool, rescales: bool) -> OutputClass:
@@ -99,12 +73,6 @@ def padded_depth(npu: U55Npu, depth: int) -> int:
 def input_slice_depth(traversal: Traversal, element_bytes: int) -> int:
     """How many input channels one job of a convolution takes."""
     return 16 if element_bytes == 2 or traversal is Traversal.PART_KERNEL_FIRST else 32
-
-
-def pieces(extent: int, size: int) -> tuple[tuple[int, int], ...]:
-    """Cuts an extent into pieces of at most `size`, as pairs of length and count."""
-    whole, rest = divmod(extent, size)
-    return ((size, whole),) * (whole > 0) + ((rest, 1),) * (rest > 0)
 
 
 @lru_cache(maxsize=4096)
@@ -168,14 +136,6 @@ def box_transfer(target: Target, layout: MapLayout, box: Hwc, write: bool = Fals
     return BusTransfer(size_bytes, cycles)
 
 
-def _streaming_rate(target: Target, memory: Memory, bytes_in_flight: int) -> float:
-    return min(target.bytes_per_cycle(memory), bytes_in_flight / max(memory.read_latency, 1))
-
-
 def weight_bytes_per_cycle(target: Target, memory: Memory) -> float:
     """How fast a kernel can stream encoded weights from a memory. Only a DMA is sure of the full bandwidth."""
-    return _streaming_rate(target, memory, WEIGHT_BYTES_IN_FLIGHT * target.npu.cores)
-
-
-def command_bytes_per_cycle(target: Target) -> float:
-    return _streaming_rate(target, target.constants, COMMAND_BYTES_IN_FLIGHT)
+    return streaming_rate(target, memory, WEIGHT_BYTES_IN_FLIGHT * target.npu.cores)

@@ -1,38 +1,28 @@
 """The work that one kernel command gives each unit, summed over its blocks in closed form."""
 
 from collections import Counter
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from ethos_cp.hw.npu import Hwc
+from ethos_cp.hw.npu import SUB_KERNEL_SIDE, Hwc
 from ethos_cp.hw.target import Target
 from ethos_cp.hw.u55 import rates
-from ethos_cp.hw.u55.npus import SUB_KERNEL_SIDE, U55Npu, as_u55
-from ethos_cp.hw.u55.rates import BusTransfer, MapLayout, OutputClass, Traversal, pieces
+from ethos_cp.hw.u55.npus import U55Npu, as_u55
+from ethos_cp.hw.u55.rates import OutputClass
+from ethos_cp.hw.workload import (
+    BusTransfer,
+    ConstantStream,
+    KernelCost,
+    MapLayout,
+    MapOperand,
+    Pieces,
+    Stage,
+    Traversal,
+    WindowAxis,
+    by_port,
+    pieces,
+)
 from ethos_cp.integers import ceil_div
-
-Pieces = tuple[tuple[int, int], ...]  # pairs of length and count
-
-
-class WindowAxis(NamedTuple):
-    """The window along one axis."""
-
-    taps: int = 1
-    stride: int = 1
-    dilation: int = 1
-    padding: int = 0  # before the first element
-    zoom: int = 1
-
-
-class MapOperand(NamedTuple):
-    layout: MapLayout
-    shape: Hwc  # as read or written: 1 along a broadcast axis
-
-
-class ConstantStream(NamedTuple):
-    region: int = 0
-    size_bytes: int = 0  # of all cores together
 
 
 class Workload(NamedTuple):
@@ -46,37 +36,6 @@ class Workload(NamedTuple):
     weights: ConstantStream = ConstantStream()
     scales: ConstantStream = ConstantStream()
     lut: bool = False  # or tanh or sigmoid
-
-
-class Stage(NamedTuple):
-    """The cycles that a unit spends on all blocks, and the part of them that is for the first and the last."""
-
-    total: float
-    first: float
-    last: float
-
-
-class KernelCost(NamedTuple):
-    blocks: int
-    jobs: int  # fills of an input buffer: one for each block, input slice and sub-kernel
-    fetch: Stage  # its first and last are of a job
-    mac: Stage
-    output: Stage
-    write: Stage
-    weight_cycles: float  # streaming the weights, once for each spatial block
-    turnaround_cycles: float  # an input buffer is refilled only once it is used up, and each refill pays a latency
-    read_latency: int
-    weight_latency: int
-    write_latency: int
-    read_bytes: tuple[float, ...]  # by region
-    written_bytes: tuple[float, ...]
-    busy_cycles: tuple[float, ...]
-    port_cycles: tuple[float, float]
-
-    @property
-    def steady_cycles(self) -> float:
-        """The time of the busiest unit: what the kernel costs in a full pipeline."""
-        return max(self.mac.total, self.output.total, self.weight_cycles, self.turnaround_cycles, *self.port_cycles)
 
 
 @lru_cache(maxsize=8192)
@@ -120,6 +79,7 @@ def kernel_cost(target: Target, work: Workload) -> KernelCost:
         write=_by_share(written.cycles, output, 1),
         weight_cycles=weight_cycles,
         turnaround_cycles=turnaround if jobs > rates.INPUT_BUFFERS else 0.0,
+        start_cycles=rates.KERNEL_START_CYCLES,
         read_latency=read_latency,
         weight_latency=regions[work.weights.region].read_latency if work.weights.size_bytes else 0,
         write_latency=regions[work.ofm.layout.region].write_latency,
@@ -128,13 +88,6 @@ def kernel_cost(target: Target, work: Workload) -> KernelCost:
         busy_cycles=tuple(busy_cycles),
         port_cycles=by_port(target, busy_cycles),
     )
-
-
-def by_port(target: Target, by_region: Sequence[float]) -> tuple[float, float]:
-    totals = [0.0, 0.0]
-    for memory, value in zip(target.regions, by_region, strict=True):
-        totals[memory.port] += value
-    return totals[0], totals[1]
 
 
 def _count(cut: Pieces) -> int:
@@ -197,7 +150,7 @@ def _reach(outputs: int, block: int, inputs: int, sweep: WindowAxis) -> Pieces:
     """How many input elements along an axis each block reads for each sub-kernel: with halo, without padding."""
     if sweep == WindowAxis():
         return pieces(outputs, block) if inputs > 1 else ((1, ceil_div(outputs, block)),)
-    span = (sweep.taps - 1) * sweep.dilation + 1
+    span = sweep.span
     lengths: Counter[int] = Counter()
     for start in range(0, outputs, block):
         travel = (min(block, outputs - start) - 1) * sweep.stride

@@ -96,13 +96,13 @@ class Builder:
         """A whole tensor, computed or constant, with its zero point; by default in its natural shape."""
         shape = shape or natural_shape(tensor.shape)
         _check_size(tensor, shape)
-        return View.dense(self.buffers.of(tensor), tensor.dtype, shape, zero_point_of(tensor))
+        return View.dense(self.buffers.of(tensor), stored_type(tensor), shape, zero_point_of(tensor))
 
     def region(self, tensor: Tensor, shape: tuple[int, ...] | None = None) -> Region:
         """A whole tensor in any rank, for `move`."""
         shape = tensor.shape if shape is None else shape
         _check_size(tensor, shape)
-        return Region.dense(self.buffers.of(tensor), tensor.dtype, shape)
+        return Region.dense(self.buffers.of(tensor), stored_type(tensor), shape)
 
     def scratch(self, name: str, dtype: str, shape: Shape, zero_point: int = 0) -> View:
         """A new buffer. Write each of its bytes at most once."""
@@ -167,6 +167,11 @@ class Builder:
         self._commands += 1 if isinstance(item, Kernel) else least_commands(item)
         if self._commands > MAX_COMMANDS:
             raise UnsupportedError(f"it must take at most {MAX_COMMANDS} commands, found more: use a smaller batch")
+
+
+def stored_type(tensor: Tensor) -> str:
+    """A bool is a byte that holds 0 or 1."""
+    return "int8" if tensor.dtype == "bool" else tensor.dtype
 
 
 def _check_size(tensor: Tensor, shape: tuple[int, ...]) -> None:

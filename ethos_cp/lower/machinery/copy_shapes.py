@@ -31,6 +31,7 @@ class CopyShape:
     picks: Array | None = field(default=None, compare=False)  # for each output channel: tap * depth_in + channel
     taps: int = 1
     backwards: int = 0  # elements by which reversed channels start before the move's first element
+    transposes: bool = False  # `x` then has the source's columns and the target's, which are its channels
 
     def is_legal(self, element_bytes: int) -> bool:
         """Whether the registers can describe its input, and no two elements of that share a byte."""
@@ -60,6 +61,7 @@ def cheapest_shape(
 
     def best(tried: list[MoveAxis]) -> CopyShape | None:
         shapes = [*_plain(tried, element_bytes), *(_picking(tried, element_bytes, limits) if may_convolve else ())]
+        shapes += _transposing(tried, element_bytes) if "transpose" in limits.extras else ()
         return min((shape for shape in shapes if shape.is_legal(element_bytes)), key=cycles, default=None)
 
     in_order = sorted(axes, key=lambda axis: -abs(axis.target_stride))
@@ -91,6 +93,20 @@ def _plain(axes: list[MoveAxis], size: int) -> Iterator[CopyShape]:
     others = [axis for axis in axes if axis is not depth]
     for inner in (depth.extent, *(n for n in (128, 64, 32, 16, 8) if depth.extent % n == 0 and depth.extent > n)):
         yield _spread([*others, _outer(depth, inner)], inner, inner, size)
+
+
+def _transposing(axes: list[MoveAxis], size: int) -> Iterator[CopyShape]:
+    along = next((axis for axis in axes if axis.source_stride == size), None)
+    across = next((axis for axis in axes if axis.target_stride == size), None)
+    if along is None or across is None or along is across or across.source_stride == 0:
+        return
+    others = [axis for axis in axes if axis is not along and axis is not across]
+    x = MoveAxis(across.extent, across.source_stride, along.target_stride)
+    y = max((axis for axis in others if axis.source_stride > 0), key=lambda axis: axis.extent, default=None)
+    idle = MoveAxis(1, across.extent * across.source_stride, along.extent * abs(along.target_stride))
+    yield CopyShape(
+        y or idle, x, along.extent, across.extent, tuple(axis for axis in others if axis is not y), transposes=True
+    )
 
 
 def _picking(axes: list[MoveAxis], size: int, limits: KernelLimits) -> Iterator[CopyShape]:

@@ -15,7 +15,7 @@ def in_phases(kernel: Kernel) -> Iterator[Kernel]:
     if not may_overlap_itself(ifm):
         yield kernel
         return
-    assert kernel.ifm2 is None and window.zoom == 1
+    assert kernel.ifm2 is None and window.zoom == window.zoom_x == 1
     pixels_overlap = may_overlap_itself(crop(ifm, y=slice(1)))
     if pixels_overlap or (window.height, window.stride_y, ifm.height) != (1, 1, ofm.height):
         assert (window.width, window.stride_x, ifm.width) == (1, 1, ofm.width)

@@ -24,9 +24,15 @@ _LINES_PER_TILE = 4  # or the copy would cost more than the commands that it sav
 def sum_products(build: Builder, left: View, right: View, ofm: View, scale: Scale, **arithmetic: Any) -> None:
     """`ofm[b, m, n]` is the scaled sum over `k` of `left[b, m, k] * right[b, n, k]`.
 
-    Only one operand of a product can be broadcast, so this goes line by line along the shorter side. With copies of the
+    Without a matmul, only one operand of a product can be broadcast, so this
+    goes line by line along the shorter side. With copies of the
     other side in its rows, a command takes as many lines.
     """
+    if "matmul" in build.limits.extras:
+        for row in spans(ofm.height, 1):
+            fields = {"ifm2": crop(right, row), "scale": scale, "wide_accumulators": left.element_bytes == 2}
+            build.add(Operation.MATMUL, crop(left, row), crop(ofm, row), **fields, **arithmetic)
+        return
     if ofm.height > 1 and build.takes("apart"):
         for matrix in spans(ofm.height, 1):
             sum_products(build, crop(left, matrix), crop(right, matrix), crop(ofm, matrix), scale, **arithmetic)

@@ -29,8 +29,8 @@ def _rows(kernel: Kernel, limits: KernelLimits) -> Iterator[_Row]:
             yield "each side of a feature map", extent, 1, MAX_EXTENT, _SMALLER_TENSOR
     if kernel.scale is not None:
         yield "the rescaling shift", kernel.scale.shift, 0, MAX_SHIFT, _RECALIBRATE
-        yield "the rescaling multiplier", kernel.scale.multiplier, 0, (1 << 32) - 1, _RECALIBRATE
-    if not kernel.operation.is_elementwise:
+        yield "the rescaling multiplier", kernel.scale.multiplier, 0, (1 << limits.multiplier_bits) - 1, _RECALIBRATE
+    if kernel.operation.keeps_axes and not kernel.operation.is_elementwise:
         yield from _window_rows(kernel, limits)
     if kernel.weights is not None:
         yield from _weight_rows(kernel.weights, limits)
@@ -38,7 +38,7 @@ def _rows(kernel: Kernel, limits: KernelLimits) -> Iterator[_Row]:
 
 def _window_rows(kernel: Kernel, limits: KernelLimits) -> Iterator[_Row]:
     window = kernel.window
-    is_pool = kernel.operation in (Operation.MAX_POOL, Operation.AVERAGE_POOL)
+    is_pool = kernel.operation in (Operation.MAX_POOL, Operation.MIN_POOL, Operation.AVERAGE_POOL)
     rows, area = (limits.pool_rows, limits.pool_area) if is_pool else (limits.kernel_rows, limits.kernel_area)
     yield "the dilated kernel's height", window.span_y, 1, rows, _SMALLER_WINDOW
     yield "the dilated kernel's area", window.span_y * window.span_x, 1, area, _SMALLER_WINDOW

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op
-from ethos_cp.ir.operators import Sum
-from ethos_cp.ir.program import OperandScaling, Rounding, Scale, Scaled
+from ethos_cp.ir.operators import Sum, Term
+from ethos_cp.ir.program import InputScale, OperandScaling, Rounding, Scale, Scaled
 from ethos_cp.lower.machinery.luts import slope_range, stored_values
 from ethos_cp.lower.machinery.rule import meaning
 from ethos_cp.lower.machinery.scaling import quantise_multiplier
@@ -30,7 +30,7 @@ def weighted(a_factor: int, b_factor: int) -> OperandScaling:
     return OperandScaling(Scaled.BOTH, Scale(a_factor, 0), b_factor)
 
 
-def sum_scaling(op: Op, conservative: bool) -> Scaling | None:
+def sum_scaling(op: Op, conservative: bool, scales_each: bool) -> Scaling | None:
     """Whole factors where they are exact, as the NPU applies them 1.5 times as fast as a fractional one.
 
     None if no one kernel is exact.
@@ -38,9 +38,20 @@ def sum_scaling(op: Op, conservative: bool) -> Scaling | None:
     typed, (a, b), result = meaning(op, Sum), op.operands, op.outputs[0]
     if a.dtype != b.dtype or "int32" in (a.dtype, result.dtype) or (conservative and a.dtype != result.dtype):
         return None
+    if scales_each:
+        each = tuple(filter(None, map(input_scale, typed.terms)))
+        scaling = OperandScaling(Scaled.EACH, each=each)
+        return Scaling(scaling, typed.rescale.scale, typed.rescale.rounding) if len(each) == 2 else None
     if "int16" not in (a.dtype, result.dtype) and not conservative and (found := _search_whole_factors(op)):
         return found
     return _whole_factors(typed, conservative) or _one_scaled(typed, _LEFT_SHIFTS[a.dtype])
+
+
+def input_scale(term: Term) -> InputScale | None:
+    """With its left shift taken into the scale, if a 31-bit multiplier has room for that."""
+    multiplier, shift = term.scale.multiplier, term.scale.shift - term.left_shift
+    scale = Scale(multiplier << max(-shift, 0), max(shift, 0))
+    return InputScale(scale, term.rounding, term.left_shift) if scale.multiplier < 1 << 31 else None
 
 
 def _whole_factors(typed: Sum, conservative: bool) -> Scaling | None:

@@ -62,3 +62,12 @@ def reshape(view: View, shape: Shape) -> View:
 def raw(view: View) -> View:
     """The stored values, with no zero point taken off or put on."""
     return replace(view, zero_point=0)
+
+
+def is_transposed(view: View) -> bool:
+    return view.height > 1 and view.width > 1 and abs(view.stride_y) < abs(view.stride_x)
+
+
+def reversed_axes(view: View) -> list[int]:
+    sides = (view.height, view.stride_y), (view.width, view.stride_x)
+    return [axis for axis, (extent, stride) in enumerate(sides) if extent > 1 and stride < 0]

@@ -1,6 +1,9 @@
-"""Rewrites kernels into forms that Vela's streams also have, for `--conservative`. Each rewrite keeps every bit."""
+"""Rewrites kernels into forms that Vela's streams also have. Each rewrite keeps every bit.
 
-from collections.abc import Iterable, Iterator
+A back end names those that its NPU always needs, and those that `--conservative` adds.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,45 +11,41 @@ import numpy as np
 from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.ir.program import Kernel, Lut, Operation, Scale, Scaled, View, Window
 from ethos_cp.ir.semantics import type_range
+from ethos_cp.lower.capabilities import KernelRewrite
 from ethos_cp.lower.machinery.builder import Buffers, Builder
-from ethos_cp.lower.machinery.views import raw, swap_rows_and_columns
+from ethos_cp.lower.machinery.views import is_transposed, raw, reversed_axes, swap_rows_and_columns
 
 
-def conventional(kernels: Iterable[Kernel], buffers: Buffers, limits: KernelLimits) -> Iterator[Kernel]:
+def rewritten(
+    kernels: Iterable[Kernel], rewrites: Sequence[KernelRewrite], buffers: Buffers, limits: KernelLimits
+) -> Iterator[Kernel]:
     for kernel in kernels:
         build = Builder(kernel.origin, buffers, limits)
-        for rewrite in (_as_average, _turned, _with_plain_strides, _with_whole_clamp, _with_wide_operands):
-            if rewritten := rewrite(build, kernel):
-                yield from conventional(rewritten, buffers, limits)
-                break
+        if others := next(filter(None, (rewrite(build, kernel) for rewrite in rewrites)), None):
+            yield from rewritten(others, rewrites, buffers, limits)
         else:
             yield kernel
 
 
-def _is_transposed(view: View) -> bool:
-    return view.height > 1 and view.width > 1 and abs(view.stride_y) < abs(view.stride_x)
-
-
 def _is_plain(view: View) -> bool:
-    is_reversed = (view.height > 1 and view.stride_y < 0) or (view.width > 1 and view.stride_x < 0)
-    return not (is_reversed or _is_transposed(view))
+    return not (reversed_axes(view) or is_transposed(view))
 
 
-def _is_copy(kernel: Kernel) -> bool:
+def is_copy(kernel: Kernel) -> bool:
     return kernel.operation is Operation.AVERAGE_POOL and kernel.window == Window()
 
 
-def _copy(like: Kernel, source: View, target: View) -> Kernel:
-    if source.element_bytes == 4:  # pools read at most 16 bits
-        source, target = (replace(view, dtype="int16", depth=2 * view.depth) for view in (source, target))
+def copy_of(like: Kernel, source: View, target: View) -> Kernel:
+    if (halves := source.element_bytes // 2) > 1:  # pools read at most 16 bits
+        source, target = (replace(view, dtype="int16", depth=halves * view.depth) for view in (source, target))
     return Kernel(Operation.AVERAGE_POOL, raw(source), raw(target), like.origin, scale=Scale())
 
 
-def _dense(build: Builder, view: View) -> View:
+def dense_like(build: Builder, view: View) -> View:
     return build.scratch("plain", view.dtype, view.shape, view.zero_point)
 
 
-def _as_average(build: Builder, kernel: Kernel) -> list[Kernel]:
+def as_average(build: Builder, kernel: Kernel) -> list[Kernel]:
     """Vela copies, transposes and looks up with a 1x1 average."""
     if kernel.operation is Operation.MAX_POOL and kernel.window == Window():
         return [replace(kernel, operation=Operation.AVERAGE_POOL, scale=Scale())]
@@ -55,25 +54,34 @@ def _as_average(build: Builder, kernel: Kernel) -> list[Kernel]:
 
 def _turned(build: Builder, kernel: Kernel) -> list[Kernel]:
     """A copy that reads across can as well write across."""
-    if _is_copy(kernel) and _is_transposed(kernel.ifm):
+    if is_copy(kernel) and is_transposed(kernel.ifm):
         return [replace(kernel, ifm=swap_rows_and_columns(kernel.ifm), ofm=swap_rows_and_columns(kernel.ofm))]
     return []
 
 
-def _with_plain_strides(build: Builder, kernel: Kernel) -> list[Kernel]:
-    if not _is_plain(kernel.ifm):
-        staged = _dense(build, kernel.ifm)
-        return [_copy(kernel, kernel.ifm, staged), replace(kernel, ifm=staged)]
-    if kernel.ifm2 and not _is_plain(kernel.ifm2):
-        staged = _dense(build, kernel.ifm2)
-        return [_copy(kernel, kernel.ifm2, staged), replace(kernel, ifm2=staged)]
-    if not _is_plain(kernel.ofm) and not _is_copy(kernel):
-        staged = _dense(build, kernel.ofm)
-        return [replace(kernel, ofm=staged), _copy(kernel, staged, kernel.ofm)]
-    return []
+def _with_plain_inputs(build: Builder, kernel: Kernel) -> list[Kernel]:
+    return next((with_staged_input(build, kernel, view) for view in kernel.inputs if not _is_plain(view)), [])
 
 
-def _with_whole_clamp(build: Builder, kernel: Kernel) -> list[Kernel]:
+def with_plain_output(build: Builder, kernel: Kernel) -> list[Kernel]:
+    is_plain = _is_plain(kernel.ofm) or is_copy(kernel) or kernel.operation is Operation.TRANSPOSE
+    return [] if is_plain else with_staged_output(build, kernel)
+
+
+def with_staged_input(build: Builder, kernel: Kernel, view: View) -> list[Kernel]:
+    staged = dense_like(build, view)
+    return [
+        copy_of(kernel, view, staged),
+        replace(kernel, ifm=staged) if view is kernel.ifm else replace(kernel, ifm2=staged),
+    ]
+
+
+def with_staged_output(build: Builder, kernel: Kernel) -> list[Kernel]:
+    staged = dense_like(build, kernel.ofm)
+    return [replace(kernel, ofm=staged), copy_of(kernel, staged, kernel.ofm)]
+
+
+def with_whole_clamp(build: Builder, kernel: Kernel) -> list[Kernel]:
     """An 8-bit table can do the clamping itself. A 16-bit one gets a kernel of its own."""
     ofm, (least, most) = kernel.ofm, type_range(kernel.clip_type or kernel.ofm.dtype)
     if not kernel.lut or kernel.clamp is None or kernel.clamp == (least, most):
@@ -82,11 +90,11 @@ def _with_whole_clamp(build: Builder, kernel: Kernel) -> list[Kernel]:
         entries = np.frombuffer(kernel.lut.data, ofm.dtype)
         clamped = entries[np.arange(least, most + 1).clip(*kernel.clamp) - least]
         return [replace(kernel, clamp=None, activation=Lut(clamped.tobytes()))]
-    staged = _dense(build, ofm)
-    return [replace(kernel, ofm=staged, activation=None), replace(_copy(kernel, staged, ofm), activation=kernel.lut)]
+    staged = dense_like(build, ofm)
+    return [replace(kernel, ofm=staged, activation=None), replace(copy_of(kernel, staged, ofm), activation=kernel.lut)]
 
 
-def _with_wide_operands(build: Builder, kernel: Kernel) -> list[Kernel]:
+def with_wide_operands(build: Builder, kernel: Kernel) -> list[Kernel]:
     """Vela's elementwise kernels never go from 8 bits to 16."""
     widens = (kernel.ifm.element_bytes, kernel.ofm.element_bytes) == (1, 2)
     if not (widens and kernel.operation.is_elementwise and kernel.operand_scaling.scaled is Scaled.BOTH):
@@ -99,3 +107,6 @@ def _with_wide_operands(build: Builder, kernel: Kernel) -> list[Kernel]:
     scalar = None if kernel.scalar is None else kernel.scalar - kernel.scalar_zero_point
     second = wide[1] if kernel.ifm2 else None
     return [*steps, replace(kernel, ifm=wide[0], ifm2=second, scalar=scalar, scalar_zero_point=0)]
+
+
+NARROWEST_REWRITES = (as_average, _turned, _with_plain_inputs, with_plain_output, with_whole_clamp, with_wide_operands)

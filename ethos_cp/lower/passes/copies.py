@@ -46,15 +46,16 @@ def make_copies(items: Iterable[Item], buffers: Buffers, capabilities: Capabilit
 
 
 def _in_halves(build: Builder, move: Move) -> bool:
-    """Only elementwise operations read 32 bits, so such an element is copied as two of 16."""
-    if move.source.element_bytes != 4:
+    """Only elementwise operations read 32 bits, so a wide element is copied in parts of 16."""
+    size = move.source.element_bytes
+    if size < 4:
         return False
 
     def halves(region: Region) -> Region:
-        if move.source.strides[-1:] == move.target.strides[-1:] == (4,):
-            shape, strides = (*region.shape[:-1], 2 * region.shape[-1]), region.strides[:-1]
+        if move.source.strides[-1:] == move.target.strides[-1:] == (size,):
+            shape, strides = (*region.shape[:-1], size // 2 * region.shape[-1]), region.strides[:-1]
         else:
-            shape, strides = (*region.shape, 2), region.strides
+            shape, strides = (*region.shape, size // 2), region.strides
         return replace(region, dtype="int16", shape=shape, strides=(*strides, 2))
 
     build.move(halves(move.source), halves(move.target))
@@ -128,7 +129,7 @@ def _row_by_row(build: Builder, move: Move) -> bool:
         return False
     y, x, planes = axes
     is_planar = planes.source_stride > y.source_stride > x.source_stride == size and planes.target_stride == size
-    if not is_planar or planes.extent > build.limits.stride:
+    if not is_planar or planes.extent > build.limits.stride or "transpose" in build.limits.extras:
         return False
     shape = y.extent, planes.extent, x.extent
     source = replace(move.source, shape=shape, strides=(y.source_stride, planes.source_stride, size))
@@ -160,7 +161,10 @@ def _copy(build: Builder, move: Move, cheapest: _Cheapest) -> None:
     filters = None if shape.picks is None else picking_filters(shape.picks, shape.depth_in, shape.taps)
     window = Window(height=shape.taps, stride_y=shape.taps if shape.y.extent > 1 else 1)
     for ifm, ofm in _views(move, shape):
-        _add(build, ifm, ofm, filters, window)
+        if shape.transposes:
+            build.add(Operation.TRANSPOSE, ifm, replace(ofm, width=shape.depth_in))
+        else:
+            _add(build, ifm, ofm, filters, window)
 
 
 def _add(build: Builder, ifm: View, ofm: View, filters: Filters | None, window: Window) -> None:

@@ -25,11 +25,9 @@ def fill_lanes(kernel: Kernel, limits: KernelLimits) -> Kernel:
     shapes = [(width * depth // own, own) for own in _DEPTHS if width * depth % own == 0]
     ranked = sorted(shapes, key=lambda shape: (lanes(*shape), abs(math.log(shape[1] / _BEST_DEPTH))))
     for shape in (shape for shape in ranked if lanes(*shape) <= _WORTHWHILE * lanes(width, depth)):
-        ifm, ofm, *ifm2 = (
-            _regrouped(view, kernel.ofm, *shape) for view in (kernel.ifm, kernel.ofm, *kernel.inputs[1:])
-        )
-        if ifm and ofm and all(ifm2):
-            return replace(kernel, ifm=ifm, ofm=ofm, ifm2=next(iter(ifm2), None))
+        views = {view: _regrouped(view, kernel.ofm, *shape) for view in kernel.views}
+        if all(views.values()):
+            return kernel.with_views({old: new for old, new in views.items() if new}.__getitem__)
     return kernel
 
 

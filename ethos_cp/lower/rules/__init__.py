@@ -21,6 +21,7 @@ from ethos_cp.lower.rules import (
     unary,
 )
 from ethos_cp.lower.rules.tosa import tosa_rules
+from ethos_cp.lower.rules.wider import wider_tflite_rules, wider_tosa_rules
 
 _LAYERS = (convolution, transpose_conv, matmul, pooling, lstm)
 _ARITHMETIC = (unary, rsqrt, binary, prelu, softmax, reduce, resize)
@@ -30,3 +31,7 @@ _TFLITE = {kind: rule for module in _MODULES for rule in module.RULES for kind i
 _TOSA = {kind: rule for rule in tosa_rules(_TFLITE) for kind in rule.kinds}
 
 RULES: Mapping[str, Mapping[str, Rule]] = MappingProxyType({"tflite": _TFLITE, "tosa": _TOSA})
+
+_WIDER_TFLITE = _TFLITE | {kind: rule for rule in wider_tflite_rules(_TFLITE) for kind in rule.kinds}
+_WIDER_TOSA = {kind: rule for rule in wider_tosa_rules(_WIDER_TFLITE) for kind in rule.kinds}
+WIDER_RULES: Mapping[str, Mapping[str, Rule]] = MappingProxyType({"tflite": _WIDER_TFLITE, "tosa": _WIDER_TOSA})

@@ -59,7 +59,7 @@ def _or_lut(results_of: _Results, lower: RuleBody) -> RuleBody:
     return lower_or_tabulate
 
 
-def _or_plain(lower: RuleBody) -> RuleBody:
+def or_plain(lower: RuleBody) -> RuleBody:
     """The reference does not scale int32 values. Their overflow is undefined there, and saturates here."""
 
     def lower_or_combine(op: Op, build: Builder) -> None:
@@ -73,7 +73,7 @@ def _or_plain(lower: RuleBody) -> RuleBody:
 
 
 def _lower_sum(op: Op, build: Builder) -> None:
-    typed, scaling = meaning(op, Sum), sum_scaling(op, build.conservative)
+    typed, scaling = meaning(op, Sum), sum_scaling(op, build.conservative, build.limits.scales_each_operand)
     if not scaling:
         _sum_in_32_bits(_with_constant_terms_scaled(op), build)
         return
@@ -171,7 +171,7 @@ _NO_INT32_CLAMP = Limit(
     "quantise it to 8 or 16 bits",
 )
 
-_NO_INT32_PRODUCT = Limit(
+NO_INT32_PRODUCT = Limit(
     "the type must not be int32, as the NPU's overflow is unknown",
     lambda op: "int32" if op.outputs[0].dtype == "int32" else None,
     "quantise it to 8 or 16 bits",
@@ -180,7 +180,7 @@ _NO_INT32_PRODUCT = Limit(
 RULES = (
     Rule(
         ("ADD", "SUB"),
-        _or_plain(_or_lut(lambda op, a, b: meaning(op, Sum)(a, b), _lower_sum)),
+        or_plain(_or_lut(lambda op, a, b: meaning(op, Sum)(a, b), _lower_sum)),
         (*_LIMITS, FUSED_ACTIVATION, _NO_INT32_CLAMP),
         (0, 1),
         types=(*QUANTISED_TYPES, "int32"),
@@ -188,7 +188,7 @@ RULES = (
     Rule(
         ("MUL",),
         _or_lut(lambda op, a, b: meaning(op, Product)(a, b), _lower_product),
-        (_NO_INT32_PRODUCT, *_LIMITS, FUSED_ACTIVATION),
+        (NO_INT32_PRODUCT, *_LIMITS, FUSED_ACTIVATION),
         (0, 1),
         types=(*QUANTISED_TYPES, "int32"),
     ),

@@ -26,6 +26,7 @@ from ethos_cp.lower.machinery.sliding import (
     window_of,
     with_margins,
 )
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.rules.convolution import convolve
 
 _MAX_WIDE_AVERAGE = 32767  # beyond this, the reciprocal's excess could round an int16 average the wrong way
@@ -74,7 +75,12 @@ def _average_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, typed:
     def emit(ifm: View, ofm: View, y: Axis, x: Axis) -> None:
         ifm, ofm, y, x = _fitted(build.limits, ifm, ofm, y, x)
         count = y.taps * x.taps
-        scale = average_scale(count, typed.reciprocal_bits) if count > 1 else Scale()
+        bits = min(typed.reciprocal_bits, build.limits.multiplier_bits - 1)
+        if bits < typed.reciprocal_bits and ifm.element_bytes == 2 and count > _MAX_WIDE_AVERAGE // 2:
+            raise UnsupportedError(
+                f"an int16 window's area must be at most {_MAX_WIDE_AVERAGE // 2}, found {count}: use MEAN"
+            )
+        scale = average_scale(count, bits) if count > 1 else Scale()
         arithmetic = {"scale": scale, "rounding": Rounding.NATURAL, "clamp": typed.rescale.clamp}
         build.add(Operation.AVERAGE_POOL, ifm, ofm, window=window_of(y, x), **arithmetic)
 

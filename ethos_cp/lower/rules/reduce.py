@@ -9,7 +9,7 @@ import numpy as np
 from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.operators import Reduction, Rescale
-from ethos_cp.ir.program import Operation, Scale, View, Window
+from ethos_cp.ir.program import Operation, Rounding, Scale, View, Window
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.channels import greatest_channel, in_rows
@@ -29,6 +29,9 @@ from ethos_cp.lower.machinery.regions import Region
 from ethos_cp.lower.machinery.rescaling import output_view, rescale_32
 from ethos_cp.lower.machinery.rule import SAME_TYPE, Limit, Rule, between, constant, meaning, operand, same, values_of
 from ethos_cp.lower.machinery.views import crop, natural_shape, raw, reshape
+
+_SEARCHES_PER_ROW = 128
+_LEAST_SEARCHES = 4
 
 
 def _axes(op: Op) -> set[int]:
@@ -153,6 +156,26 @@ def _lower_extreme(op: Op, build: Builder) -> None:
         else:
             reversed_values = combine(build, Operation.SUB, pivot, raw(ifm), ifm.dtype)
             combine(build, Operation.SUB, pivot, _greatest(build, reversed_values, like(build, ofm)), raw(ofm))
+
+
+def lower_by_pool(op: Op, build: Builder) -> None:
+    """On an NPU whose pools also find the least value, and read 32 bits. A bool is 0 or 1."""
+    operation = Operation.MAX_POOL if op.kind in ("REDUCE_MAX", "REDUCE_ANY") else Operation.MIN_POOL
+    for ifm, ofm in _windows(op, build):
+        build.add(operation, raw(ifm), raw(ofm), window=_window(ifm, ofm))
+
+
+def lower_arg_max_by_pool(op: Op, build: Builder) -> None:
+    """The NPU searches along columns, so a search of the last axis is first transposed if that fills its lanes."""
+    source = raw(_gathered(op, build))
+    if source.depth == 1 and (depth := largest_divisor(source.height, _SEARCHES_PER_ROW)) >= _LEAST_SEARCHES:
+        turned = place(build, source.dtype, (source.height // depth, source.width, depth))
+        build.move(Region.of(reshape(source, (turned.height, depth, source.width))).permuted((0, 2, 1)), turned)
+        source = turned
+    target = build.view(op.outputs[0], (source.height, 1, source.depth))
+    for rows, channels in itertools.product(spans(source.height), spans(source.depth)):
+        ifm, ofm = crop(source, y=rows, c=channels), raw(crop(target, y=rows, c=channels))
+        build.add(Operation.ARG_MAX, ifm, ofm, window=Window(1, ifm.width), scale=Scale(1, 16), rounding=Rounding.FLOOR)
 
 
 def _lower_arg_max(op: Op, build: Builder) -> None:

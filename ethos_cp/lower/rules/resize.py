@@ -57,9 +57,14 @@ def _lower_resize(op: Op, build: Builder) -> None:
     typed = meaning(op, Resampling)
     rows, columns = np.array(typed.rows), np.array(typed.columns)
     may_average = not (typed.halves_up and _blends(typed))  # a padded average rounds halves away from zero
-    for ifm, ofm in _images(op, build):
+    for ifm, ofm in resized_images(op, build):
         if not (may_average and _resize_by_upscaling(build, ifm, ofm, rows, columns)):
             _resize_by_runs(build, ifm, ofm, typed, _remedy(op))
+
+
+def resize_by_runs(op: Op, build: Builder) -> None:
+    for ifm, ofm in resized_images(op, build):
+        _resize_by_runs(build, ifm, ofm, meaning(op, Resampling), _remedy(op))
 
 
 def _blends(typed: Resampling) -> bool:
@@ -80,7 +85,7 @@ def _remedy(op: Op) -> str:
     )
 
 
-def _images(op: Op, build: Builder) -> Iterator[tuple[View, View]]:
+def resized_images(op: Op, build: Builder) -> Iterator[tuple[View, View]]:
     for index in range(op.outputs[0].shape[0]):
         ifm, ofm = (
             raw(crop(build.view(tensor), y=slice(index * tensor.shape[1], (index + 1) * tensor.shape[1])))

@@ -110,8 +110,13 @@ def _softmax_8(build: Builder, ifm: View, ofm: View, exponentials: Array) -> Non
         error = combine(build, Operation.SUB, NEWTON_ONE, multiply_32(build, total, inverse))
         step = multiply_by_whole(build, multiply_32(build, error, inverse), 4)
         inverse = combine(build, Operation.ADD, step, inverse)
-    bits = combine(build, Operation.SUB, _SUM_INTEGER_BITS + 31 - 8 * ofm.element_bytes, zeros)
+    # The largest sum has the fewest leading zeros. Bits that are cut off first do not change how the rest round.
+    most_bits, fewest_zeros = _SUM_INTEGER_BITS + 31 - 8 * ofm.element_bytes, 13 - ifm.depth.bit_length()
+    early_bits = max(most_bits - max(fewest_zeros, 1) - build.limits.shift_bits, 0)
+    bits = combine(build, Operation.SUB, most_bits - early_bits, zeros)
     shares, low = multiply_32(build, powers, inverse, 30), type_range(ofm.dtype)[0]
+    if early_bits:
+        shares = combine(build, Operation.SHR, shares, early_bits, rounding=Rounding.FLOOR)
     if ofm.dtype == "int16":  # nothing shows that the NPU can add a zero point to a value beyond 16 bits
         combine(build, Operation.ADD, shift_right(build, shares, bits), low, ofm)
     else:

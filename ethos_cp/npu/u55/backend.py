@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import partial
 
 from ethos_cp.emit.encoder import WeightStreams
 from ethos_cp.hw.target import Target
@@ -9,23 +10,24 @@ from ethos_cp.hw.u55 import rates
 from ethos_cp.hw.u55.npus import U55Npu, as_u55
 from ethos_cp.hw.u55.rates import CHANNEL_GROUP
 from ethos_cp.integers import round_up
-from ethos_cp.ir.program import Kernel, Operation
+from ethos_cp.ir.program import Kernel, Operation, View
 from ethos_cp.npu.backend import Backend
+from ethos_cp.npu.mlw.estimate import SizeEstimator
+from ethos_cp.npu.pairs import Reblocker
 from ethos_cp.npu.u55 import weights
 from ethos_cp.npu.u55.blocks import U55Config, as_u55_config, shape_of, traversals
 from ethos_cp.npu.u55.capabilities import CAPABILITIES
 from ethos_cp.npu.u55.costs import U55KernelCosts, likeness, ordering_of, output_class_of
-from ethos_cp.npu.u55.pairs import Reblocker
-from ethos_cp.npu.u55.stream import lut_range, payload_of
+from ethos_cp.npu.u55.stream import U55Writer, blockdep
 from ethos_cp.options import Options
 from ethos_cp.schedule.costs import CommandBytes, KernelConfig
 from ethos_cp.schedule.launches import DmaLaunch, KernelLaunch
-from ethos_cp.schedule.placed_views import ByteRange
 
 
 def u55_backend(target: Target, options: Options) -> Backend:
     model, encoder = _CostModel(target, options), _Encoder(as_u55(target.npu), options)
-    return Backend(CAPABILITIES, model, encoder, U55Config, Reblocker(target, options, model.costs_of))
+    blockdep_of = partial(blockdep, as_u55(target.npu), options)
+    return Backend(CAPABILITIES, model, encoder, U55Config, Reblocker(target, model.costs_of, blockdep_of))
 
 
 class _CostModel:
@@ -34,11 +36,12 @@ class _CostModel:
 
     def __init__(self, target: Target, options: Options) -> None:
         self.target, self._npu, self._options = target, as_u55(target.npu), options
+        self.transfer_rate = target.bytes_per_cycle(target.constants)
         self.row_granule = self._npu.micro_block.height
         # On 16 banks every load waits, so a clash adds nothing.
         self.lut_clash_cycles = 0 if self._npu.shares_lut_memory else rates.KERNEL_START_CYCLES
         self._twins: dict[object, U55KernelCosts] = {}
-        self._estimators: dict[int, weights.SizeEstimator] = {}  # by the identity of an array of values
+        self._estimators: dict[int, SizeEstimator] = {}  # by the identity of an array of values
         self._known: dict[object, U55KernelCosts] = {}
 
     def costs_of(self, kernel: Kernel) -> U55KernelCosts:
@@ -66,8 +69,9 @@ class _CostModel:
     def padded_depth(self, depth: int) -> int:
         return rates.padded_depth(self._npu, depth)
 
-    def reads_only_nhwc(self, kernel: Kernel) -> bool:
-        return kernel.operation is Operation.REDUCE_SUM and (kernel.ifm.element_bytes == 4 or self._npu.cores > 1)
+    def nhwc_views(self, kernel: Kernel) -> tuple[View, ...]:
+        is_fussy = kernel.operation is Operation.REDUCE_SUM and (kernel.ifm.element_bytes == 4 or self._npu.cores > 1)
+        return kernel.inputs if is_fussy else ()
 
 
 class _Encoder:
@@ -89,8 +93,5 @@ class _Encoder:
         scales = weights.encode_scales(source.biases[part], source.multipliers[part], source.shifts[part], npu)
         return WeightStreams(self._done[key], scales)
 
-    def lut_range(self, slot: int, size_bytes: int) -> ByteRange:
-        return lut_range(self._npu, slot, size_bytes)
-
     def payload(self, launches: Iterable[KernelLaunch | DmaLaunch], sram_bytes: int) -> bytes:
-        return payload_of(self._npu, launches, self._options, sram_bytes)
+        return U55Writer(self._npu, self._options).payload(launches, sram_bytes)

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ethos_cp.hw.npu import BRICK_CHANNELS, Hwc
-from ethos_cp.hw.u55.npus import BANK_BYTES, LUT_BANKS, MAX_BLOCK, OUTPUT_BANKS, SUB_KERNEL_SIDE, U55Npu
-from ethos_cp.hw.u55.rates import CHANNEL_GROUP, Traversal, input_slice_depth
+from ethos_cp.hw.npu import BRICK_CHANNELS, SUB_KERNEL_SIDE, Hwc
+from ethos_cp.hw.u55.npus import BANK_BYTES, LUT_BANKS, MAX_BLOCK, OUTPUT_BANKS, U55Npu
+from ethos_cp.hw.u55.rates import CHANNEL_GROUP, input_slice_depth
+from ethos_cp.hw.workload import Traversal
 from ethos_cp.integers import ceil_div, round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Kernel, Operation, Upscale, Window

@@ -7,6 +7,7 @@ from ethos_cp.hw.u55.rates import CHANNEL_GROUP
 from ethos_cp.integers import round_up
 from ethos_cp.lower.capabilities import Capabilities
 from ethos_cp.lower.machinery.copy_shapes import CopyShape
+from ethos_cp.lower.passes.conservative import NARROWEST_REWRITES
 from ethos_cp.lower.rules import RULES
 
 LIMITS = KernelLimits(
@@ -51,4 +52,4 @@ def _bus_cycles(run_bytes: int, stride: int) -> float:
     return run_bytes / _BUS_BYTES if run_bytes == stride else max(run_bytes / _BUS_BYTES, _BURST_CYCLES)
 
 
-CAPABILITIES = Capabilities(RULES, LIMITS, _copy_cycles)
+CAPABILITIES = Capabilities(RULES, LIMITS, _copy_cycles, (), NARROWEST_REWRITES)

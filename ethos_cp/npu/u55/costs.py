@@ -7,24 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ethos_cp.hw.npu import ALIGNMENT_BYTES, BRICK_CHANNELS, Hwc
+from ethos_cp.hw.npu import ALIGNMENT_BYTES, BRICK_CHANNELS, SCALE_RECORD_BYTES, Hwc
 from ethos_cp.hw.target import CONSTANTS, Target
 from ethos_cp.hw.u55 import rates
 from ethos_cp.hw.u55.npus import as_u55
-from ethos_cp.hw.u55.rates import MapLayout, Traversal
-from ethos_cp.hw.u55.workload import ConstantStream, KernelCost, MapOperand, WindowAxis, Workload, kernel_cost
+from ethos_cp.hw.u55.workload import Workload, kernel_cost
+from ethos_cp.hw.workload import ConstantStream, KernelCost, MapLayout, MapOperand, Traversal, WindowAxis
 from ethos_cp.integers import ceil_div, round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Kernel, Scaled, View
+from ethos_cp.npu.charges import caution, charges, exposure, shortlist_length
+from ethos_cp.npu.mlw.estimate import SizeEstimator
 from ethos_cp.npu.u55 import blocks, weights
 from ethos_cp.npu.u55.blocks import U55Config, as_u55_config
 from ethos_cp.options import Options
 from ethos_cp.schedule.costs import BlockCost, CommandSetting, KernelConfig, Storage
-
-SCALE_RECORD_BYTES = 10
-REREAD_CHARGE = 0.02
-SHORTLIST = 3  # by default, the blocks that get the exact cost, of those that the array estimate likes best
-
 
 _Estimate = tuple[float, str, tuple[int, int, int]]  # cycles, traversal and block
 
@@ -66,7 +63,7 @@ class U55KernelCosts:
         target: Target,
         options: Options,
         twin: U55KernelCosts | None,
-        estimators: dict[int, weights.SizeEstimator],
+        estimators: dict[int, SizeEstimator],
     ) -> None:
         """Networks repeat layers, so a kernel takes its shortlists from a `twin` that differs in its values alone."""
         self.kernel, self.target, self.npu, self.options = kernel, target, as_u55(target.npu), options
@@ -81,9 +78,7 @@ class U55KernelCosts:
     def best(self, setting: CommandSetting) -> tuple[BlockCost, ...]:
         if setting not in self._best:
             if self._twin is self:
-                whole = setting.depth is None and setting.rows == self.shape.ofm.height
-                limit = self.options.block_config_limit
-                count = SHORTLIST - (not whole) if limit is None else limit or None
+                count = shortlist_length(self.options, setting, self.shape.ofm.height)
                 ranked = self._alike(setting, count) or sorted(
                     each for traversal in self._traversals for each in self._estimates(setting, traversal, count)
                 )
@@ -97,7 +92,6 @@ class U55KernelCosts:
         return self._best[setting]
 
     def rivals(self, setting: CommandSetting, config: KernelConfig, count: int) -> list[U55Config]:
-        """The best other blocks that read the same weight stream."""
         traversal, block = as_u55_config(config).traversal, config.block
         ranked = self._estimates(setting, traversal, count + 1, block.depth if self.kernel.weights else None)
         others = (Hwc(*sides) for _, _, sides in ranked if sides != block)
@@ -129,7 +123,9 @@ class U55KernelCosts:
             npu, ordering = self.npu, ordering_of(self.kernel, traversal, block_depth)
             ordering = weights.canonical(ordering, npu, self.kernel.weights.values.shape)
             measure = self._estimator.bound_bytes if bound else self._estimator.size_bytes
-            self._sizes[key] = measure(ordering, npu, first, end) + self._scale_bytes(end - first)
+            self._sizes[key] = measure(
+                weights.stream_shape(ordering, npu, self.kernel.weights.values.shape), first, end
+            ) + self._scale_bytes(end - first)
         return self._sizes[key]
 
     @cached_property
@@ -146,11 +142,11 @@ class U55KernelCosts:
         )
 
     @cached_property
-    def _estimator(self) -> weights.SizeEstimator:
+    def _estimator(self) -> SizeEstimator:
         assert self.kernel.weights
         values = self.kernel.weights.values
         if id(values) not in self._estimators:
-            self._estimators[id(values)] = weights.SizeEstimator(values, self.options.conservative)
+            self._estimators[id(values)] = SizeEstimator(values, self.options.conservative)
         return self._estimators[id(values)]
 
     def _scale_bytes(self, channels: int) -> int:
@@ -190,7 +186,7 @@ class U55KernelCosts:
         overlapped = (
             np.minimum(work.mac_cycles, work.output_cycles) + np.maximum(ports[0], ports[1]) * total / work.jobs
         )
-        cycles = steady + _exposure(work.spatial_blocks) * overlapped / total + _caution(ports[0] + ports[1], total)
+        cycles = steady + exposure(work.spatial_blocks) * overlapped / total + caution(ports[0] + ports[1], total)
         best = cycles.argsort(kind="stable")
         best = (best[work.blocks.depth[best] == only_depth] if only_depth else best)[:count]
         sides = zip(*(axis[best].tolist() for axis in work.blocks), strict=True)
@@ -268,10 +264,7 @@ class U55KernelCosts:
     def _exact(self, setting: CommandSetting, block: Hwc, traversal: Traversal) -> BlockCost:
         cost = self._cost(setting, block, traversal)
         spatial_blocks = ceil_div(setting.rows, block.height) * ceil_div(self.shape.ofm.width, block.width)
-        steady = float(cost.steady_cycles + _caution(sum(cost.port_cycles), cost.blocks))
-        if setting.weight_region == CONSTANTS:  # reading weights again gets in the way of transfers
-            steady += REREAD_CHARGE * cost.weight_cycles * (1 - 1 / spatial_blocks)
-        bubble = float(_exposure(spatial_blocks) * _drain_cycles(cost))
+        steady, bubble = map(float, charges(cost, spatial_blocks, setting))
         config = U55Config(block, traversal, blocks.shram_layout(self.npu, self.shape, traversal, block))
         return BlockCost(config, steady, bubble, cost.port_cycles[self.target.constants.port])
 
@@ -299,26 +292,3 @@ class U55KernelCosts:
             ConstantStream(setting.weight_region, scale_bytes),
             kernel.activation is not None,
         )
-
-
-def _drain_cycles(cost: KernelCost) -> float:
-    """What a command costs beyond its busiest unit when it overlaps neither neighbour."""
-    head = rates.KERNEL_START_CYCLES + cost.read_latency + cost.fetch.first
-    mac_cycles = max(cost.mac.total, cost.weight_cycles)
-    first_block = cost.mac.first * mac_cycles / (cost.mac.total or 1)
-    busiest = max(
-        head + mac_cycles + cost.output.last,
-        head + first_block + cost.output.total,
-        head + cost.steady_cycles,
-    )
-    return busiest + cost.write_latency - cost.steady_cycles
-
-
-def _exposure(spatial_blocks: Array | int) -> Array | float:
-    """The share of the drain that BLOCKDEP cannot hide. With few blocks, the first needs its producer's last."""
-    return np.maximum(0.25, 0.75 / spatial_blocks)
-
-
-def _caution(bus_cycles: Array | float, block_count: Array | int) -> Array | float:
-    """A small charge that settles near ties for less traffic and larger blocks, where the model is surest."""
-    return 0.01 * bus_cycles + 4 * block_count

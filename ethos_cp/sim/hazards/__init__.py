@@ -1,1 +1,1 @@
-"""What a hazard is, and those of the arena plan. Each family finds those of its own streams."""
+"""Why hardware might not do what a compiled model says. Each family adds the rules on the settings of one command."""

@@ -6,7 +6,7 @@ from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.image import NpuCall
 from ethos_cp.ir.runtime import takes_working_memory
-from ethos_cp.sim.hazards.kinds import Finding, Kind
+from ethos_cp.sim.findings import Finding, Kind
 from ethos_cp.sim.memory_map import MAX_REGIONS, MemoryMap, operands
 from ethos_cp.sim.moments import COPY, Moment
 

@@ -1,145 +1,42 @@
-"""Estimates the cycles that a compiled model takes, from its command streams alone."""
+"""What the cycle model needs to know of a decoded kernel."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-from ethos_cp.errors import InputError
-from ethos_cp.hw.target import Target
 from ethos_cp.hw.u55 import rates
-from ethos_cp.hw.u55.npus import KERNELS_IN_FLIGHT
-from ethos_cp.hw.u55.pipeline import Tail, follow
-from ethos_cp.hw.u55.registers import SHRAM_REGION
-from ethos_cp.hw.u55.workload import by_port, kernel_cost
-from ethos_cp.ir.image import Image
-from ethos_cp.sim.bus import Bus, Lane, Stretch
-from ethos_cp.sim.timing import Bound, CommandTiming, Timing, Traffic
-from ethos_cp.sim.u55.decode import decode
-from ethos_cp.sim.u55.decoded import DmaCommand, DmaEnd, DmaWait, KernelCommand, KernelWait, Stream
-from ethos_cp.sim.u55.timing_kernels import bound_of, macs_of, memory_region, workload_of
+from ethos_cp.hw.u55.workload import Workload
+from ethos_cp.hw.workload import MapOperand, Traversal
+from ethos_cp.ir.program import Operation, Scaled
+from ethos_cp.sim.commands import FeatureMap
+from ethos_cp.sim.operands import constant_stream, layout_of, window_axes
+from ethos_cp.sim.u55.decoded import U55Command
 
-WORD_BYTES = 4
-
-
-def time_image(image: Image, target: Target) -> Timing:
-    return time_streams([decode(call.payload) for call in image.calls], target)
+_TRAVERSALS = {
+    Operation.CONV: Traversal.DEPTH_FIRST,
+    Operation.REDUCE_SUM: Traversal.DEPTH_FIRST,
+    Operation.DEPTHWISE: Traversal.DEPTHWISE,
+    Operation.MAX_POOL: Traversal.POOL,
+    Operation.AVERAGE_POOL: Traversal.POOL,
+}
 
 
-def time_streams(streams: Sequence[Stream], target: Target) -> Timing:
-    commands: list[CommandTiming] = []
-    call_cycles: list[int] = []
-    for call, stream in enumerate(streams):
-        if stream.npu != target.npu:
-            raise InputError(f"the model was compiled for {stream.npu.name}, not {target.npu.name}: name that NPU")
-        start = sum(call_cycles)
-        timer = _StreamTimer(target, stream, start)
-        commands += timer.execute(call)
-        call_cycles.append(round(timer.bus.now) - start)
-    stream_bytes = WORD_BYTES * sum(stream.words for stream in streams)
-    fetch_cycles = stream_bytes / target.bytes_per_cycle(target.constants)
-    parts = [Traffic((stream_bytes, 0, 0), (0, 0, 0), (fetch_cycles, 0, 0)), *(each.traffic for each in commands)]
-    total = Traffic(*(tuple(map(sum, zip(*column, strict=True))) for column in zip(*parts, strict=True)))
-    return Timing(sum(call_cycles), tuple(call_cycles), tuple(commands), total)
+def workload_of(command: U55Command) -> Workload:
+    operation = command.operation
+    traversal = _TRAVERSALS.get(operation, Traversal.ELEMENTWISE)
+    if operation is Operation.CONV and command.part_kernel_first:
+        traversal = Traversal.PART_KERNEL_FIRST
+    sizes = command.ifm.element_bytes, command.ofm.element_bytes
+    return Workload(
+        traversal,
+        rates.output_class(
+            operation.name, *sizes, command.wide_accumulators, command.operand_scaling.scaled is not Scaled.BOTH
+        ),
+        tuple(map(_operand, command.inputs)),
+        _operand(command.ofm),
+        command.block,
+        *window_axes(command),
+        constant_stream(command.weights),
+        constant_stream(command.scales),
+        command.lut_slot is not None or command.built_in is not None,
+    )
 
 
-class _Started(NamedTuple):
-    """A command whose stretch has yet to run."""
-
-    command: int
-    is_dma: bool
-    stretch: Stretch
-    bound: Bound
-    traffic: Traffic
-    macs: int = 0
-    mac_cycles: float = 0.0
-    output_cycles: float = 0.0
-
-    def timed(self, call: int) -> CommandTiming:
-        return CommandTiming(
-            call=call,
-            command=self.command,
-            is_dma=self.is_dma,
-            start=self.stretch.start,
-            end=self.stretch.end,
-            bound=self.bound,
-            macs=self.macs,
-            mac_cycles=self.mac_cycles,
-            output_cycles=self.output_cycles,
-            traffic=self.traffic,
-        )
-
-
-class _StreamTimer:
-    """One stream. Commands are taken in order, so one that has to wait holds up all behind it."""
-
-    def __init__(self, target: Target, stream: Stream, start: float) -> None:
-        self.target, self.stream = target, stream
-        self.fetches, self.kernels, self.dmas = lanes = Lane(), Lane(), Lane()
-        self.bus = Bus(lanes, start + target.constants.read_latency)
-        self.word_cycles = WORD_BYTES / min(rates.command_bytes_per_cycle(target), WORD_BYTES)
-        self.word_port_cycles = by_port(target, [WORD_BYTES / target.bytes_per_cycle(target.constants), 0.0, 0.0])
-        self.words_requested = 0
-        self.tail = Tail()
-        self.dma_sent = 0.0
-
-    def execute(self, call: int) -> list[CommandTiming]:
-        started = []
-        for index, command in enumerate(self.stream.commands):
-            self._fetch(command.position + 1)
-            if isinstance(command, KernelCommand):
-                started.append(self._start_kernel(index, command))
-            elif isinstance(command, DmaCommand):
-                started.append(self._start_dma(index, command))
-            elif isinstance(command, KernelWait | DmaWait):
-                self.bus.drain(self.dmas if isinstance(command, DmaWait) else self.kernels, command.outstanding)
-        self.bus.drain(self.kernels, 0)
-        self.bus.drain(self.dmas, 0)
-        return [each.timed(call) for each in started]
-
-    def _fetch(self, needed: int) -> None:
-        """Waits for the stream's first `needed` words. Fetching runs a little ahead of them."""
-        limit = min(needed + rates.COMMAND_BYTES_IN_FLIGHT // WORD_BYTES, self.stream.words)
-        words = limit - self.words_requested
-        if words > 0:
-            axi0, axi1 = self.word_port_cycles
-            self.bus.add(self.fetches, limit * self.word_cycles, (words * axi0, words * axi1))
-            self.words_requested = limit
-        self.bus.reach(self.fetches, needed * self.word_cycles)
-
-    def _start_kernel(self, index: int, command: KernelCommand) -> _Started:
-        self.bus.drain(self.kernels, KERNELS_IN_FLIGHT - 1)
-        cost = kernel_cost(self.target, workload_of(command))
-        self.tail = follow(self.tail, self.kernels.clock, cost, command.blockdep)
-        bound = bound_of(cost, self.tail.end - self.kernels.horizon)
-        stretch = self.bus.add(self.kernels, self.tail.end, cost.port_cycles)
-        traffic = Traffic(cost.read_bytes, cost.written_bytes, cost.busy_cycles)
-        return _Started(index, False, stretch, bound, traffic, macs_of(command), cost.mac.total, cost.output.total)
-
-    def _start_dma(self, index: int, command: DmaCommand) -> _Started:
-        """A second transfer in flight hides its latency behind the first."""
-        self.bus.drain(self.dmas, self.target.npu.dmas_in_flight - 1)
-        read_bytes, written_bytes, busy_cycles = [0.0] * 3, [0.0] * 3, [0.0] * 3
-        read_latency = self._dma_end(command, command.source, read_bytes, busy_cycles, write=False)
-        write_latency = self._dma_end(command, command.destination, written_bytes, busy_cycles, write=True)
-        ports = by_port(self.target, busy_cycles)
-        self.dma_sent = max(self.dmas.clock + read_latency, self.dma_sent) + max(ports)
-        stretch = self.bus.add(self.dmas, max(self.dma_sent + write_latency, self.dmas.horizon + 1), ports)
-        bound = Bound.AXI0 if ports[0] >= ports[1] else Bound.AXI1
-        if max(ports) < read_latency + write_latency:
-            bound = Bound.LATENCY
-        traffic = Traffic(tuple(read_bytes), tuple(written_bytes), tuple(busy_cycles))
-        return _Started(index, True, stretch, bound, traffic)
-
-    def _dma_end(self, command: DmaCommand, end: DmaEnd, moved: list[float], busy: list[float], write: bool) -> int:
-        """Adds one side of a transfer to the tallies by region, and returns its latency."""
-        if end.region == SHRAM_REGION:
-            return 0
-        region = memory_region(end.region)
-        memory = self.target.regions[region]
-        runs = command.rows * command.planes
-        if end.row_stride == command.row_bytes and end.plane_stride == command.rows * command.row_bytes:
-            runs = 1
-        run_bytes = command.size_bytes // runs if runs else 0
-        run = rates.burst_transfer(self.target, memory, run_bytes, end.row_stride if runs > 1 else 0, write)
-        moved[region] += runs * run.size_bytes
-        busy[region] += runs * run.cycles
-        return memory.write_latency if write else memory.read_latency
+def _operand(feature_map: FeatureMap) -> MapOperand:
+    return MapOperand(layout_of(feature_map), feature_map.shape)

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
 from ethos_cp.errors import InputError
-from ethos_cp.hw.u55.npus import SUB_KERNEL_SIDE, U55Npu
+from ethos_cp.hw.npu import SCALE_RECORD_BYTES, SUB_KERNEL_SIDE
+from ethos_cp.hw.u55.npus import U55Npu
 from ethos_cp.ir.graph import Array
-from ethos_cp.sim.u55.weights_codec import decode_mlw
+from ethos_cp.sim.mlw import decode_mlw
+from ethos_cp.sim.scales import Scales, records_of, scales_in
 
-SCALE_RECORD_BYTES = 10
 _INPUT_GROUP = 8
 
 
@@ -32,14 +32,6 @@ class WeightLayout:
     dilation_x: int = 1
 
 
-class Scales(NamedTuple):
-    """One int64 for each output channel."""
-
-    biases: Array
-    multipliers: Array
-    shifts: Array
-
-
 def read_weights(streams: Sequence[bytes], layout: WeightLayout, npu: U55Npu) -> Array:
     """Int16 weights (output, y, x, input), from one stream for each core in use. An idle core's may be empty."""
     cores = len(streams)
@@ -53,18 +45,11 @@ def read_weights(streams: Sequence[bytes], layout: WeightLayout, npu: U55Npu) ->
 
 def read_scales(streams: Sequence[bytes], channels: int) -> Scales:
     """The scale records of `channels` outputs, from one stream for each core in use."""
-    records = np.zeros((channels, SCALE_RECORD_BYTES), np.int64)
+    records = np.zeros((channels, SCALE_RECORD_BYTES), np.uint8)
     for core, stream in enumerate(streams):
         share = records[core :: len(streams)]
-        if len(stream) < share.size:
-            raise InputError(
-                f"a scale stream has {len(stream)} bytes, but its {len(share)} channels need {share.size}. "
-                "Compile the model again"
-            )
-        share[:] = np.frombuffer(stream, np.uint8, share.size).reshape(share.shape)
-    byte_values = 1 << 8 * np.arange(5)
-    biases = records[:, :5] @ byte_values
-    return Scales(biases - (biases >> 39 << 40), records[:, 5:9] @ byte_values[:4], records[:, 9] & 63)
+        share[:] = records_of(stream, len(share))
+    return scales_in(records, 5, 4)
 
 
 def _read_share(stream: bytes, layout: WeightLayout, outputs: int, block_depth: int, group: int) -> Array:

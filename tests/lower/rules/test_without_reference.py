@@ -5,11 +5,10 @@ import pytest
 
 import ethos_cp
 from devkit.builder import BINARY, UNARY, Builder, dequantise, quantise
+from devkit.simulation import find_hazards, machine_for
 from devkit.targets import target_for
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.options import Options
-from ethos_cp.sim.u55.hazards import find_hazards
-from ethos_cp.sim.u55.machine import U55Machine
 from tests.lower.rules.strategies import arg_max
 
 
@@ -18,7 +17,7 @@ def run_on_npu(b):
     inputs = [quantise(b.rng.uniform(-3.7, 4.2, x.shape), x.quantisation, x.dtype) for x in b.inputs]
     image = read_image(ethos_cp.compile(b.build(), target_for(), Options(require_npu=True)).model)
     assert not find_hazards(image)
-    (output,) = U55Machine(image, None).run(inputs)
+    (output,) = machine_for(image, None).run(inputs)
     return [dequantise(values, x.quantisation) for values, x in zip(inputs, b.inputs, strict=True)], output
 
 

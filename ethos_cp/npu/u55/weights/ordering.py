@@ -1,13 +1,17 @@
 """The order in which the NPU takes weights, with the zeros that fill its micro-blocks."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
-from ethos_cp.hw.u55.npus import SUB_KERNEL_SIDE, U55Npu
-from ethos_cp.hw.u55.rates import Traversal
+from ethos_cp.hw.npu import SUB_KERNEL_SIDE
+from ethos_cp.hw.u55.npus import U55Npu
+from ethos_cp.hw.workload import Traversal
 from ethos_cp.integers import round_up
 from ethos_cp.ir.graph import Array
+from ethos_cp.npu.arrays import in_pieces, zero_padded
+from ethos_cp.npu.mlw.estimate import StreamShape
 
 INPUT_GROUP = 8
 
@@ -70,45 +74,48 @@ def canonical(ordering: Ordering, npu: U55Npu, shape: tuple[int, ...]) -> Orderi
 def reorder(values: Array, ordering: Ordering, npu: U55Npu) -> Array:
     """One core's share of the weights, in the order of its stream."""
     depth = ordering.block_depth // npu.cores
-    parts = [_in_order(blocks, ordering, npu.micro_block.depth) for blocks in _cut(values, 0, depth)]
+    parts = [_in_order(blocks, ordering, npu.micro_block.depth) for blocks in in_pieces(values, 0, depth)]
     return np.concatenate(parts, axis=None)
 
 
 def _in_order(blocks: Array, ordering: Ordering, group: int) -> Array:
     """From (block, output, y, x, input) to one row for each block."""
     count, _, height, width, inputs = blocks.shape
-    blocks = _padded(_padded(blocks, 1, round_up(blocks.shape[1], group)), 4, ordering.padded_inputs(inputs))
+    blocks = zero_padded(zero_padded(blocks, 1, round_up(blocks.shape[1], group)), 4, ordering.padded_inputs(inputs))
     input_group = min(INPUT_GROUP, ordering.slice_depth)
     # The axes to permute are: block, output group, output, tap, input slice, input group, input.
     axes = (0, 4, 5, 1, 3, 2, 6) if ordering.traversal is Traversal.PART_KERNEL_FIRST else (0, 4, 1, 3, 5, 2, 6)
     rows = []
-    for slices in _cut(blocks, 4, ordering.slice_depth):
+    for slices in in_pieces(blocks, 4, ordering.slice_depth):
         slice_count, depth = slices.shape[4:]
         pieces = []
         for y, x in ordering.sub_kernels(height, width):
             taps = slices[:, :, y, x].reshape(
                 count, blocks.shape[1] // group, group, -1, slice_count, depth // input_group, input_group
             )
-            taps = _padded(taps, 3, ordering.padded_taps(taps.shape[3]))
+            taps = zero_padded(taps, 3, ordering.padded_taps(taps.shape[3]))
             pieces.append(taps.transpose(axes).reshape(count, slice_count, -1))
         rows.append(np.concatenate(pieces, axis=2).reshape(count, -1))
     return np.concatenate(rows, axis=1)
 
 
-def _cut(values: Array, axis: int, size: int) -> list[Array]:
-    """The whole pieces of `size` along `axis`, then any shorter last one; `axis` becomes (piece, place in it)."""
-    whole = values.shape[axis] // size * size
-    before = (slice(None),) * axis
-    parts = (values[(*before, slice(whole))], values[(*before, slice(whole, None))])
-    return [
-        part.reshape(*part.shape[:axis], -1, min(size, part.shape[axis]), *part.shape[axis + 1 :])
-        for part in parts
-        if part.size
-    ]
+@lru_cache(maxsize=1024)
+def stream_shape(ordering: Ordering, npu: U55Npu, shape: tuple[int, ...]) -> StreamShape:
+    _, height, width, inputs = shape
+    group, taps = npu.micro_block.depth, ordering.sub_kernel_taps(height, width)
+    values = ordering.padded_inputs(inputs) * sum(map(ordering.padded_taps, taps))
+    stretches = tuple(_empty_stretches(ordering, taps, inputs, group))
+    return StreamShape(
+        npu.cores, group, values, stretches, ordering.passes(height, width, inputs), ordering.block_depth
+    )
 
 
-def _padded(values: Array, axis: int, size: int) -> Array:
-    if values.shape[axis] == size:
-        return values
-    zeros = np.zeros((*values.shape[:axis], size - values.shape[axis], *values.shape[axis + 1 :]), values.dtype)
-    return np.concatenate((values, zeros), axis=axis)
+def _empty_stretches(ordering: Ordering, taps: list[int], inputs: int, group: int) -> list[tuple[int, int]]:
+    """The unbroken stretches of padding in one group of outputs: how many there are, and how long each is."""
+    cell = group * INPUT_GROUP
+    input_groups = -(-inputs // INPUT_GROUP)
+    if ordering.traversal is Traversal.DEPTH_FIRST:
+        return [(sum(taps), (ordering.padded_inputs(inputs) // INPUT_GROUP - input_groups) * cell)]
+    if ordering.traversal is Traversal.PART_KERNEL_FIRST:
+        return [(input_groups, (ordering.padded_taps(count) - count) * cell) for count in taps]
+    return []

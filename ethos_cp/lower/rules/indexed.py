@@ -1,0 +1,119 @@
+"""Gathers by computed indices, which a DMA does, and scatters."""
+
+from dataclasses import replace
+from itertools import pairwise, product
+from math import prod
+
+import numpy as np
+
+from ethos_cp.hw.npu import MAX_EXTENT
+from ethos_cp.ir.graph import Array, Op
+from ethos_cp.ir.program import Operation, View, Window
+from ethos_cp.lower.machinery.builder import Builder
+from ethos_cp.lower.machinery.kernels import combine, like, place, spans
+from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, Limit, constant, one_of, operand, values_of
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
+from ethos_cp.lower.machinery.views import crop, raw
+from ethos_cp.lower.rules.binary import RuleBody
+from ethos_cp.lower.rules.movement import moves_data
+
+
+def lower_gather(by_constants: RuleBody) -> RuleBody:
+    """Adds computed indices and batches to a rule for constant ones."""
+
+    def lower(op: Op, build: Builder) -> None:
+        source, indices = op.operands
+        batch_axes = op.options.get("batch_dims", 0) % max(len(indices.shape) + 1, 1)
+        if indices.data is not None and not batch_axes:
+            by_constants(op, build)
+            return
+        axis = op.options.get("axis", 0) % len(source.shape)
+        batches, outer, depth = (
+            prod(source.shape[:batch_axes]),
+            prod(source.shape[:axis]),
+            prod(source.shape[axis + 1 :]),
+        )
+        count = indices.size // batches
+        numbers = build.scratch("indices", "int32", (batches, 1, count))
+        build.move(replace(build.region(indices, numbers.shape), dtype="int32"), numbers)  # the low words come first
+        rows, results = (
+            build.view(source, (outer, source.shape[axis], depth)),
+            build.view(op.outputs[0], (outer, count, depth)),
+        )
+        for row in spans(outer, 1):
+            own = row.start * batches // outer
+            _gather_rows(build, crop(rows, row), crop(numbers, slice(own, own + 1)), crop(results, row))
+
+    return lower
+
+
+def _gather_rows(build: Builder, source: View, numbers: View, target: View) -> None:
+    for part, channels in product(spans(target.width, MAX_EXTENT - 1), spans(target.depth)):
+        build.add(
+            Operation.GATHER,
+            raw(crop(source, c=channels)),
+            raw(crop(target, x=part, c=channels)),
+            ifm2=crop(numbers, c=part),
+        )
+
+
+def lower_scatter(op: Op, build: Builder) -> None:
+    """TOSA's. Each byte of a buffer is written once, so this works out where each row comes from, and gathers."""
+    old, indices, new = op.operands
+    (batches, count, depth), updates = old.shape, indices.shape[1]
+    both = build.scratch("rows", old.dtype, (batches, count + updates, depth))
+    build.move(build.view(old), crop(both, x=slice(count)))
+    build.move(build.view(new), crop(both, x=slice(count, None)))
+    rows = build.constant(np.arange(count), "int32")
+    for batch in spans(batches, 1):
+        wanted = crop(build.view(indices, (batches, updates, 1)), batch)
+        hits = combine(build, Operation.EQUAL, wanted, rows, place(build, "int32", (1, updates, count)))
+        sources = combine(build, Operation.AND, hits, build.constant(count + np.arange(updates)[:, None], "int32"))
+        last = build.add(Operation.MAX_POOL, sources, like(build, rows), window=Window(1, updates))
+        numbers = combine(build, Operation.MAX, last, rows)
+        _gather_rows(build, crop(both, batch), numbers, crop(build.view(op.outputs[0]), batch))
+
+
+def _flat_indices(op: Op) -> Array:
+    indices, shape = values_of(operand(op, 0)), op.outputs[0].shape
+    columns = indices.reshape(-1, indices.shape[-1]).T
+    if not all(column.min() >= 0 and column.max() < extent for column, extent in zip(columns, shape, strict=False)):
+        raise UnsupportedError(f"each index must lie within {shape}, found one outside: correct the indices")
+    return np.asarray(np.ravel_multi_index(tuple(columns), shape[: len(columns)]))
+
+
+def _lower_scatter_nd(op: Op, build: Builder) -> None:
+    """Rows that no index names hold 0."""
+    flat, updates, result = _flat_indices(op), operand(op, 1), op.outputs[0]
+    depth = updates.size // len(flat)
+    source, target = build.region(updates, (len(flat), depth)), build.region(result, (result.size // depth, depth))
+    sources = np.full(target.shape[0], -1)
+    sources[flat] = np.arange(len(flat))
+    continues = np.where(sources[1:] < 0, sources[:-1] < 0, (sources[1:] == sources[:-1] + 1) & (sources[:-1] >= 0))
+    for first, end in pairwise([0, *np.flatnonzero(~continues) + 1, len(sources)]):
+        part, start = target.along(0, slice(first, end)), int(sources[first])
+        if start < 0:
+            build.fill(part, 0)
+        else:
+            build.move(source.along(0, slice(start, start + end - first)), part)
+
+
+def _repeated_index(op: Op) -> str | None:
+    flat = _flat_indices(op)
+    return "one twice" if len(np.unique(flat)) < len(flat) else None
+
+
+INDEX_TYPE = one_of(
+    "the indices' type", lambda op: operand(op, 1).dtype, ("int32", "int64"), "convert them with a CAST"
+)
+
+RULES = (
+    moves_data(
+        ("SCATTER_ND",),
+        _lower_scatter_nd,
+        constant("the indices and the shape", 0, 2),
+        Limit("no index may repeat", _repeated_index, "add the updates up first"),
+        feature_maps=(1,),
+        types=(*QUANTISED_TYPES, "int32"),
+    ),
+)

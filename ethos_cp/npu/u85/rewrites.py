@@ -1,0 +1,112 @@
+"""Gives kernels forms that a U85 is known to run. Each rewrite keeps every bit."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from ethos_cp.hw.sigmoid import SIGMOID_TABLE
+from ethos_cp.ir.program import BuiltIn, Kernel, Lut, Operation
+from ethos_cp.ir.semantics import type_range
+from ethos_cp.lower.machinery.builder import Builder
+from ethos_cp.lower.machinery.luts import segment_lut
+from ethos_cp.lower.machinery.turning import transposed
+from ethos_cp.lower.machinery.views import crop, is_transposed, reversed_axes
+from ethos_cp.lower.passes import conservative
+from ethos_cp.npu.u85.accumulators import is_wide
+
+_REARRANGERS = (Operation.CONV, Operation.DEPTHWISE, Operation.MAX_POOL, Operation.AVERAGE_POOL)
+
+
+def objection(kernel: Kernel) -> str | None:
+    for view in kernel.inputs:
+        if view.dtype == "int16" and view.zero_point:
+            return f"a 16-bit input's zero point must be 0, found {view.zero_point}: quantise it symmetrically"
+    if kernel.weights and not is_wide(kernel):
+        largest = int(np.abs(kernel.weights.biases + 0.5).max())
+        if largest >= 1 << 31:
+            return f"each bias must fit 32 bits, found {largest}: calibrate the model again"
+    return None
+
+
+def _with_plain_inputs(build: Builder, kernel: Kernel) -> list[Kernel]:
+    """Only a copy can be made to read across. Another kernel is turned whole, or gets a copy of its input."""
+    across = [view for view in kernel.inputs if is_transposed(view)]
+    if not across or kernel.operation is Operation.TRANSPOSE or conservative.is_copy(kernel):
+        return []
+    if kernel.operation.keeps_axes and kernel.window.span_x <= build.limits.kernel_rows:
+        other = transposed(kernel)
+        if not any(map(is_transposed, other.inputs)):
+            return [other]
+    return conservative.with_staged_input(build, kernel, across[0])
+
+
+def _with_storable_output(build: Builder, kernel: Kernel) -> list[Kernel]:
+    """Convolutions and pools can transpose their output or reverse one axis of it, but not both."""
+    backwards = reversed_axes(kernel.ofm)
+    changes = len(backwards) + (is_transposed(kernel.ofm) or is_transposed(kernel.ifm))
+    if kernel.operation is Operation.TRANSPOSE:
+        is_storable = not backwards
+    else:
+        is_storable = changes <= (kernel.operation in _REARRANGERS)
+    if is_storable:
+        return []
+    if not conservative.is_copy(kernel):
+        return conservative.with_staged_output(build, kernel)
+    axis = "yx"[backwards[0]]
+    staged, flip = conservative.dense_like(build, kernel.ofm), {axis: slice(None, None, -1)}
+    first = replace(kernel, ofm=staged if is_transposed(kernel.ifm) else crop(staged, **flip))
+    return [
+        first,
+        conservative.copy_of(kernel, staged, kernel.ofm if is_transposed(kernel.ifm) else crop(kernel.ofm, **flip)),
+    ]
+
+
+def _with_scalar(build: Builder, kernel: Kernel) -> list[Kernel]:
+    """A register holds a constant of any width, which saves a read from flash."""
+    if not (kernel.operation.is_elementwise and kernel.ifm2 and kernel.ifm2.dtype == kernel.ifm.dtype):
+        return []
+    for view, other, swapped in (
+        (kernel.ifm2, kernel.ifm, kernel.swapped),
+        (kernel.ifm, kernel.ifm2, not kernel.swapped),
+    ):
+        if view.shape == (1, 1, 1) and view.buffer.data is not None:
+            value = int(np.frombuffer(view.buffer.data, view.dtype, 1, view.offset)[0])
+            return [
+                replace(kernel, ifm=other, ifm2=None, scalar=value, scalar_zero_point=view.zero_point, swapped=swapped)
+            ]
+    return []
+
+
+def _with_built_in_table(build: Builder, kernel: Kernel) -> list[Kernel]:
+    """The NPU does not clamp what a built-in function gives, so another kernel does."""
+    if not isinstance(kernel.activation, BuiltIn) or kernel.built_in_lut:
+        return []
+    own = replace(kernel, built_in_lut=_built_in_lut(), clamp=None)
+    if kernel.clamp in (None, type_range("int16")):
+        return [own]
+    staged = conservative.dense_like(build, kernel.ofm)
+    return [replace(own, ofm=staged), replace(conservative.copy_of(kernel, staged, kernel.ofm), clamp=kernel.clamp)]
+
+
+@cache
+def _built_in_lut() -> Lut:
+    """The sigmoid less a half, for both signs. Tanh is the same curve on other scales, so the two never reload."""
+    upper = SIGMOID_TABLE - 32768
+    knots = np.concatenate((-upper[-1:], -upper[:0:-1], upper, upper[-1:]))
+    return segment_lut(knots[:-1], np.diff(knots))
+
+
+def _with_whole_clamp(build: Builder, kernel: Kernel) -> list[Kernel]:
+    return [] if kernel.built_in_lut else conservative.with_whole_clamp(build, kernel)
+
+
+REWRITES = (
+    conservative.as_average,
+    _with_plain_inputs,
+    _with_storable_output,
+    _with_scalar,
+    _with_whole_clamp,
+    _with_built_in_table,
+)
+CONSERVATIVE_REWRITES = (conservative.with_plain_output, conservative.with_wide_operands)

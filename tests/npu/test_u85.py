@@ -1,0 +1,87 @@
+"""What only a U85 does."""
+
+import numpy as np
+import pytest
+
+from devkit import wider
+from devkit.builder import Builder
+from devkit.cases import TYPES
+from devkit.fuzz.layers import Grower
+from devkit.fuzz.motifs import streaming
+from devkit.simulation import decode
+from devkit.subgraphs import joined
+from devkit.targets import U85_NPUS
+from devkit.tosa.blocks import U85_BLOCKS
+from devkit.tosa.models import one_block
+from devkit.tosa.writer import write
+from ethos_cp.ir.graph import Graph, Op
+from ethos_cp.sim.commands import KernelCommand
+from tests.support import compile_and_verify
+
+NPU = "ethos-u85-256"
+
+
+def commands_of(compilation):
+    streams = (decode(call.payload) for call in compilation.image.calls)
+    return [command for stream in streams for command in stream.commands if isinstance(command, KernelCommand)]
+
+
+@pytest.mark.parametrize("block", wider.BLOCKS, ids=lambda block: block.__name__)
+@pytest.mark.parametrize("seed", range(5))
+def test_its_own_tflite_operators_are_exact(block, seed):
+    types = getattr(block, "types", TYPES)
+    b = Grower(types[seed % len(types)], seed, 0.3)
+    x = b.input((1, 3 + seed, 5, 7))
+    result = block(b, x)
+    model = b.build(*b.outputs, *[result] * (result is not x))
+    compile_and_verify(model, U85_NPUS[seed], solver="greedy", conservative=seed == 4)
+
+
+@pytest.mark.parametrize("block", U85_BLOCKS, ids=lambda block: block.__name__)
+@pytest.mark.parametrize("seed", range(5))
+def test_its_own_tosa_operators_are_exact(block, seed):
+    compile_and_verify(write(one_block(block, seed)), U85_NPUS[seed], solver="greedy")
+
+
+def residual():
+    b = Builder()
+    x = b.conv(b.input((1, 32, 16, 4)), 16, 3)
+    return b.build(b.conv(b.add(x, b.conv(b.conv(x, 64), 16)), 4, 3))
+
+
+def test_a_chain_saves_cycles_and_can_be_striped():
+    chained, apart = (compile_and_verify(residual(), NPU, disable=levers) for levers in ((), ("chains",)))
+    assert chained.cycles < apart.cycles and not any(command.links for command in commands_of(apart))
+    small = compile_and_verify(residual(), NPU, optimise="Size")
+    assert sum(bool(command.links) for command in commands_of(small)) > 1
+
+
+@pytest.mark.parametrize(("lever", "field"), [("sparsity", "sparse_weights"), ("fast-weights", "fast_weights")])
+def test_a_weight_format_is_used_where_it_is_faster(lever, field):
+    b = Builder()
+    weights = b.rng.integers(1, 8, (64, 3, 3, 64)) * np.tile([0, 1, -1, 0] if lever == "sparsity" else [1] * 4, 16)
+    model = b.build(
+        b.conv(b.input((1, 16 if lever == "sparsity" else 1, 4, 64)), 64, 3, weights=weights / 99, per_channel=False)
+    )
+    used, unused = (compile_and_verify(model, NPU, "Sram_Only", disable=levers) for levers in ((), (lever,)))
+    assert all(getattr(command, field) for command in commands_of(used))
+    assert not any(getattr(command, field) for command in commands_of(unused))
+    assert used.cycles < 0.9 * unused.cycles
+
+
+def with_resource_variables(seed):
+    b = Grower("int8", seed, 0)
+    result = streaming(b, streaming(b, b.input((1, 3, 4, 8))))
+    start = Op("CALL_ONCE", (), (), {"init_subgraph_index": 1})
+    return joined(Graph((start, *b.ops), tuple(b.inputs), (result,)), Graph(tuple(b.initialisers), (), ()))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_resource_variables_live_in_the_plan_whatever_their_first_values(seed):
+    assert len(compile_and_verify(with_resource_variables(seed), NPU).image.calls) == 1
+
+
+@pytest.mark.parametrize("options", [{"runtime_state": True}, {"ignore_ops": ("READ_VARIABLE",)}])
+def test_resource_variables_can_be_left_to_the_runtime(options):
+    compilation = compile_and_verify(with_resource_variables(0), NPU, cpu_ops=None, **options)
+    assert "READ_VARIABLE" in {step.op.kind for step in compilation.program.cpu_ops}

@@ -17,6 +17,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from devkit.cases import TYPES, layers_with_functions
+from devkit.fuzz import wider
 from devkit.fuzz.generate import generate
 from devkit.simulation import find_hazards, traits_of
 from devkit.targets import U55_NPUS, U85_NPUS
@@ -47,7 +48,10 @@ def vela_files(family: str, corpus: Path, seeds: int) -> Iterator[bytes]:
     requests += [(generate(seed).model, GOALS[seed % 2]) for seed in range(seeds)]
     requests += [(layers_with_functions(dtype), "Performance") for dtype in TYPES]
     if family == "u85":
+        requests += [(source, "Performance") for source in wider.samples()]
         requests += [(path.read_bytes(), goal) for path in sorted(corpus.glob("modern/*.tflite")) for goal in GOALS]
+        for source, npu in itertools.product(wider.weight_samples(), U85_NPUS[1::2]):
+            yield compile_with_vela(source, VelaRequest(npu, "Sram_Only"))
     npus, cores = itertools.cycle(FAMILIES[family]), (False, True) if family == "u55" else (False,)
     for legacy_core, (source, goal) in tqdm(list(itertools.product(cores, requests)), disable=None):
         try:

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import ethos_cp
-from devkit import wider
 from devkit.cases import TYPES, number, pick
-from devkit.fuzz import control_flow, layers, motifs, oddities
+from devkit.fuzz import control_flow, layers, motifs, oddities, wider
 from devkit.subgraphs import joined
 from devkit.targets import NPUS, U55_NPUS, U85_NPUS
 from devkit.tosa import blocks

@@ -294,10 +294,21 @@ def logic(b, x):
 
 
 def bitwise(b, x):
-    mixed = b.op(pick(b, "BITWISE_AND", "BITWISE_OR", "BITWISE_XOR"), *_in_any_order(b, x, _other(b, x)))
+    operands = [x, _other(b, x)]
+    if b.chance(0.4):
+        operands = [b.widened(each, 3000) for each in operands]
+    mixed = b.op(pick(b, "BITWISE_AND", "BITWISE_OR", "BITWISE_XOR"), *_in_any_order(b, *operands))
     values = b.op("BITWISE_NOT", mixed) if b.chance(0.5) else mixed
-    bits = b.op("BITWISE_AND", _other(b, x), b.constant(np.full((1,) * 4, 7), b.dtype))
-    return b.op(pick(b, "LOGICAL_RIGHT_SHIFT", "ARITHMETIC_RIGHT_SHIFT"), values, bits, round=False)
+    return values if values.dtype == b.dtype else b.op("CAST", values, dtype=b.dtype)
+
+
+def unrounded_shift(b, x):
+    values = b.widened(x, 3000) if b.chance(0.5) else x
+    bits = b.constant(b.rng.integers(0, 8, x.shape), values.dtype)
+    if b.chance(0.5):
+        bits = b.op("BITWISE_AND", b.input(x.shape, values.dtype), bits)
+    shifted = b.op(pick(b, "LOGICAL_RIGHT_SHIFT", "ARITHMETIC_RIGHT_SHIFT"), values, bits, round=False)
+    return shifted if shifted.dtype == b.dtype else b.op("CAST", shifted, dtype=b.dtype)
 
 
 def intdiv(b, x):
@@ -331,7 +342,7 @@ BLOCKS = {
     **dict.fromkeys((reverse, tile, softmax), 1),
 }
 
-U85_BLOCKS = dict.fromkeys((logic, bitwise, intdiv, gather_or_scatter), 3)
+U85_BLOCKS = dict.fromkeys((logic, bitwise, unrounded_shift, intdiv, gather_or_scatter), 3)
 
 
 def types_of(block):

@@ -19,5 +19,8 @@ class Encoder(Protocol):
     def weight_streams(self, kernel: Kernel, config: KernelConfig, channels: range) -> WeightStreams:
         """For some output channels of a kernel that has weights."""
 
+    def as_commanded(self, launch: KernelLaunch) -> KernelLaunch:
+        """With the rows and columns of its maps in the directions that its command gives them."""
+
     def payload(self, launches: Iterable[KernelLaunch | DmaLaunch], sram_bytes: int) -> bytes:
         """One segment's stream, with its waits, behind the header that Arm's driver reads."""

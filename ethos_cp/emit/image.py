@@ -61,7 +61,7 @@ def emit(program: Program, schedule: Schedule, model: CostModel, encoder: Encode
             commands = emitter.commands(list(turns))
             payloads.append(encoder.payload((command for command, _ in commands), sram_bytes))
             served += [_served(command, kernel) for command, kernel in commands]
-            launches += [command for command, _ in commands if isinstance(command, KernelLaunch)]
+            launches += [encoder.as_commanded(each) for each, _ in commands if isinstance(each, KernelLaunch)]
     if any(len(payload) >= MAX_PAYLOAD_BYTES for payload in payloads):
         raise UnmetRequestError(
             "a command stream exceeds the NPU's limit of 16 MiB: allow more SRAM, or split the model"

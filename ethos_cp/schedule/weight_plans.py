@@ -150,10 +150,12 @@ def _buffered(model: CostModel, costs: KernelCosts, cost: BlockCost, slice_depth
         works[-1] += (1 - shares[-1]) * cost.steady_cycles / 4
     for preloaded in sorted({1, min(ceil_div(count, 2), MAX_PRELOADS), count if count <= MAX_PRELOADS else 1}):
         buffers = max(preloaded, 2)
+        # One buffer is being read, so only the others can have transfers in flight and share a latency.
+        exposed = latency / min(in_flight, buffers - 1) - latency / in_flight
         ends, arrived = [0.0] * buffers, 0.0
         for index, (transfer, work) in enumerate(zip(transfers, works, strict=True)):
             if index >= preloaded:
-                arrived = max(arrived + transfer, ends[-buffers] + transfer + refill_latency)
+                arrived = max(arrived + transfer + exposed, ends[-buffers] + transfer + refill_latency)
             ends.append(max(ends[-1], arrived) + work)
         reserved = tuple(max(bounds[index::buffers]) for index in range(buffers))
         bus_cycles = sum(shares) * cost.weight_bus_cycles + sum(transfers[preloaded:])

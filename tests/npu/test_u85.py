@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from devkit import wider
 from devkit.builder import Builder
 from devkit.cases import TYPES
+from devkit.fuzz import wider
 from devkit.fuzz.layers import Grower
 from devkit.fuzz.motifs import streaming
 from devkit.simulation import decode

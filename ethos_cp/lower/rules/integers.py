@@ -11,7 +11,7 @@ from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.broadcast import aligned
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.channels import in_rows
-from ethos_cp.lower.machinery.kernels import combine, convolve, like, shift_right
+from ethos_cp.lower.machinery.kernels import combine, convolve, like, scale_channels, shift_right
 from ethos_cp.lower.machinery.luts import SEGMENT_LENGTH, SEGMENTS, segment_lut, tabulate
 from ethos_cp.lower.machinery.rescaling import input_view, output_view, rescale_32, term_32
 from ethos_cp.lower.machinery.rule import meaning
@@ -49,13 +49,7 @@ def lower_channel_scales(op: Op, build: Builder) -> None:
         if "int32" not in (ifm.dtype, ofm.dtype):
             convolve(build, Operation.DEPTHWISE, ifm, ofm, weights, rounding=rescale.rounding, clamp=rescale.clamp)
             continue
-        # A product has one shift, so each pass takes the channels with that shift and leaves zeros in the others.
-        values, total = term_32(build, ifm, Term()), None
-        for shift in np.unique(shifts).tolist():
-            factors = build.constant(multipliers * (shifts == shift), "int32")
-            part = combine(build, Operation.MUL, values, factors, scale=Scale(1, shift), rounding=rescale.rounding)
-            total = combine(build, Operation.ADD, total, part) if total else part
-        assert total
+        total = scale_channels(build, term_32(build, ifm, Term()), weights, rescale.rounding)
         rescale_32(build, total, replace(rescale, multipliers=(1,), shifts=(0,)), ofm)
 
 

@@ -162,7 +162,10 @@ def lower_by_pool(op: Op, build: Builder) -> None:
     """On an NPU whose pools also find the least value, and read 32 bits. A bool is 0 or 1."""
     operation = Operation.MAX_POOL if op.kind in ("REDUCE_MAX", "REDUCE_ANY") else Operation.MIN_POOL
     for ifm, ofm in _windows(op, build):
-        build.add(operation, raw(ifm), raw(ofm), window=_window(ifm, ofm))
+        if ifm.shape == ofm.shape:
+            build.move(ifm, ofm)
+        else:
+            build.add(operation, raw(ifm), raw(ofm), window=_window(ifm, ofm))
 
 
 def lower_arg_max_by_pool(op: Op, build: Builder) -> None:

@@ -47,7 +47,7 @@ def lower_resize(op: Op, build: Builder) -> None:
             ofm,
             window=window,
             scale=scale,
-            rounding=Rounding.NATURAL if typed.halves_up else Rounding.SYMMETRIC,
+            rounding=Rounding.NATURAL if blends and typed.halves_up else Rounding.SYMMETRIC,
         )
 
 

@@ -93,5 +93,8 @@ class _Encoder:
         scales = weights.encode_scales(source.biases[part], source.multipliers[part], source.shifts[part], npu)
         return WeightStreams(self._done[key], scales)
 
+    def as_commanded(self, launch: KernelLaunch) -> KernelLaunch:
+        return launch
+
     def payload(self, launches: Iterable[KernelLaunch | DmaLaunch], sram_bytes: int) -> bytes:
         return U55Writer(self._npu, self._options).payload(launches, sram_bytes)

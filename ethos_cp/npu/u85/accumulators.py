@@ -12,7 +12,7 @@ WIDE_MULTIPLIER_BITS = 15
 
 
 def is_wide(kernel: Kernel) -> bool:
-    """48 bits leave a record room for only a short multiplier. A longer one comes with sums that fit 32."""
+    """48 bits leave a record room for only a short multiplier. A kernel with a longer one must be rewritten."""
     if kernel.weights and kernel.wide_accumulators:
         return _shortened(kernel.weights, kernel.rounding) is not None
     return kernel.ofm.dtype == "int64" or (kernel.wide_accumulators and kernel.operation is Operation.MATMUL)

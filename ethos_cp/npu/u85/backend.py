@@ -17,6 +17,7 @@ from ethos_cp.npu.u85.accumulators import encode_scales
 from ethos_cp.npu.u85.blocks import U85Config, as_u85_config
 from ethos_cp.npu.u85.capabilities import capabilities_of
 from ethos_cp.npu.u85.costs import Layer, Tilings, U85KernelCosts, least_cycles, ordering_of
+from ethos_cp.npu.u85.orientation import oriented
 from ethos_cp.npu.u85.stream import U85Writer, blockdep
 from ethos_cp.npu.u85.weights import encode_weights
 from ethos_cp.options import Options
@@ -81,6 +82,9 @@ class _Encoder:
         if key not in self._done:
             self._done[key] = encode_weights(values, ordering, self._npu, own.is_fast)
         return WeightStreams(self._done[key], (encode_scales(kernel, part, own.micro_block.depth),))
+
+    def as_commanded(self, launch: KernelLaunch) -> KernelLaunch:
+        return oriented(launch)
 
     def payload(self, launches: Iterable[KernelLaunch | DmaLaunch], sram_bytes: int) -> bytes:
         return U85Writer(self._npu, self._options).payload(launches, sram_bytes)

@@ -134,7 +134,7 @@ class U85KernelCosts:
 
     @cached_property
     def _formats(self) -> tuple[WeightFormat, ...]:
-        if not self._layer or self.kernel.operation is not Operation.CONV:
+        if not self._layer or self.kernel.operation is not Operation.CONV or self.options.conservative:
             return ("standard",)
         alphabet, options = self._layer.alphabet, self.options
         found: list[WeightFormat] = ["standard"]

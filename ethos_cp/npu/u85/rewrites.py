@@ -6,9 +6,10 @@ from functools import cache
 import numpy as np
 
 from ethos_cp.hw.sigmoid import SIGMOID_TABLE
-from ethos_cp.ir.program import BuiltIn, Kernel, Lut, Operation
+from ethos_cp.ir.program import BuiltIn, Kernel, Lut, Operation, Rounding, Window
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.builder import Builder
+from ethos_cp.lower.machinery.kernels import scale_channels, uniform_weights
 from ethos_cp.lower.machinery.luts import segment_lut
 from ethos_cp.lower.machinery.turning import transposed
 from ethos_cp.lower.machinery.views import crop, is_transposed, reversed_axes
@@ -101,12 +102,43 @@ def _with_whole_clamp(build: Builder, kernel: Kernel) -> list[Kernel]:
     return [] if kernel.built_in_lut else conservative.with_whole_clamp(build, kernel)
 
 
+def _with_short_multipliers(build: Builder, kernel: Kernel) -> list[Kernel]:
+    """A 16-bit convolution has 48-bit sums and 15-bit multipliers. For longer ones, its sums are scaled afterwards."""
+    weights = kernel.weights
+    if not (weights and kernel.wide_accumulators) or is_wide(kernel):
+        return []
+    unscaled = replace(weights, multipliers=np.ones_like(weights.shifts), shifts=np.zeros_like(weights.shifts))
+    sums = build.scratch("sums", "int32", kernel.ofm.shape)
+    scale_channels(build, sums, weights, kernel.rounding)
+    *steps, last = (item for item in build.items if isinstance(item, Kernel))
+    return [
+        replace(
+            kernel, ofm=sums, weights=unscaled, rounding=Rounding.NATURAL, clamp=None, activation=None, clip_type=None
+        ),
+        *steps,
+        replace(last, ofm=kernel.ofm, clamp=kernel.clamp, activation=kernel.activation, clip_type=kernel.clip_type),
+    ]
+
+
+def _with_weighted_sum(build: Builder, kernel: Kernel) -> list[Kernel]:
+    """Vela's pools round once. It takes other sums with a depthwise kernel."""
+    window, scale = kernel.window, kernel.scale
+    is_sum = kernel.operation is Operation.AVERAGE_POOL and kernel.rounding is Rounding.DOUBLE and window != Window()
+    fits = window.height <= build.limits.kernel_rows and window.height * window.width <= build.limits.kernel_area
+    if not (is_sum and fits and scale):
+        return []
+    weights = uniform_weights(np.ones((kernel.ofm.depth, window.height, window.width, 1)), scale)
+    is_16 = kernel.ifm.element_bytes == 2
+    return [replace(kernel, operation=Operation.DEPTHWISE, weights=weights, scale=None, wide_accumulators=is_16)]
+
+
 REWRITES = (
     conservative.as_average,
+    _with_short_multipliers,
     _with_plain_inputs,
     _with_storable_output,
     _with_scalar,
     _with_whole_clamp,
     _with_built_in_table,
 )
-CONSERVATIVE_REWRITES = (conservative.with_plain_output, conservative.with_wide_operands)
+CONSERVATIVE_REWRITES = (conservative.with_plain_output, conservative.with_wide_operands, _with_weighted_sum)

@@ -59,7 +59,7 @@ class U85Writer(StreamWriter):
         self._set_sides(BLOCK_SIDES, launch.plan.config.block)
         shape = orientation.computed(Hwc(launch.ofm.height, launch.ofm.width, launch.ofm.depth))
         self._set_sides(OFM_SIDES, shape)
-        placed, members = oriented(launch, orientation), kernel.members
+        placed, members = oriented(launch), kernel.members
         places = iter(placed.inputs)
         for number, member in enumerate(members):
             if kernel.links:

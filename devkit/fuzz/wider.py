@@ -1,8 +1,11 @@
 """Operators that only a U85 runs. Each takes a feature map of rank 4 and gives another of the same type."""
 
+from itertools import product
+
 import numpy as np
 
-from devkit.cases import number, only, pick
+from devkit.cases import TYPES, number, only, pick
+from devkit.fuzz.layers import Grower
 
 COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 
@@ -55,6 +58,7 @@ def looked_up(b, x):
     if b.chance(0.5):
         table = b.random((depth, pick(b, 1, 5, 16)), quant=x.quantisation)
         return b.op("GATHER", [table, best], (*x.shape[:3], table.shape[1]), x.dtype, x.quantisation, axis=0)
+    best = b.op("ARG_MAX", [x, b.constant(3)], x.shape[:3], "int32", output_type="INT32")
     few = b.op("SLICE", [b.reshape(best, (-1,)), b.constant([0]), b.constant([height])], (height,))
     return b.op("GATHER", [x, few], (batch, height, width, height), axis=3)
 
@@ -86,3 +90,30 @@ def sparse(b, x):
 
 
 BLOCKS = (compare_and_select, any_or_all, integers, looked_up, scattered, any_resize, sparse)
+
+
+def samples():
+    """Each kind of layer at the model's edges and between convolutions, where Vela gives its maps another layout."""
+    layers = (
+        lambda b, x: b.average_pool(x, 9, 1),
+        lambda b, x: b.reduce("REDUCE_MIN", x, (1,), keep_dims=True),
+        lambda b, x: (
+            b.outputs.append(b.op("ARG_MAX", [x, b.constant(2)], (1, 10, 16), "int32", output_type="INT32")) or x
+        ),
+    )
+    for seed, block in product(range(12), (*BLOCKS, *layers)):
+        types = getattr(block, "types", TYPES)
+        b = Grower(types[seed % len(types)], seed, 0)
+        x = b.input((1, 10, 12, 16))
+        x = block(b, b.conv(x, 16) if seed % 2 else x)
+        yield b.build(b.conv(x, 8) if seed // 2 % 2 or x in b.inputs else x, *b.outputs)
+
+
+def weight_samples():
+    """Layers that the weight decoder holds up, in each traversal, with few values and with two zeros in four."""
+    for dtype, (taps, depth), most, kept in product(
+        ("int8", "int16"), ((1, 128), (5, 8)), (1, 7, 127), (1, [0, 1, 1, 0])
+    ):
+        b = Grower(dtype, most, 0)
+        values = b.rng.integers(-most, most + 1, (128, taps, taps, depth // 4, 4)) * kept
+        yield b.build(b.conv(b.input((1, 1, 2, depth)), 128, taps, weights=values / 500, per_channel=False))

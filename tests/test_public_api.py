@@ -42,6 +42,7 @@ OTHERS = ("BudgetError", "EthosCpError", "InputError", "InternalError", "UnmetRe
 TARGET = "accelerator-config config memory-mode system-config"
 SHARED = f"""{TARGET}
     allocation-alignment arena-cache-size block-config-limit cascading conservative cpu-tensor-alignment disable
+    disable-chaining disable-fwd
     disable-buffering disable-cascading disable-ifm-reuse force-block-config ifm-ofm-overlap
     ifm-streaming ignore-ops max-block-dependency nhcwb16-between-cascaded-passes output-dir
     preserve-inputs prove require-npu solver tensor-allocator time-limit

@@ -1,6 +1,7 @@
 """Tells a known fault in somebody else's file from a fault in the simulator. Each explanation is checked."""
 
 from devkit.simulation import decode
+from ethos_cp.formats.registry import read_compiled
 from ethos_cp.formats.tflite import read, read_image
 from ethos_cp.ir.image import Image, NpuCall
 from ethos_cp.ir.program import Operation
@@ -14,6 +15,18 @@ def is_other_quantisation(source: bytes, compiled: bytes) -> bool:
     known = {tensor.quantisation.scales for tensor in read(source).tensors if tensor.quantisation}
     outputs = (tensor for call in read_image(compiled).calls for tensor in call.outputs)
     return any(tensor.quantisation and tensor.quantisation.scales not in known for tensor in outputs)
+
+
+def initialises_on_npu(compiled: bytes) -> bool:
+    file = read_compiled(compiled)
+    return any(op.kind == "CALL_ONCE" for op in file.all_ops) and not any(
+        op.kind == "VAR_HANDLE" for op in file.all_ops
+    )
+
+
+def _is_a_strided_point(command: KernelCommand) -> bool:
+    window = command.window
+    return window.height == window.width == 1 and max(window.stride_y, window.stride_x) > 1
 
 
 def _replicates_an_edge(command: KernelCommand) -> bool:
@@ -30,12 +43,13 @@ def _has_a_large_window(command: KernelCommand) -> bool:
 _BLOCKDEP_FAULTS = {
     "the older core's BLOCKDEP ignores the replicated edge of a half-pixel bilinear resize": _replicates_an_edge,
     "the older core's BLOCKDEP ignores a window beyond 32 rows and 64 columns": _has_a_large_window,
+    "on U85 the BLOCKDEP of a strided 1x1 convolution is one above the bound": _is_a_strided_point,
 }
 
 
 def explain(compiled: bytes, verdict: Verdict) -> str | None:
     """Values must be right, and every hazard must be on a command that shows a known fault."""
-    image = read_image(compiled)
+    image = read_compiled(compiled).image
     causes = {_cause(image, hazard) for hazard in verdict.hazards}
     return None if verdict.difference or "" in causes else "; ".join(sorted(causes))
 

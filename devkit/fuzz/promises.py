@@ -83,6 +83,8 @@ def _check_least(case: Case, least_bytes: int) -> Outcome:
 
 
 def _false_refusals(case: Case, error: UnmetRequestError) -> Iterator[Fault]:
+    if case.is_tosa and case.options.conservative and "--conservative allows only" in str(error):
+        return  # from TFLite, such an operator may stay on the CPU
     if case.options.max_cycles is None and case.options.max_flash is None:
         yield Fault("refused without a limit", str(error))
     free = _attempt(case, max_cycles=None, max_flash=None)

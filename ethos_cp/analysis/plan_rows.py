@@ -80,7 +80,7 @@ def layers(build: Build, kernels: Iterable[KernelRow]) -> Iterator[LayerRow]:
             sram_bytes=layer.sram_bytes,
             cycles=cycles,
             wait_cycles=bounds["waiting"],
-            bound=bounds.most_common(1)[0][0],
+            bound=max(bounds, key=bounds.__getitem__, default="waiting"),
             macs=macs,
             mac_use=round(macs / (max(cycles, 1) * build.target.npu.macs), 4),
             subgraph=subgraphs[plan.kernel],

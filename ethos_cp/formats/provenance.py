@@ -18,7 +18,7 @@ def provenance_of(target: Target, options: Options) -> dict[str, Any]:
     names = [target.npu.name, target.system_config, target.memory_mode]
     record: dict[str, Any] = {"version": VERSION, "target": names}
     if not _is_arms(target):
-        record["system"] = [target.core_clock, target.arena_cache_size, *map(astuple, target.regions)]
+        record["system"] = [target.core_clock, target.arena_cache_size, *map(_row, target.regions)]
     chosen = {f.name: getattr(options, f.name) for f in fields(options) if getattr(options, f.name) != f.default}
     return record | ({"options": chosen} if chosen else {})
 
@@ -43,7 +43,15 @@ def _is_arms(target: Target) -> bool:
     return False
 
 
-def _memory(kind: str, port: str, clock_scale: str, burst_bytes: str, read_latency: str, write_latency: str) -> Memory:
+def _row(memory: Memory) -> tuple[object, ...]:
+    """The last three fields are for U85 alone."""
+    row = astuple(memory)
+    return row[:-3] if Memory(*row[:-3]) == memory else row
+
+
+def _memory(
+    kind: str, port: str, clock_scale: str, burst_bytes: str, read_latency: str, write_latency: str, *counts: str
+) -> Memory:
     return Memory(
         choose(kind, MEMORY_KINDS, "memory"),
         parse_count(port, most=1),
@@ -51,4 +59,8 @@ def _memory(kind: str, port: str, clock_scale: str, burst_bytes: str, read_laten
         MEMORY_KEYS["burst_length"](burst_bytes),
         MEMORY_KEYS["read_latency"](read_latency),
         MEMORY_KEYS["write_latency"](write_latency),
+        *(
+            MEMORY_KEYS[key](count)
+            for key, count in zip(("ports_used", "max_reads", "max_writes"), counts, strict=False)
+        ),
     )

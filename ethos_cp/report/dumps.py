@@ -16,8 +16,10 @@ from ethos_cp.sim.registry import simulator_for
 
 def _config(outcome: Outcome) -> str:
     regions = zip(REGION_NAMES, outcome.compilation.target.regions, strict=True)
-    header = "Region", "Memory", "Port", "Clock scale", "Bytes a burst", "Read latency", "Write latency"
-    memories = table(header, [(name, *astuple(memory)) for name, memory in regions])
+    header = ["Region", "Memory", "Port", "Clock scale", "Bytes a burst", "Read latency", "Write latency"]
+    has_limits = any(memory.max_reads or memory.ports_used > 1 for memory in outcome.compilation.target.regions)
+    header += ["Ports used", "Reads in flight", "Writes in flight"] * has_limits
+    memories = table(header, [(name, *astuple(memory))[: len(header)] for name, memory in regions])
     options = [(name, str(value)) for name, value in asdict(outcome.compilation.options).items()]
     return f"{memories}\n\n{table(('Option', 'Value'), options)}"
 

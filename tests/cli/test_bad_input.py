@@ -72,7 +72,7 @@ BAD_MODELS = {
 }
 
 BAD_FLAGS = {
-    "--accelerator-config ethos-u85-256": "Ethos-U85 is not supported",
+    "--accelerator-config ethos-u85-64": "nearest is ethos-u",
     "--accelerator-config ethos-u55-129": "nearest is ethos-u55-128",
     "--separate-io-regions": "add --cop-format COP2",
     "--optimize Size": "nearest is --optimise",

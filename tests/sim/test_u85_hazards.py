@@ -119,6 +119,7 @@ BROKEN_SETTINGS = [
     pool(OFM_PRECISION=7 | GLOBAL),
     pool(ACC_FORMAT=PAIRS | NO_OUTPUT),
     pool(**stored_as(2, 0, BRICKS), OFM_BLK_WIDTH_M1=3),
+    pool(IFM_PRECISION=4),
     pool(IFM_UPSCALE=1),
     pool(ACTIVATION_MIN=5, ACTIVATION_MAX=4),
     pool(ACTIVATION=4 | UNCLAMPED),

@@ -28,7 +28,9 @@ def chained(kernels: Sequence[Kernel], ports: Set[Buffer], limits: KernelLimits,
     state_written = -1  # at which position
     for position, kernel in enumerate(kernels):
         choice = Choice("unchained", kernel.origin.op_index)
-        for before, link in () if choices.is_taken(choice) else _links(uses, position, kernel):
+        # A chain would undo the choice of a copy over a view.
+        is_apart = choices.is_taken(choice) or (is_copy(kernel) and choices.is_taken(choice._replace(kind="copied")))
+        for before, link in () if is_apart else _links(uses, position, kernel):
             head = _kernel_at(uses, before)
             is_movable = before > state_written or not any(view.buffer.is_state for view in head.inputs)
             if is_movable and (chain := _joined(head, link, limits)):

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from ethos_cp.hw.npu import Hwc
+from ethos_cp.hw.npu import ALIGNMENT_BYTES, Hwc
 from ethos_cp.hw.target import Target
 from ethos_cp.hw.u85 import rates
 from ethos_cp.hw.u85.npus import U85Npu, as_u85
@@ -16,7 +16,7 @@ from ethos_cp.integers import round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Kernel, Operation
 from ethos_cp.npu.charges import charges, shortlist_length
-from ethos_cp.npu.mlw.estimate import SizeEstimator
+from ethos_cp.npu.mlw.estimate import SizeEstimator, StreamShape
 from ethos_cp.npu.u85 import blocks, weights
 from ethos_cp.npu.u85.accumulators import scale_bytes
 from ethos_cp.npu.u85.blocks import KernelShape, U85Config, WeightFormat, as_u85_config
@@ -41,6 +41,12 @@ class Layer:
     @cached_property
     def estimator(self) -> SizeEstimator:
         return SizeEstimator(self.values, conservative=True)
+
+    def bound_bytes(self, shape: StreamShape, first: int, end: int) -> int:
+        """U85 pads with many short runs of zeros, whose cost is hard to foresee. Each zero gets 1/4 bit more."""
+        zeros = shape.values * round_up(end - first, shape.output_multiple) - self.values[first:end].size
+        margin_bytes = round_up(zeros // 32, ALIGNMENT_BYTES) + shape.streams * ALIGNMENT_BYTES
+        return self.estimator.bound_bytes(shape, first, end) + margin_bytes
 
 
 def ordering_of(shape: KernelShape, config: U85Config) -> weights.Ordering:
@@ -208,7 +214,7 @@ class U85KernelCosts:
                 count = ordering.values_per_output(self.npu, inputs) * round_up(end - first, ordering.group)
                 self._sizes[key] = weights.fast_bytes(count, self._layer.alphabet.fast_bits(config.is_sparse) or 8)
             else:
-                measure = self._layer.estimator.bound_bytes if bound else self._layer.estimator.size_bytes
+                measure = self._layer.bound_bytes if bound else self._layer.estimator.size_bytes
                 self._sizes[key] = measure(weights.stream_shape(ordering, self.npu, inputs), first, end)
         return self._sizes[key]
 

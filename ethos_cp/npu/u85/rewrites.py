@@ -6,10 +6,10 @@ from functools import cache
 import numpy as np
 
 from ethos_cp.hw.sigmoid import SIGMOID_TABLE
-from ethos_cp.ir.program import BuiltIn, Kernel, Lut, Operation, Rounding, Window
+from ethos_cp.ir.program import BuiltIn, Kernel, Lut, Operation, Rounding, View, Window
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.builder import Builder
-from ethos_cp.lower.machinery.kernels import scale_channels, uniform_weights
+from ethos_cp.lower.machinery.kernels import scale_channels, uniform_weights, widen
 from ethos_cp.lower.machinery.luts import segment_lut
 from ethos_cp.lower.machinery.turning import transposed
 from ethos_cp.lower.machinery.views import crop, is_transposed, reversed_axes
@@ -109,15 +109,26 @@ def _with_short_multipliers(build: Builder, kernel: Kernel) -> list[Kernel]:
         return []
     unscaled = replace(weights, multipliers=np.ones_like(weights.shifts), shifts=np.zeros_like(weights.shifts))
     sums = build.scratch("sums", "int32", kernel.ofm.shape)
-    scale_channels(build, sums, weights, kernel.rounding)
+    first = replace(kernel, ofm=sums, weights=unscaled, clamp=None, activation=None, clip_type=None)
+    return [replace(first, rounding=Rounding.NATURAL), *_scaling(build, sums, kernel)]
+
+
+def _with_signed_input(build: Builder, kernel: Kernel) -> list[Kernel]:
+    """Only an elementwise kernel reads uint16. Nothing but a copy or a change of scale is ever asked to."""
+    if kernel.ifm.dtype != "uint16" or kernel.operation.is_elementwise:
+        return []
+    if kernel.weights:
+        return _scaling(build, widen(build, kernel.ifm), kernel)
+    return [replace(kernel, operation=Operation.MUL, scalar=1)] if conservative.is_copy(kernel) else []
+
+
+def _scaling(build: Builder, values: View, kernel: Kernel) -> list[Kernel]:
+    """All that is built so far, and then kernels that finish 32-bit values as a convolution would its sums."""
+    assert kernel.weights
+    scale_channels(build, values, kernel.weights, kernel.rounding)
     *steps, last = (item for item in build.items if isinstance(item, Kernel))
-    return [
-        replace(
-            kernel, ofm=sums, weights=unscaled, rounding=Rounding.NATURAL, clamp=None, activation=None, clip_type=None
-        ),
-        *steps,
-        replace(last, ofm=kernel.ofm, clamp=kernel.clamp, activation=kernel.activation, clip_type=kernel.clip_type),
-    ]
+    end = replace(last, ofm=kernel.ofm, clamp=kernel.clamp, activation=kernel.activation, clip_type=kernel.clip_type)
+    return [*steps, end]
 
 
 def _with_weighted_sum(build: Builder, kernel: Kernel) -> list[Kernel]:
@@ -134,6 +145,7 @@ def _with_weighted_sum(build: Builder, kernel: Kernel) -> list[Kernel]:
 
 REWRITES = (
     conservative.as_average,
+    _with_signed_input,
     _with_short_multipliers,
     _with_plain_inputs,
     _with_storable_output,

@@ -132,6 +132,11 @@ RULES = (
         lambda c: not (c.resumes or c.ofm.region == NOWHERE) or all(map(int.__le__, c.shape, c.block)),
     ),
     Rule(Kind.BLOCK, ALL, _fills_bricks, "the side that becomes the depth of bricks must be a multiple of 16"),
+    known(
+        (*WINDOWED, Operation.MATMUL, Operation.ARG_MAX, *_RESIZES),
+        "it reads uint16",
+        lambda c: c.ifm.dtype != "uint16",
+    ),
     known(WINDOWED, "it upscales", lambda c: c.window.upscale is Upscale.NONE),
     known(ALL, "the clamp is empty", lambda c: c.clamp[0] <= c.clamp[1] or not c.is_clamped),
     known(ALL, "a table's index is not clamped", lambda c: c.lut_slot is None or c.is_clamped),

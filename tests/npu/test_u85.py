@@ -43,6 +43,13 @@ def test_its_own_tosa_operators_are_exact(block, seed):
     compile_and_verify(write(one_block(block, seed)), U85_NPUS[seed], solver="greedy")
 
 
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_16_bit_layer_with_a_long_multiplier_keeps_its_wide_sums(per_channel):
+    b = Builder("int16")
+    model = b.build(b.unary("TANH", b.conv(b.input((1, 6, 5, 8)), 24, 3, bias_dtype="int32", per_channel=per_channel)))
+    assert all(command.wide_accumulators for command in commands_of(compile_and_verify(model, NPU)) if command.weights)
+
+
 def residual():
     b = Builder()
     x = b.conv(b.input((1, 32, 16, 4)), 16, 3)

@@ -7,21 +7,21 @@ import numpy as np
 
 from devkit.simulation import decode
 from ethos_cp.errors import InputError
-from ethos_cp.hw.u55.registers import CODES
+from ethos_cp.hw.registers import Code
 from ethos_cp.sim.commands import DmaCommand, DmaWait, KernelCommand, KernelWait
 from ethos_cp.sim.decoding import instructions
 from ethos_cp.sim.footprint import element_addresses
 from ethos_cp.sim.payload import unwrap
-from ethos_cp.sim.registry import simulator_for
+from ethos_cp.sim.registry import simulator_for, simulator_of
 from ethos_cp.sim.simulator import Simulator
 
-NO_OPERATION = int(CODES["PMU_MASK"])
+NO_OPERATION = int(Code.PMU_MASK)
 
 
 def changed(payload, codes, change):
     """One payload for each instruction with one of these codes, with `change` applied to its last word."""
-    _, _, offset, words = unwrap(payload)
-    for position, code, _ in instructions(words, set(CODES.values())):
+    npu, _, offset, words = unwrap(payload)
+    for position, code, _ in instructions(words, set(simulator_of(npu).family.codes.values())):
         at = position + bool(code & 0x4000)
         if code in codes and (word := change(words[at])) != words[at]:
             yield with_word(payload, offset // 4 + at, word)
@@ -78,10 +78,10 @@ def runs_too_far_ahead(stream):
 
 
 def _reads_too_early(previous, command):
-    written = _addresses(previous.ofm)
-    last_blocks = [set(written[np.ix_(*block)].ravel()) for block in list(_blocks(previous))[:-4:-1]]
-    jobs = itertools.islice(_jobs(command), command.blockdep)
-    return any(read & block for job, read in enumerate(jobs) for block in last_blocks[: command.blockdep - job])
+    written = _addresses(previous.members[-1].ofm)
+    last_blocks = [set(written[np.ix_(*block)].ravel()) for block in list(_blocks(previous))[:-8:-1]]
+    jobs = (job for member in command.members for job in enumerate(itertools.islice(_jobs(member), command.blockdep)))
+    return any(read & block for job, read in jobs for block in last_blocks[: command.blockdep - job])
 
 
 def _addresses(feature_map):
@@ -94,12 +94,12 @@ def _pieces(extent, size):
 
 
 def _blocks(command):
-    return itertools.product(*map(_pieces, command.ofm.shape, command.block))
+    return itertools.product(*map(_pieces, command.shape, command.block))
 
 
 def _jobs(command):
-    window, (height, width, depth) = command.window, command.ifm.shape
-    slice_depth = 16 if command.part_kernel_first or command.ifm.element_bytes == 2 else 32
+    window = command.window
+    height, width, depth = command.shape if command.operation.is_elementwise else command.ifm.shape
 
     def met(outputs, stride, span, padding, extent):
         inputs = {(output * stride + tap - padding) // window.zoom for output in outputs for tap in range(span)}
@@ -108,7 +108,7 @@ def _jobs(command):
     for rows, columns, channels in _blocks(command):
         rows = met(rows, window.stride_y, window.span_y, window.pad_top, height)
         columns = met(columns, window.stride_x, window.span_x, window.pad_left, width)
-        for part in _pieces(depth, slice_depth) if command.operation.mixes_channels else [channels]:
+        for part in _pieces(depth, command.slice_depth) if command.operation.mixes_channels else [channels]:
             operands = (_addresses(source) for source in command.inputs)
             spread = (np.broadcast_to(each, (height, width, depth, each.shape[3])) for each in operands)
             yield {address for each in spread for address in each[np.ix_(rows, columns, part)].ravel()}

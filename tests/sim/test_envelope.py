@@ -86,7 +86,8 @@ def test_a_conservative_compile_checks_its_own_file(monkeypatch):
 
 @pytest.mark.parametrize("name", ["kws_dscnn", "mnist_lstm", "nxp_yolo_face", "rnnoise", "seanet_tconv_int16"])
 @pytest.mark.parametrize("conservative", [False, True])
-def test_real_models_keep_to_the_envelope(corpus, name, conservative):
+@pytest.mark.parametrize("npu", ["ethos-u55-64", "ethos-u85-256"])
+def test_real_models_keep_to_the_envelope(corpus, name, conservative, npu):
     options = Options(optimise="Size", conservative=conservative)
-    image = ethos_cp.compile(corpus / "models" / f"{name}.tflite", target_for("ethos-u55-64"), options).image
+    image = ethos_cp.compile(corpus / "models" / f"{name}.tflite", target_for(npu), options).image
     assert not unlisted_traits(image, conservative)

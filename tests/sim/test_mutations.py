@@ -10,13 +10,12 @@ import pytest
 from hypothesis import settings
 
 from devkit.builder import Builder
-from devkit.simulation import find_hazards, machine_for
+from devkit.simulation import decode, find_hazards, machine_for
 from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image
 from ethos_cp.hw.registers import Code
 from ethos_cp.ir.image import Image
 from ethos_cp.sim.findings import Kind
-from ethos_cp.sim.u55.decode import decode
 from ethos_cp.verify import Reference, judge, run_reference
 from tests.sim import mutants
 from tests.support import compile_and_verify
@@ -46,13 +45,13 @@ def network():
     return b.build(b.unary("LOGISTIC", b.conv(b.conv(b.add(x, b.conv(x, 8, 3)), 32, 3, 2), 64, 3)))
 
 
-@pytest.fixture(scope="module")
-def subjects():
-    source = network()
+@pytest.fixture(scope="module", params=["u55-64 u55-256 u65-512", "u85-128 u85-256 u85-1024"])
+def subjects(request):
+    source, (small, usual, cached) = network(), (f"ethos-{npu}" for npu in request.param.split())
     builds = [
-        compile_and_verify(source, "ethos-u55-64", optimise="Size"),
-        compile_and_verify(source, "ethos-u55-256"),
-        compile_and_verify(source, "ethos-u65-512", "Dedicated_Sram"),
+        compile_and_verify(source, small, optimise="Size"),
+        compile_and_verify(source, usual),
+        compile_and_verify(source, cached, "Dedicated_Sram"),
     ]
     references = run_reference(source, runs=1), run_reference(source, seed=9)
     return [Subject(build.model, read_image(build.model), *references) for build in builds]
@@ -81,7 +80,8 @@ def test_dropping_a_wait(subjects, wait):
 def test_raising_a_blockdep(subjects):
     harmful = 0
     for subject in subjects:
-        for payload in subject.changed([Code.BLOCKDEP], lambda word: min(word + 0x10000, 0x30000 | Code.BLOCKDEP)):
+        most = (7 if decode(subject.image.calls[0].payload).npu.family == "u85" else 3) << 16 | Code.BLOCKDEP
+        for payload in subject.changed([Code.BLOCKDEP], lambda word, most=most: min(word + 0x10000, most)):
             if mutants.runs_too_far_ahead(decode(payload)):
                 harmful += 1
                 hazards = find_hazards(mutants.with_payload(subject.image, payload))
@@ -90,9 +90,16 @@ def test_raising_a_blockdep(subjects):
 
 
 ADDRESSES = [code for code in Code if "BASE" in code.name or code in (Code.DMA0_SRC, Code.DMA0_DST)]
+
+
+def in_another_slot(word):
+    """A table's function and its slot lie in other bits on U85."""
+    return word ^ 0x10000 if word & 0x100000 else word ^ 0x200000 if word & 0x1F0000 else word
+
+
 VALUE_CHANGES = {
     "shift an address": (ADDRESSES, lambda word: word + 16),
-    "swap a table's slot": ([Code.ACTIVATION], lambda word: word ^ 0x10000 if word & 0x100000 else word),
+    "swap a table's slot": ([Code.ACTIVATION], in_another_slot),
     "shorten a ring": ([Code.IFM_HEIGHT0_M1, Code.OFM_HEIGHT0_M1], lambda word: word - 0x10000 if word >> 16 else word),
 }
 

@@ -8,7 +8,7 @@ from ethos_cp.errors import InputError
 from ethos_cp.formats.tflite import read_image
 from tools import calibrate_cycles as tool
 
-ROWS = tool.published_rows([tool.RESULTS / tool.CALIBRATION])
+ROWS = tool.published_rows([tool.RESULTS / tool.CALIBRATION, tool.RESULTS / tool.CALIBRATION_U85])
 
 
 def test_a_build_with_another_hash_is_refused(tmp_path):

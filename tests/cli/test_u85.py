@@ -28,7 +28,7 @@ def test_a_compile_writes_every_output_and_its_plan_rebuilds_it(build, run, mode
     assert tables.layers.cycles.sum() == tables.summary.cycles[0]
     assert run("verify", "net.tflite", "output/net_vela.tflite").status == 0
     assert "Ethos_U85_512" in run("inspect", "output/net_vela.tflite").out
-    assert run("net.tflite", "--plan", "output/net_plan.json", "--output-dir", "again").status == 0
+    assert run("net.tflite", *NPU, "--plan", "output/net_plan.json", "--output-dir", "again").status == 0
     assert Path("again/net_vela.tflite").read_bytes() == Path("output/net_vela.tflite").read_bytes()
 
 

@@ -7,6 +7,7 @@ default build runs operators in one piece too, so firmware that was sized for th
 import math
 from collections.abc import Iterable, Mapping
 
+from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.ir.control import callees
 from ethos_cp.ir.graph import Graph, Op, Tensor
 
@@ -16,7 +17,7 @@ _JOINS = ("CONCATENATION", "PACK")
 _COMPUTES = (*_NEVER_IN_PLACE, "AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "MEAN")
 
 
-def default_budget_bytes(graph: Graph, count_edges: bool, subgraphs: Mapping[int, Graph]) -> int:
+def default_budget_bytes(graph: Graph, count_edges: bool, subgraphs: Mapping[int, Graph], limits: KernelLimits) -> int:
     """`count_edges` says whether the model's inputs and outputs are in the memory that the budget counts."""
     bits = {op: 1 << position for position, op in enumerate(graph.ops)}
     before: dict[Op, int] = {}
@@ -36,9 +37,10 @@ def default_budget_bytes(graph: Graph, count_edges: bool, subgraphs: Mapping[int
         ]
         inputs = [tensor for tensor in op.operands if tensor.data is None]
         if op.kind in ("FULLY_CONNECTED", "BATCH_MATMUL") and len(inputs) > 1 and op.operands[1].data is None:
-            peak_bytes = max(peak_bytes, needs.total([*held, *inputs, *op.outputs]) + _product_bytes(op))
+            product_bytes = 0 if "matmul" in limits.extras else _product_bytes(op)
+            peak_bytes = max(peak_bytes, needs.total([*held, *inputs, *op.outputs]) + product_bytes)
         elif called := [subgraphs[number] for number in callees(op) if number in subgraphs]:
-            inner_bytes = max(default_budget_bytes(each, count_edges, subgraphs) for each in called)
+            inner_bytes = max(default_budget_bytes(each, count_edges, subgraphs, limits) for each in called)
             peak_bytes = max(peak_bytes, needs.total(held) * count_edges + inner_bytes)
         elif _is_separate(op):
             peak_bytes = max(peak_bytes, needs.total([*held, *inputs, *op.outputs]))

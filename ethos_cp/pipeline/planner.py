@@ -69,7 +69,8 @@ class Planner:
     def default_bytes(self) -> int:
         graphs = {number: each.graph for number, each in self._subgraphs.lowered.items()}
         count_edges = not (self.use_cache or self._options.separate_io_regions)
-        rule_bytes = max(default_budget_bytes(e.graph, count_edges, graphs) for e in self._subgraphs.entries)
+        limits = self._backend.capabilities.limits
+        rule_bytes = max(default_budget_bytes(e.graph, count_edges, graphs, limits) for e in self._subgraphs.entries)
         return rule_bytes - rule_bytes % self.alignment_bytes
 
     @property

@@ -65,12 +65,13 @@ def unsliced(
         short_rows = ceil_div(kernel.ofm.height - cuts.full * cuts.rows, short or 1) or cuts.rows
         short_cycles, short_bus_cycles = _command(target, _lower(model, cost, cuts.rows, short_rows), command_bytes)
         size_bytes = costs.constant_bytes(cost.config, 0, depth)
+        all_cycles = cuts.full * cycles + short * short_cycles + drain_cycles
         plan = WeightPlan(
             config=cost.config,
             weight_mode="streamed" if kernel.weights else "none",
             slice_depth=depth,
-            cycles=cuts.full * cycles + short * short_cycles + drain_cycles,
-            weight_bus_cycles=cuts.full * bus_cycles + short * short_bus_cycles,
+            cycles=all_cycles,
+            weight_bus_cycles=_lost_to_transfers(model, all_cycles, cuts.full * bus_cycles + short * short_bus_cycles),
             flash_bytes=size_bytes + cuts.stripes * command_bytes,
         )
         if region != CONSTANTS:
@@ -82,6 +83,12 @@ def unsliced(
                 preload_cycles=transfer_cycles(model, size_bytes) + latency,
             )
         yield plan
+
+
+def _lost_to_transfers(model: CostModel, cycles: float, bus_cycles: float) -> float:
+    """A DMA that has too few bytes in flight to fill the port loses nothing to traffic that fits beside it."""
+    share = model.transfer_rate / model.target.bytes_per_cycle(model.target.constants)
+    return bus_cycles if share >= 1 else max(0.0, cycles - (cycles - bus_cycles) / share)
 
 
 def _lower(model: CostModel, cost: BlockCost, full_rows: int, rows: int) -> BlockCost:

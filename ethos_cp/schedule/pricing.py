@@ -1,11 +1,12 @@
 """The weight plans of kernels in all their forms. Like kernels are priced once."""
 
+import math
 from collections.abc import Iterator
 from functools import cache
 from itertools import compress
 
 from ethos_cp.hw.limits import KernelLimits
-from ethos_cp.hw.target import CONSTANTS
+from ethos_cp.hw.target import CACHE, CONSTANTS
 from ethos_cp.ir.program import Kernel
 from ethos_cp.options import Options
 from ethos_cp.schedule import luts, weight_plans
@@ -85,7 +86,9 @@ class Pricer:
         if costs.kernel.weights and region:
             pieces = list(weight_plans.sliced(model, costs, storages, region, piece_bytes)) if piece_bytes else []
             whole = weight_plans.unsliced(model, costs, cuts, storages, region, False, like)
-            found += [plan for plan in whole if not (piece_bytes and pieces) or plan.preloads[0] <= piece_bytes]
+            # A cache may be far larger than the feature maps, by which the pieces are sized.
+            most_bytes = piece_bytes if piece_bytes and pieces and region != CACHE else math.inf
+            found += [plan for plan in whole if plan.preloads[0] <= most_bytes]
             found += pieces
         return [plan._replace(form=form) for plan in found] if form else found
 

@@ -68,7 +68,7 @@ def storage_space(
         if buffer in ports or buffer.is_state:
             return (Storage(ARENA),)
         if use_cache:
-            return Storage(ARENA, layouts[buffer][-1]), Storage(CACHE, layouts[buffer][0])
+            return Storage(ARENA, layouts[buffer][-1]), *(Storage(CACHE, bricked) for bricked in layouts[buffer])
         return tuple(Storage(ARENA, bricked) for bricked in layouts[buffer])
 
     return StorageSpace(

@@ -92,3 +92,23 @@ def test_resource_variables_live_in_the_plan_whatever_their_first_values(seed):
 def test_resource_variables_can_be_left_to_the_runtime(options):
     compilation = compile_and_verify(with_resource_variables(0), NPU, cpu_ops=None, **options)
     assert "READ_VARIABLE" in {step.op.kind for step in compilation.program.cpu_ops}
+
+
+def test_the_default_budget_has_no_room_for_products_that_a_u85_never_stores():
+    b = Builder()
+    model = b.build(b.matmul(b.input((1, 24, 32)), b.input((1, 24, 32)), adj_y=True))
+    assert compile_and_verify(model, NPU).budget.size_bytes == 2 * 24 * 32 + 24 * 24
+
+
+def test_a_roomy_cache_holds_an_odd_depth_in_bricks():
+    b = Builder()
+    model = b.build(b.conv(b.depthwise(b.conv(b.input((1, 32, 32, 8)), 43), 3), 8))
+    roomy = compile_and_verify(model, "ethos-u85-2048", "Dedicated_Sram", arena_cache_size=1 << 18)
+    assert all(command.ofm.bricked for command in commands_of(roomy) if command.ofm.shape.depth == 43)
+
+
+def test_a_roomy_cache_takes_a_layers_weights_whole_while_the_layer_before_streams_its_own():
+    b = Builder()
+    model = b.build(b.fully_connected(b.fully_connected(b.input((1, 256)), 256), 96))
+    roomy = compile_and_verify(model, "ethos-u85-512", "Dedicated_Sram", arena_cache_size=1 << 18)
+    assert [command.weights[0].region for command in commands_of(roomy)] == [0, 2]

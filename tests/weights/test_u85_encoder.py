@@ -42,7 +42,7 @@ STANDARD = np.arange(-127, 128)
 FAST = {"raw": np.arange(-3, 253), "four-bit indices": np.arange(-7, 9) * 31, "two-bit indices": [-255, 0, 1, 255]}
 
 
-@pytest.mark.parametrize("npu", map(NPUS.get, U85_NPUS), ids=U85_NPUS)
+@pytest.mark.parametrize("npu", [NPUS.get(name) for name in U85_NPUS], ids=U85_NPUS)
 @pytest.mark.parametrize("sparse", [False, True])
 def test_each_decoder_gets_its_own_standard_stream(npu, sparse):
     rng = np.random.default_rng(1)
@@ -53,7 +53,7 @@ def test_each_decoder_gets_its_own_standard_stream(npu, sparse):
         np.testing.assert_array_equal(read_back(streams, values, ordering, window, npu, False), values)
 
 
-@pytest.mark.parametrize("npu", map(NPUS.get, U85_NPUS), ids=U85_NPUS)
+@pytest.mark.parametrize("npu", [NPUS.get(name) for name in U85_NPUS], ids=U85_NPUS)
 def test_fast_streams_have_the_size_that_was_planned(npu):
     rng, codings = np.random.default_rng(2), set()
     for values_from, sparse in [*((each, False) for each in FAST.values()), (STANDARD.copy(), True)] * 4:

@@ -13,7 +13,7 @@ from typing import Any
 from ethos_cp.api import compile
 from ethos_cp.cli.dispatch import request_from
 from ethos_cp.errors import EthosCpError, InputError
-from ethos_cp.formats.raw.blocks import executorch_payload
+from ethos_cp.formats.registry import executorch_payload
 from ethos_cp.hw.target import Target
 from ethos_cp.options import Options
 

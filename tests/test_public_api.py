@@ -50,7 +50,7 @@ SHARED = f"""{TARGET}
 FLAGS = {
     "compile": f"""{SHARED}
         api-version batch-size c-name c-section cache-bias-scale-tensor debug-force-legacy-core
-        debug-force-regor disable-chaining disable-fwd dram-bandwidth emit-c enable-debug-db
+        debug-force-regor dram-bandwidth emit-c enable-debug-db
         experimental-softmax-int16-neg-exp-range force-symmetric-int-weights
         global-memory-clock-scale hillclimb-max-iterations inter-pass-cycle-delay
         keep-scale-placement list-config-files list-configs max-cycles max-flash memory-map optimise

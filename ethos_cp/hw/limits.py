@@ -2,22 +2,26 @@
 
 from typing import NamedTuple
 
+# Of an NPU that has the extra "resize".
+MAX_RESIZE_UNIT = 2048
+MAX_RESIZE_STEP = 15  # whole inputs from one output to the next
+
 
 class KernelLimits(NamedTuple):
     """The most that one command of an NPU family can do."""
 
-    stride: int
-    dilation: int
-    padding: int  # before the input; one more fits after it
-    kernel_rows: int  # once dilated, like the next
-    kernel_area: int
-    pool_rows: int
-    pool_area: int
     padded_average_side: int
-    weight_sum: int  # of one filter's absolute values
     bias_bits: int
     channel_lanes: int  # so many channels take as long as one
     column_lanes: int
+    stride: int = 3
+    dilation: int = 2
+    padding: int = 127  # before the input; one more fits after it
+    kernel_rows: int = 64  # once dilated, like the next
+    kernel_area: int = 4096
+    pool_rows: int = 256
+    pool_area: int = 65536
+    weight_sum: int = 127 * 65536  # of one filter's absolute values
     multiplier_bits: int = 32
     shift_bits: int = 63  # of an elementwise shift
     chain_members: int = 1

@@ -77,7 +77,7 @@ def _block(launch: KernelLaunch, number: int) -> _Box:
 
 def _job_input(jobs: Jobs, ifm: PlacedView, is_alongside: bool, job: int) -> _Box | None:
     """What a job reads. A convolution has one job for each slice of the input's channels in each block."""
-    launch, slice_depth, (unit_rows, unit_columns), _ = jobs
+    launch, slice_depth, (unit_rows, unit_columns) = jobs.launch, jobs.slice_depth, jobs.input_unit
     kernel = launch.kernel
     window, padding = (Window(), Padding()) if is_alongside else (kernel.window, launch.padding)
     mixes = kernel.operation.mixes_channels and not is_alongside

@@ -9,9 +9,6 @@ MAX_BLOCKDEP = 7
 MAX_AVERAGE_SIDE = 8  # of the pool mode that divides by itself
 CHAIN_MEMBERS = 4
 CHAIN_INPUTS = 3  # from memory
-CHAIN_BUFFERS = 3
-MAX_RESIZE_UNIT = 2048
-MAX_RESIZE_STEP = 15  # whole inputs from one output to the next
 
 
 @dataclass(frozen=True)

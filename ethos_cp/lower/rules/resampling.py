@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ethos_cp.hw.limits import MAX_RESIZE_STEP, MAX_RESIZE_UNIT
 from ethos_cp.ir.graph import Array, Op
 from ethos_cp.ir.operators import Resampling
 from ethos_cp.ir.program import Operation, Rounding, Scale, Window
@@ -15,8 +16,6 @@ from ethos_cp.lower.machinery.rule import meaning
 from ethos_cp.lower.rules.resize import resize_by_runs, resized_images
 
 _ONE = Resampling.ONE
-_MOST_UNITS = 2048
-_MOST_STEP = 15  # in whole inputs
 
 
 class _Steps(NamedTuple):
@@ -32,7 +31,7 @@ def lower_resize(op: Op, build: Builder) -> None:
     blends = any(position % _ONE for position in (*typed.rows, *typed.columns))
     fit = _linear_steps if blends else _nearest_steps
     y, x = (fit(np.array(positions), size) for positions, size in zip((typed.rows, typed.columns), sizes, strict=True))
-    if not (y and x) or max(y.step // y.unit, x.step // x.unit) > _MOST_STEP:
+    if not (y and x) or max(y.step // y.unit, x.step // x.unit) > MAX_RESIZE_STEP:
         resize_by_runs(op, build)
         return
     window = Window(1, 1, y.step, x.step, pad_top=-y.start, pad_left=-x.start, units=(y.unit, x.unit))
@@ -82,7 +81,7 @@ def _nearest_steps(positions: Array, size: int) -> _Steps | None:
         start = int((inputs * unit - outputs * step).max())
         if (
             step
-            and unit <= _MOST_UNITS
+            and unit <= MAX_RESIZE_UNIT
             and 0 <= start < unit
             and np.array_equal(np.minimum((start + outputs * step) // unit, size - 1), inputs)
         ):

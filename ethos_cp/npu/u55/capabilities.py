@@ -11,15 +11,7 @@ from ethos_cp.lower.passes.conservative import NARROWEST_REWRITES
 from ethos_cp.lower.rules import RULES
 
 LIMITS = KernelLimits(
-    stride=3,
-    dilation=2,
-    padding=127,
-    kernel_rows=64,
-    kernel_area=4096,
-    pool_rows=256,
-    pool_area=65536,
     padded_average_side=8,
-    weight_sum=127 * 65536,
     bias_bits=40,
     channel_lanes=CHANNEL_GROUP,
     column_lanes=2,  # on the larger NPUs

@@ -25,15 +25,7 @@ _BUS_BYTES = 32
 @cache
 def capabilities_of(npu: U85Npu) -> Capabilities:
     limits = KernelLimits(
-        stride=3,
-        dilation=2,
-        padding=127,
-        kernel_rows=64,
-        kernel_area=4096,
-        pool_rows=256,
-        pool_area=65536,
         padded_average_side=MAX_AVERAGE_SIDE,
-        weight_sum=127 * 65536,
         bias_bits=48,
         channel_lanes=min(max(npu.macs // 64, 8), BRICK_CHANNELS),
         column_lanes=2 if npu.macs == 2048 else 1,

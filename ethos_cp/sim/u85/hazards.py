@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from ethos_cp.hw.limits import MAX_RESIZE_UNIT
 from ethos_cp.hw.npu import BRICK_CHANNELS
 from ethos_cp.hw.u85.buffers import micro_blocks_for, widest_resize_block
 from ethos_cp.hw.u85.npus import (
@@ -11,7 +12,6 @@ from ethos_cp.hw.u85.npus import (
     MAX_AVERAGE_SIDE,
     MAX_BLOCK,
     MAX_BLOCKDEP,
-    MAX_RESIZE_UNIT,
     U85Npu,
 )
 from ethos_cp.hw.workload import Traversal

@@ -1,15 +1,17 @@
-"""Models with several subgraphs."""
+"""Models with several subgraphs, and other things that `write_graph` cannot write."""
 
 from ai_edge_litert import schema_py_generated as schema
 
 from devkit.builder import Builder
 from ethos_cp.formats.tflite import read, write_graph
 from ethos_cp.formats.tflite.container import pack, unpack
+from ethos_cp.integers import round_up
+from ethos_cp.ir.control import unreferenced
 from ethos_cp.ir.graph import Graph, Op, Tensor
 
 
 def joined(*graphs, signatures=()):
-    """`signatures` name the first few."""
+    """`signatures` name the first few of those that no operator runs."""
     model, *others = (unpack(write_graph(graph)) for graph in graphs)
     for other in others:
         (subgraph,) = other.subgraphs
@@ -20,7 +22,9 @@ def joined(*graphs, signatures=()):
         model.buffers += other.buffers
         model.operatorCodes += other.operatorCodes
         model.subgraphs.append(subgraph)
-    for number, (key, subgraph) in enumerate(zip(signatures, model.subgraphs, strict=False)):
+    entries = unreferenced(dict(enumerate(graphs)), [op for graph in graphs for op in graph.ops])
+    for key, number in zip(signatures, entries, strict=False):
+        subgraph = model.subgraphs[number]
         inputs, outputs = (
             [schema.TensorMapT(name=f"{role}{position}", tensorIndex=int(i)) for position, i in enumerate(side)]
             for role, side in (("x", subgraph.inputs), ("y", subgraph.outputs))
@@ -28,6 +32,18 @@ def joined(*graphs, signatures=()):
         model.signatureDefs = [*(model.signatureDefs or ()), schema.SignatureDefT(inputs, outputs, key, number)]
     assert len(read(pack(model)).subgraphs) == len(graphs)
     return pack(model)
+
+
+def with_trailing_weights(data):
+    """With its constants after the flatbuffer, where converters put those of a large model."""
+    model, tail = unpack(data), bytearray()
+    start = round_up(len(data) + 32 * len(model.buffers), 16)
+    for buffer in model.buffers:
+        if buffer.data is not None and len(buffer.data):
+            buffer.offset, buffer.size = start + len(tail), len(buffer.data)
+            tail += bytes(buffer.data) + bytes(-buffer.size % 16)
+            buffer.data = None
+    return pack(model).ljust(start, b"\0") + tail
 
 
 def accumulator(initialise_at=0):

@@ -1,12 +1,15 @@
 """Which operators of a generated model have a right to stay on the CPU. It asks nothing of the compiler's rules."""
 
-from ethos_cp.ir.graph import Op
+import numpy as np
+
+from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.program import CpuOp
 from ethos_cp.options import Options
 
 _VARIABLES = ("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
 _CONTROL_FLOW = ("IF", "LESS", "WHILE")
 _USUAL_SCALES = 1e-7, 1e2
+_LARGEST_EXPONENT = 80  # whose power, in output steps, a float32 may still hold
 _USUAL_RATIO = 1e3  # of an input's range to the output's
 
 
@@ -18,7 +21,9 @@ def may_stay(step: CpuOp, options: Options) -> bool:
         or any(tensor.dtype == "float32" for tensor in (*op.operands, *op.outputs))
         or any(tensor.is_variable for tensor in op.outputs)
         or (op.kind == "RESIZE_BILINEAR" and not _doubles(op))
-        or _has_odd_scales(op)
+        or has_odd_scales(op)
+        or _has_computed_constants(op)
+        or (op.kind == "EXP" and _reach(op.operands[0]) > _LARGEST_EXPONENT)
         or (options.conservative and "--conservative" in step.reason)
     )
 
@@ -28,12 +33,22 @@ def follows_shapes(step: CpuOp) -> bool:
     return step.op.kind == "SHAPE" or any(t.dtype == "int32" and t.data is None for t in step.op.operands)
 
 
+def _has_computed_constants(op: Op) -> bool:
+    """The NPU reads weights and biases only as the compiler has encoded them. The comparison with Vela has the rest."""
+    is_weighted = op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+    return is_weighted and any(tensor.data is None for tensor in op.operands[1:])
+
+
+def _reach(tensor: Tensor) -> float:
+    return (np.iinfo(tensor.dtype).max - tensor.quantisation.zero_point) * tensor.quantisation.scale
+
+
 def _doubles(op: Op) -> bool:
     sides = zip(op.operands[0].shape[1:3], op.outputs[0].shape[1:3], strict=True)
     return all(after in (before, 2 * before) for before, after in sides) and not op.options.get("align_corners")
 
 
-def _has_odd_scales(op: Op) -> bool:
+def has_odd_scales(op: Op) -> bool:
     inputs, outputs = (
         [t.quantisation.scale for t in side if t.quantisation and t.data is None] for side in (op.operands, op.outputs)
     )

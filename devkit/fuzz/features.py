@@ -3,17 +3,20 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import cache
 from pkgutil import resolve_name
 from unittest.mock import patch
 
 from devkit.simulation import decode
+from devkit.targets import NPUS, U85_NPUS
 from ethos_cp import simplify
 from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.formats.tosa.checks import RESULTS
 from ethos_cp.hw.target import ARENA
 from ethos_cp.ir.program import CHOICES, Upscale
-from ethos_cp.lower.rules import WIDER_RULES
+from ethos_cp.lower.rules import RULES, WIDER_RULES
+from ethos_cp.options import Options
 from ethos_cp.schedule.liveness import buffers_of
 from ethos_cp.sim.commands import KernelCommand, KernelWait
 
@@ -28,6 +31,41 @@ _WATCHED = {
     "copy became a view": "ethos_cp.lower.passes.sharing._merge_any",
     "copy became a fill": "ethos_cp.lower.passes.copies._fill",
     "lanes filled": "ethos_cp.lower.driver.fill_lanes",
+}
+
+_DEFAULTS = asdict(Options())
+_U85_TOSA = [
+    "BITWISE_AND",
+    "BITWISE_NOT",
+    "BITWISE_OR",
+    "BITWISE_XOR",
+    "EQUAL",
+    "GREATER",
+    "GREATER_EQUAL",
+    "INTDIV",
+    "LOGICAL_AND",
+    "LOGICAL_NOT",
+    "LOGICAL_OR",
+    "LOGICAL_RIGHT_SHIFT",
+    "LOGICAL_XOR",
+    "REDUCE_ALL",
+    "REDUCE_ANY",
+    "SCATTER",
+    "SELECT",
+]
+# The features that only some models or targets can have.
+_NARROWER = {
+    "U85": (
+        *("execution: chain", "execution: striped chain", "execution: sparse weights"),
+        *("execution: fast weight decoder", "execution: transposed or reversed output"),
+    ),
+    "U55 or U65": ("execution: upscaling",),
+    "TFLite": ("execution: WHILE", "execution: IF", "execution: several signatures", "execution: state on the NPU"),
+    "--conservative": ("execution: conservative, with an operator left to the CPU for it",),
+    "--preserve-inputs": ("execution: tensor kept alive by a SHAPE",),
+    "--runtime-state": ("execution: state copied by a RESHAPE",),
+    "16 banks": ("execution: kernel that keeps tables",),
+    "a cache": ("execution: spill from the cache",),
 }
 
 
@@ -54,13 +92,27 @@ def _rule_name(rule) -> str:
     return f"{rule.apply.__module__.rpartition('.')[2]}: {rule.apply.__name__.strip('_').replace('_', ' ')}"
 
 
-def expected() -> set[str]:
-    """What a long campaign must reach."""
-    names = [f"rewrite: {name}" for name in (*_WATCHED, *map(_rule_name, simplify._RULES))]
-    names += [f"variant: {name}" for name in ("plain", *CHOICES)]
-    names += [f"operator: {kind}" for kind in WIDER_RULES["tflite"]]
-    names += [f"TOSA operator: {kind}" for kind in RESULTS]
-    return {*names, *(f"execution: {name}" for name in _WAYS)}
+@cache
+def expected() -> dict[str, str]:
+    """What a long campaign must reach, and the models to which each applies."""
+    scopes = {f"rewrite: {name}": "all" for name in _WATCHED}
+    scopes |= {f"rewrite: {_rule_name(rule)}": "TFLite" for rule in simplify._RULES}
+    scopes |= {"variant: plain": "all"} | {f"variant: {kind}": f"offered {kind}" for kind in CHOICES}
+    scopes |= {f"execution: {name}": "all" for name in _WAYS}
+    scopes |= {f"operator: {k}": "TFLite" if k in RULES["tflite"] else "TFLite on U85" for k in WIDER_RULES["tflite"]}
+    scopes |= {f"TOSA operator: {kind}": "TOSA on U85" if kind in _U85_TOSA else "TOSA" for kind in RESULTS}
+    return scopes | {feature: scope for scope, features in _NARROWER.items() for feature in features}
+
+
+def scopes_of(compilation: Compilation, is_tosa: bool) -> set[str]:
+    source, target = "TOSA" if is_tosa else "TFLite", compilation.target
+    family = "U85" if target.npu.name in U85_NPUS else "U55 or U65"
+    narrow = {"a cache": target.has_cache, "16 banks": target.npu.name in NPUS[:2]}
+    flags = ("conservative", "preserve_inputs", "runtime_state")
+    narrow |= {f"--{flag.replace('_', '-')}": getattr(compilation.options, flag) and not is_tosa for flag in flags}
+    narrow |= {f"offered {choice.kind}": True for choice in compilation.program.choices}
+    narrow |= {f"offered {kind}": True for kind in _variant_kinds(compilation) - {"plain"}}
+    return {"all", source, family, f"{source} on {family}", *(scope for scope, holds in narrow.items() if holds)}
 
 
 def features_of(compilation: Compilation, is_tosa: bool) -> set[str]:
@@ -71,11 +123,17 @@ def features_of(compilation: Compilation, is_tosa: bool) -> set[str]:
         *(f"{group}: {op.kind}" for op in compilation.graph.ops if op.index not in on_cpu and op.kind in known),
         *(f"execution: {name}" for name, is_used in _WAYS.items() if is_used(build)),
         *(f"type: {kernel.ifm.dtype}" for kernel in build.kernels),
-        *(f"variant: {word.partition(':')[0]}" for word in re.split("[ |]", compilation.schedule.variant)),
+        *(f"variant: {kind}" for kind in _variant_kinds(compilation)),
+        *(f"option: {name}" for name, value in asdict(compilation.options).items() if value != _DEFAULTS[name]),
+        f"goal: {compilation.options.optimise}",
         f"status: {compilation.status}",
         f"npu: {compilation.target.npu.name}",
         f"memory mode: {compilation.target.memory_mode}",
     }
+
+
+def _variant_kinds(compilation: Compilation) -> set[str]:
+    return {word.partition(":")[0] for word in re.split("[ |]", compilation.schedule.variant)}
 
 
 class _Build:

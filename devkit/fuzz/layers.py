@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from devkit.builder import FIXED_QUANTISATION, SAMPLE_COUNT, Builder, calibrate
-from devkit.cases import ACTIVATIONS, MOVES, atrous, number, only, pick, transposed
+from devkit.cases import ACTIVATIONS, MOVES, atrous, number, only, pad, pick, split, squeeze, transposed
 
 MOST_ELEMENTS = 16_000  # of a map that the next block reads
 DEPTHS = (1, 2, 3, 4, 7, 8, 8, 12, 16, 16, 17, 24, 32, 32, 33, 48)
@@ -104,6 +104,20 @@ def dense(b, x):
     return b.fully_connected(x, pick(b, *DEPTHS), pick(b, *ACTIVATIONS), keep_num_dims=True)
 
 
+@only("int8", "int16")
+def computed_weights(b, x):
+    """The weights or the bias are an input, or an operator works them out."""
+    layer = pick(b, dense, dense, pointwise, convolution, depthwise)
+    result, op = layer(b, x), b.ops.pop()
+    position = 2 if op.inputs[2] and b.chance(0.2) else 1
+    given = b.twin(op.inputs[position])
+    b.inputs.append(given)
+    if position == 1 and len(given.quantisation.scales) == 1 and b.chance(0.5):
+        given = b.op("RELU", [given])
+    b.ops.append(replace(op, inputs=(*op.inputs[:position], given, *op.inputs[position + 1 :])))
+    return result
+
+
 def transpose_conv(b, x):
     stride = pick(b, (2, 2), (2, 2), (1, 1), (number(b, 1, 3), number(b, 1, 3)))
     kernel = number(b, 1, 5), number(b, 1, 4)
@@ -120,6 +134,14 @@ def function(b, x):
 def functions(b, x):
     for _ in range(number(b, 1, 3)):
         x = function(b, x)
+    return x
+
+
+@only("int8")
+def many_functions(b, x):
+    """Some exist in no other type, and would be rare without this."""
+    for kind in b.rng.permutation(FUNCTIONS["int8"].split())[:6].tolist():
+        x = b.unary(kind, x, quant=x.quantisation if kind in ("NEG", "RELU6") else None)
     return x
 
 
@@ -176,7 +198,7 @@ def move(b, x):
         rows, depth = x.size // x.shape[3], x.shape[3]
         x = b.reshape(x, pick(b, (-1, *x.shape[2:]), (rows, depth), (rows, 1, depth), (-1, x.shape[0], depth)))
     for _ in range(number(b, 1, 3)):
-        x = pick(b, *MOVES)(b, x) if x.size < MOST_ELEMENTS else x
+        x = pick(b, *MOVES, split, split, pad, squeeze)(b, x) if x.size < MOST_ELEMENTS else x
     return as_map(b, x)
 
 

@@ -112,6 +112,14 @@ def padded(b, x):
     return pick(b, b.add, b.sub)(*(wide, pointwise(b, x, wide.shape[3]))[:: pick(b, 1, -1)])
 
 
+def padded_sequence(b, x):
+    """As a converter writes a 1-D convolution: the PAD comes before the RESHAPE that makes an image."""
+    sequence = b.reshape(x, (1, -1, x.shape[3])) if x.size < 3000 else b.mean(x, (2,))
+    longer = b.pad(sequence, [(0, 0), (number(b, 1, 4), number(b, 0, 2)), (0, 0)])
+    image = b.reshape(longer, (longer.shape[0], 1, *longer.shape[1:]))
+    return b.conv(image, pick(b, 4, 16), (1, 2), padding="VALID")
+
+
 def channels_first(b, x):
     """What a converter from PyTorch leaves behind."""
     y = b.transpose(x, (0, 3, 1, 2))
@@ -126,9 +134,9 @@ def channels_first(b, x):
 
 def known_values(b, x):
     """Operators that can be worked out at compile time."""
-    if b.chance(0.3):
+    if b.chance(0.35):
         return b.op("RESHAPE", [x, b.op("SHAPE", [x], (4,), "int32", out_type="INT32")])
-    if b.dtype == "int8" and b.chance(0.5):
+    if b.dtype == "int8" and b.chance(0.65):
         return b.add(x, b.op("ZEROS_LIKE", [b.unary("QUANTIZE", x, quant=(x.quantisation.scale, 0))]))
     return b.add(x, b.transpose(b.random((x.shape[3], x.shape[2])), (1, 0)))
 
@@ -195,9 +203,19 @@ def attention_block(b, x):
 
 @only("int8", "int16")
 def unrolled_cell(b, x):
-    """Each row is a time step. As converters do, it may list every step's input product first."""
     x = b.max_pool(x, (-(-x.shape[1] // 6), -(-x.shape[2] // 2)), padding="SAME")
-    rows, units = b.reshape(x, (x.shape[0] * x.shape[1], -1)), pick(b, 8, 20, 48)
+    return _unrolled(b, b.reshape(x, (x.shape[0] * x.shape[1], -1)))
+
+
+@only("int8", "int16")
+def long_cell(b, x):
+    steps = number(b, 16, 48)
+    return _unrolled(b, b.reshape(b.fully_connected(b.mean(x, (0, 1, 2), keep_dims=True), 4 * steps), (steps, 4)))
+
+
+def _unrolled(b, rows):
+    """Each row is a time step. As converters do, it may list every step's input product first."""
+    units = pick(b, 8, 20, 48)
     steps = b.op_with_outputs(
         "SPLIT", [b.constant(0), rows], [(1, rows.shape[1])] * rows.shape[0], num_splits=rows.shape[0]
     )
@@ -216,6 +234,20 @@ def cropped(b, x):
     shape = (x.shape[0], -(-x.shape[1] // 3), -(-x.shape[2] // 2), x.shape[3])
     part = b.op("SLICE", [x, b.constant((0, x.shape[1] // 3, 0, 0)), b.constant(shape)], shape)
     return pick(b, lambda b, x: b.mean(x, keep_dims=True), convolution)(b, part)
+
+
+def part_of_large_map(b):
+    """A first map. The whole may have a side that is too long for the NPU's registers."""
+    whole = pick(b, (1, 96, 128, 16), (1, 240, 320, 3), (2, 60, 50, 40), (1, 1, 70_000, 2), (1, 66_000, 1, 1))
+    x = b.input(whole)
+    x = pick(b, function, lambda b, x: pointwise(b, x, 4))(b, x) if b.chance(0.4) else x
+    steps = [pick(b, 1, 1, 1, 2, 5) if side > 4 else 1 for side in x.shape]
+    shape = [number(b, 1, min(24, -(-side // step))) for side, step in zip(x.shape, steps, strict=True)]
+    spans = [(count - 1) * step + 1 for count, step in zip(shape, steps, strict=True)]
+    starts = [pick(b, side - span, number(b, 0, side - span)) for side, span in zip(x.shape, spans, strict=True)]
+    if max(steps) == 1:
+        return b.op("SLICE", [x, b.constant(starts), b.constant(shape)], shape)
+    return b.op("STRIDED_SLICE", [x, *map(b.constant, (starts, np.add(starts, spans), steps))], shape)
 
 
 @only("int8", "uint8")

@@ -11,6 +11,7 @@ _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"
 def with_weight_zero_point(b, graph: Graph) -> Graph:
     """It is a value that some weights have, since those then look like zeros."""
     weights = [op.operands[1] for op in graph.ops if op.kind in _WEIGHTED and op.operands[1].data is not None]
+    weights = [tensor for tensor in weights if tensor.dtype != "int4"]
     if not weights:
         return graph
     tensor = pick(b, *weights)

@@ -1,18 +1,20 @@
 """What must hold of every compile, and of every refusal."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from time import process_time
 from typing import NamedTuple
 
 import numpy as np
 
 import ethos_cp
 from devkit.envelope_list import unlisted_traits
+from devkit.fuzz.case import Case
 from devkit.fuzz.cpu_ops import follows_shapes, may_stay
-from devkit.fuzz.generate import Case
 from devkit.fuzz.pairs import looser_requests, stricter_requests
+from devkit.fuzz.reports import unsound_reports
 from devkit.simulation import machine_for
 from ethos_cp import BudgetError, InputError, UnmetRequestError
 from ethos_cp.analysis.compilation import Compilation
@@ -20,12 +22,18 @@ from ethos_cp.analysis.figures import file_figures
 from ethos_cp.formats.registry import read_compiled
 from ethos_cp.ir.control import callees
 from ethos_cp.options import LEVERS
+from ethos_cp.report.footprint import Footprint
 from ethos_cp.verify import judge, run_reference
 from ethos_cp.verify.verdict import as_compiled
 
 RUNS = 3
 REBUILT_ONE_IN = 8
-LEVERS_TRIED = 3
+REPORTED_ONE_IN = 7
+# The bound on one compile's processor time.
+BASE_SECONDS = 20
+OPERATOR_SECONDS = 0.25
+SEVERAL_PLANS = 4  # times as much, for a goal that is met by planning at several budgets
+UNLIMITED = dict.fromkeys(("arena_cache_size", "tensor_arena_size", "max_cycles", "max_flash"))
 NOTABLY_FASTER = 0.97
 MISPREDICTED = "faster without a lever in simulation alone"  # the cost model's error: campaigns count it and go on
 
@@ -38,7 +46,7 @@ class Fault(NamedTuple):
 class Outcome(NamedTuple):
     fault: Fault | None = None
     compilation: Compilation | None = None
-    refusal: str | None = None  # budget or limit
+    refusal: str | None = None  # budget or request
 
 
 def has_reference(case: Case) -> bool:
@@ -50,8 +58,13 @@ def has_reference(case: Case) -> bool:
 
 
 def check(case: Case) -> Outcome:
+    return guarded(_check, case)
+
+
+def guarded(checks: Callable[[Case], Outcome], case: Case) -> Outcome:
+    """Any exception is a fault."""
     try:
-        return _check(case)
+        return checks(case)
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         kind = f"{type(error).__name__} in {Path(frame.filename).stem}.{frame.name}"
@@ -59,48 +72,67 @@ def check(case: Case) -> Outcome:
 
 
 def _check(case: Case) -> Outcome:
+    began, error = process_time(), None
     try:
         compilation = case.compile()
-    except BudgetError as error:
-        return _check_least(case, error.least_bytes)._replace(refusal="budget")
-    except UnmetRequestError as error:
-        return Outcome(next(_false_refusals(case, error), None), refusal="limit")
-    return Outcome(next(_broken(case, compilation), None), compilation)
+    except UnmetRequestError as refusal:
+        error = refusal
+    seconds, allowed = process_time() - began, _allowed_seconds(case)
+    if isinstance(error, BudgetError):
+        outcome = _check_least(case, error)._replace(refusal="budget")
+    elif error:
+        outcome = Outcome(next(_false_refusals(case, error), None), refusal="request")
+    else:
+        outcome = Outcome(next(_broken(case, compilation), None), compilation)
+    if seconds > allowed and not outcome.fault:
+        return outcome._replace(fault=Fault("too much work", f"{seconds:.0f} s of processor time, over {allowed:.0f}"))
+    return outcome
 
 
-def _check_least(case: Case, least_bytes: int) -> Outcome:
+def _allowed_seconds(case: Case) -> float:
+    options, operators = case.options, sum(len(graph.ops) for graph in case.subgraphs)
+    plans_several = options.optimise == "Balanced" or options.max_cycles is not None or options.max_flash is not None
+    return (BASE_SECONDS + OPERATOR_SECONDS * operators) * (SEVERAL_PLANS if plans_several else 1)
+
+
+def _check_least(case: Case, error: BudgetError) -> Outcome:
     """The size that a refusal names must fit, and one byte less must not."""
-    if least_bytes <= case.options.arena_cache_size:
+    name, least_bytes = "tensor_arena_size" if "tensor arena" in str(error) else "arena_cache_size", error.least_bytes
+    if least_bytes <= getattr(case.options, name):
         return Outcome(Fault("refused a budget that fits", f"the least is {least_bytes}"))
-    options = replace(case.options, arena_cache_size=least_bytes, max_cycles=None, max_flash=None)
-    case = replace(case, options=options)
-    compilation = _attempt(case)
+    case = case.changed(**UNLIMITED | {name: least_bytes})
+    compilation = case.attempt()
     if compilation is None:
         return Outcome(Fault("the least size does not fit", f"{least_bytes} bytes"))
-    if smaller := _attempt(case, arena_cache_size=least_bytes - 1):
+    if smaller := case.attempt(**{name: least_bytes - 1}):
         return Outcome(Fault("less than the least size fits", f"{smaller.sram_bytes} < {least_bytes}"))
     return Outcome(next(_broken(case, compilation), None), compilation)
 
 
 def _false_refusals(case: Case, error: UnmetRequestError) -> Iterator[Fault]:
-    if case.is_tosa and case.options.conservative and "--conservative allows only" in str(error):
+    options = case.options
+    if case.is_tosa and options.conservative and "--conservative allows only" in str(error):
         return  # from TFLite, such an operator may stay on the CPU
-    if case.options.max_cycles is None and case.options.max_flash is None:
+    if not case.is_tosa and (options.require_npu or options.separate_io_regions) and "no plan" not in str(error):
+        free = case.compile(**UNLIMITED, require_npu=False, separate_io_regions=False, solver="greedy")
+        if free.cpu_ops or (options.separate_io_regions and not _fits_raw(free)):
+            yield from _strays(case, free)
+            return
+    if options.max_cycles is None and options.max_flash is None:
         yield Fault("refused without a limit", str(error))
-    free = _attempt(case, max_cycles=None, max_flash=None)
+    free = case.attempt(max_cycles=None, max_flash=None)
     if free and not any(_exceeded(case, free)):
         yield Fault("refused a limit that is met without asking", str(error))
 
 
-def _attempt(case: Case, **changes) -> Compilation | None:
-    try:
-        return case.compile(**changes)
-    except UnmetRequestError:
-        return None
+def _fits_raw(compilation: Compilation) -> bool:
+    image = compilation.image
+    return len(image.calls) == len(image.entries) == 1 and all(tensor in image.offsets for tensor in image.outputs)
 
 
 def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
-    options, reference = case.options, run_reference(as_compiled(case.model, compilation.model), runs=RUNS)
+    options, source = case.options, as_compiled(case.model, compilation.model)
+    reference = run_reference(source, runs=RUNS)
     verdict = judge(reference, compilation.model)
     if not verdict.ok:
         yield Fault("hazard" if verdict.hazards else "mismatch", str(verdict))
@@ -112,15 +144,20 @@ def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
         yield Fault("the bound is above the objective", f"{compilation.bound} > {compilation.objective}")
     if options.preserve_inputs and not _keeps_inputs(compilation, reference):
         yield Fault("an input is overwritten", "with preserve_inputs")
-    if options.solver == "cpsat" and options.max_cycles is None and options.max_flash is None:
-        greedy = _attempt(case, solver="greedy")
+    has_limit = options.max_cycles is not None or options.max_flash is not None
+    if options.solver == "cpsat" and options.optimise != "Balanced" and not has_limit:
+        greedy = case.attempt(solver="greedy")
         if greedy and _merit(compilation) > _merit(greedy):
             yield Fault("CP-SAT is worse than greedy", f"{_merit(compilation)} > {_merit(greedy)}")
-    if len(case.model) // 16 % REBUILT_ONE_IN == 0:
+    if compilation.proof.stopped_by == "wall clock":
+        yield Fault("too much work", "the wall clock stopped the search")
+    if case.turn(REPORTED_ONE_IN) == 0:
+        yield from (Fault("a report is unsound", detail) for detail in unsound_reports(source, reference, compilation))
+    if case.turn(REBUILT_ONE_IN) == 0:
         rebuilt = ethos_cp.rebuild(case.model, compilation.plan_json.encode())
         if rebuilt.model != compilation.model or rebuilt.notes != compilation.notes:
             yield Fault("the plan file gives another model", "")
-    yield from sorted(_harmful_levers(case, compilation), key=lambda fault: fault.kind == MISPREDICTED)
+    yield from _harmful_lever(case, compilation)
 
 
 def _strays(case: Case, compilation: Compilation) -> Iterator[Fault]:
@@ -133,39 +170,37 @@ def _strays(case: Case, compilation: Compilation) -> Iterator[Fault]:
 
 
 def _broken_pairs(case: Case, compilation: Compilation) -> Iterator[Fault]:
-    """One stricter request and one looser, chosen by the model's length so that the choice repeats."""
-    turn = len(case.model) // 16
+    """One stricter request and one looser."""
     if stricter := list(stricter_requests(compilation)):
-        changes = _no_looser(case, stricter[turn % len(stricter)])
-        other = _attempt(case, **changes)
+        changes = _no_looser(case, stricter[case.turn(len(stricter))])
+        other = case.attempt(**changes)
         if other and other.objective < compilation.bound and _counts_alike(other, compilation):
             yield Fault("a stricter request beats the bound", f"{changes}: {other.objective} < {compilation.bound}")
     looser = list(looser_requests(compilation))
-    if _attempt(case, **(changes := looser[turn % len(looser)])) is None:
+    if case.attempt(**(changes := looser[case.turn(len(looser))])) is None:
         yield Fault("a looser request is refused", str(changes))
 
 
-def _harmful_levers(case: Case, compilation: Compilation) -> Iterator[Fault]:
+def _harmful_lever(case: Case, compilation: Compilation) -> Iterator[Fault]:
     """Without a lever, no plan may be smaller than the least, or notably faster than the optimum."""
     options = case.options
+    if options.optimise == "Balanced":  # its budget is the knee's, which moves with the levers
+        return
     if compilation.status != "optimal" or options.max_cycles is not None or options.max_flash is not None:
         return
     # With both layouts off, NHWC is back.
     spent = {*options.disable, *["nhcwb16"] * ("nhwc" in options.disable)}
     levers = [lever for lever in LEVERS if lever not in spent]
-    for turn in range(LEVERS_TRIED):
-        lever = levers[(len(case.model) // 16 + turn * len(levers) // LEVERS_TRIED) % len(levers)]
-        if not (other := _attempt(case, disable=(*options.disable, lever))):
-            continue
-        if options.optimise == "Size" and other.objective < compilation.objective:
+    lever = levers[case.turn(len(levers))]
+    if not (other := case.attempt(disable=(*options.disable, lever))):
+        return
+    if options.optimise == "Size":
+        if other.objective < compilation.objective:
             yield Fault("less than the least without a lever", f"{lever}: {other.objective} < {compilation.objective}")
-        is_within = other.sram_bytes <= (compilation.budget.size_bytes or 0)
-        if options.optimise == "Size" or not is_within:
-            continue
+    elif other.sram_bytes <= (compilation.budget.size_bytes or 0):
         if other.objective < NOTABLY_FASTER * compilation.objective:
-            yield Fault(
-                "faster than the optimum without a lever", f"{lever}: {other.objective} < {compilation.objective}"
-            )
+            detail = f"{lever}: {other.objective} < {compilation.objective}"
+            yield Fault("faster than the optimum without a lever", detail)
         elif other.cycles < NOTABLY_FASTER * compilation.cycles:
             yield Fault(MISPREDICTED, f"{lever}: {other.cycles} < {compilation.cycles}")
 
@@ -193,7 +228,8 @@ def _exceeded(case: Case, compilation: Compilation) -> Iterator[Fault]:
     """Each figure is read from the file."""
     figures, options = file_figures(compilation.model, case.target), case.options
     limits = {"sram_bytes": options.arena_cache_size, "cycles": options.max_cycles, "file_bytes": options.max_flash}
-    for name, limit in limits.items():
+    figures["declared_bytes"] = Footprint.of(read_compiled(compilation.model), case.target).tensor_arena_bytes
+    for name, limit in (limits | {"declared_bytes": options.tensor_arena_size}).items():
         if limit is not None and figures[name] > limit:
             yield Fault(f"{name} is over its limit", f"{figures[name]} > {limit}")
 

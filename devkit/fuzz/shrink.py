@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 
-from devkit.fuzz.generate import Case
+from devkit.fuzz.case import Case
 from ethos_cp.ir.graph import Graph, Tensor
 from ethos_cp.options import Options
 from ethos_cp.simplify.driver import without_dead_ops
@@ -22,7 +22,8 @@ def _simpler_options(case: Case) -> Iterator[Case]:
     changes = [{name: value} for name, value in plainest.items() if getattr(options, name) != value]
     changes += [{"disable": tuple(kept for kept in options.disable if kept != lever)} for lever in options.disable]
     legal = (change for change in changes if not ("cop_format" in change and options.separate_io_regions))
-    return (replace(case, options=replace(options, **change)) for change in legal)
+    yield from (case.changed(**change) for change in legal)
+    yield from [replace(case, has_trailing_weights=False)] * case.has_trailing_weights
 
 
 def _smaller_graphs(case: Case) -> Iterator[Case]:

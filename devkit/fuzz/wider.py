@@ -44,7 +44,7 @@ def any_or_all(b, x):
 def integers(b, x):
     wide = b.op("CAST", [x], dtype="int32")
     others = b.constant(b.rng.integers(1, 90, pick(b, (1,), x.shape[3:])) * pick(b, 1, -1))
-    result = b.op(pick(b, "DIV", "DIV", "MUL", "MAXIMUM", "BITWISE_XOR"), [wide, others])
+    result = b.op(pick(b, "DIV", "DIV", "MUL", "MAXIMUM", "BITWISE_XOR", "BITWISE_XOR"), [wide, others])
     b.outputs.append(result if b.chance(0.5) else b.op("CAST", [result], dtype=pick(b, "int64", "bool")))
     return x
 

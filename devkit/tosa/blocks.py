@@ -337,12 +337,13 @@ BLOCKS = {
     add_or_sub: 5,
     **dict.fromkeys((transpose, table, clamp, mul, pad), 3),
     **dict.fromkeys((transpose_conv2d, linear, avg_pool2d, max_pool2d, resize, concat, slice_or_gather), 2),
-    **dict.fromkeys((conv3d, matmul, maximum_or_minimum, negate, abs_or_clz, shift, function_of_one_byte), 1),
-    **dict.fromkeys((rescale, unsigned_rescale, cast, reduce_sum, reduce_max_or_min, argmax), 1),
+    **dict.fromkeys((conv3d, matmul, negate, function_of_one_byte), 1),
+    **dict.fromkeys((maximum_or_minimum, abs_or_clz, shift, reduce_max_or_min), 2),
+    **dict.fromkeys((rescale, unsigned_rescale, cast, reduce_sum, argmax), 1),
     **dict.fromkeys((reverse, tile, softmax), 1),
 }
 
-U85_BLOCKS = dict.fromkeys((logic, bitwise, unrounded_shift, intdiv, gather_or_scatter), 3)
+U85_BLOCKS = dict.fromkeys((bitwise, unrounded_shift, intdiv, gather_or_scatter), 3) | {logic: 5}
 
 
 def types_of(block):

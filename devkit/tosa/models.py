@@ -17,6 +17,8 @@ def one_block(block, seed):
 
 def chain(b, blocks=BLOCKS):
     x = b.input((pick(b, *[1] * 7, 2), pick(b, 1, 5, number(b, 9, 32)), number(b, 3, 16), pick(b, *DEPTHS)))
+    if b.chance(0.04):
+        x = _part_of_large_map(b, x.shape)
     suitable = [block for block, weight in blocks.items() if b.dtype in types_of(block) for _ in range(weight)]
     for _ in range(number(b, 2, 6)):
         x = pick(b, *suitable)(b, x)
@@ -24,6 +26,15 @@ def chain(b, blocks=BLOCKS):
             x = b.slice(x, (0,) * 4, tuple(map(min, x.shape, (1, 24, 16, 32))))
         if b.chance(0.1):
             b.outputs.append(pick(b, x, *b.inputs))
+    b.outputs += [x] * b.chance(0.05)
     if b.chance(0.05):  # nothing reads it
         b.input((1, 100))
     return without_dead_ops(b.graph(x))
+
+
+def _part_of_large_map(b, shape):
+    """The large map takes the place of the first input."""
+    b.inputs.clear()
+    margins = pick(b, (0, 90, 100, 0), (1, 0, 150, 8), (0, 300, 0, 0))
+    whole = b.input([side + margin for side, margin in zip(shape, margins, strict=True)])
+    return b.slice(whole, [number(b, 0, margin) for margin in margins], shape)

@@ -7,10 +7,12 @@ import pytest
 
 import ethos_cp
 from devkit.builder import Builder
-from devkit.fuzz.campaign import run_seed, summary
-from devkit.fuzz.generate import Case, generate
+from devkit.fuzz.campaign import Trial, run_seed
+from devkit.fuzz.case import Case
+from devkit.fuzz.generate import generate
 from devkit.fuzz.promises import check
 from devkit.fuzz.shrink import shrink
+from devkit.fuzz.tally import Tally
 from ethos_cp import BudgetError, Options, UnmetRequestError
 from ethos_cp.options import LEVERS
 
@@ -34,9 +36,15 @@ def test_a_seed_gives_one_case_which_survives_saving(tmp_path):
     assert (loaded.model, loaded.system, loaded.options) == (again.model, again.system, again.options)
 
 
-def test_the_summary_lists_what_was_not_exercised_too():
-    counts = summary([run_seed(0)] * 2)
-    assert set(counts.values()) == {0, 2}
+def test_a_tally_survives_saving_and_counts_a_feature_where_it_applies(tmp_path):
+    tally, features = Tally("code", 5), frozenset({"execution: chain", "outcome: fault"})
+    for seed, family in enumerate(("U85", "U55 or U65"), 5):
+        tally.add(Trial(seed, None, None, features, frozenset({"all", family})))
+    tally.save(tmp_path / "tally.csv")
+    assert Tally.load(tmp_path / "tally.csv") == tally
+    assert (tally.features["execution: chain"], tally.faults) == (1, 2)
+    assert "execution: striped chain (0 of 1)" in tally.rare
+    assert not any("TOSA" in line or "execution: chain " in line for line in tally.rare)
 
 
 def chain(seed=0, **options):

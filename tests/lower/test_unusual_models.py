@@ -7,11 +7,12 @@ import pytest
 
 import ethos_cp
 from devkit.builder import Builder
+from devkit.subgraphs import with_trailing_weights
 from ethos_cp import InternalError
 from ethos_cp.formats.tflite import write_graph
 from ethos_cp.ir.graph import Graph, Op, Quantisation
 from ethos_cp.npu.u55.capabilities import CAPABILITIES
-from tests.formats.samples import edited, small_model
+from tests.formats.samples import small_model
 from tests.support import compile_and_verify
 
 LAYERS = {
@@ -65,16 +66,7 @@ def test_a_variable_that_a_later_operator_writes_carries_over_to_the_next_run(go
 
 
 def test_weights_stored_after_the_flatbuffer_verify():
-    start, tail = 1 << 16, bytearray()
-
-    def move_out(model):
-        for buffer in model.buffers:
-            if buffer.data is not None and len(buffer.data):
-                buffer.offset, buffer.size = start + len(tail), len(buffer.data)
-                tail.extend(bytes(buffer.data) + bytes(-buffer.size % 16))
-                buffer.data = None
-
-    compile_and_verify(edited(small_model(), move_out).ljust(start, b"\0") + tail)
+    compile_and_verify(with_trailing_weights(small_model()))
 
 
 @pytest.mark.parametrize("error", [IndexError, KeyError, TypeError, ValueError, ZeroDivisionError])

@@ -55,7 +55,7 @@ def largest_steps(op: Op) -> float:
     elif op.kind == "SUM":
         largest = reals[0] * maps[0].size / max(output.size, 1)
     elif op.kind in ("LOGISTIC", "TANH"):
-        largest = 1
+        largest = output.dtype == "uint8"  # the other kernels never look at the output's scale
     else:
         largest = max(reals) * max(1, abs(op.options.get("alpha", 1))) * (op.kind in _LINEAR.split())
     return float(largest / scale_of(output))

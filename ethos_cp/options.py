@@ -71,6 +71,8 @@ class Options:
         _one_of("cop_format", self.cop_format, get_args(PayloadFormat))
         if self.separate_io_regions and self.cop_format != "COP2":
             raise InputError("only a COP2 header can say that regions are separate: add --cop-format COP2")
+        if self.separate_io_regions and self.tensor_arena_size is not None:
+            raise InputError("--separate-io-regions is for a runtime without a tensor arena: give --arena-cache-size")
         for lever in self.disable:
             _one_of("disable", lever, tuple(LEVERS))
         for name in (

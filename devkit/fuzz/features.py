@@ -192,6 +192,7 @@ _WAYS = {
     ),
     "kernels reordered": lambda b: [plan.kernel for plan in b.plans] != list(range(len(b.plans))),
     "regrouped rows": lambda b: any(plan.form.startswith("regrouped") for plan in b.plans),
+    "packed kernel": lambda b: any(plan.form.startswith("packed") for plan in b.plans),
     "flat or transposed kernel": lambda b: any(plan.form in ("flat", "transposed") for plan in b.plans),
     "NHCWB16": lambda b: any(work.ofm.bricked for work in b.work),
     "upscaling": lambda b: any(work.window.upscale is not Upscale.NONE for work in b.work),

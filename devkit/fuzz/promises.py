@@ -104,7 +104,7 @@ def _check_least(case: Case, error: BudgetError) -> Outcome:
     compilation = case.attempt()
     if compilation is None:
         return Outcome(Fault("the least size does not fit", f"{least_bytes} bytes"))
-    if smaller := case.attempt(**{name: least_bytes - 1}):
+    if "without the cache" not in str(error) and (smaller := case.attempt(**{name: least_bytes - 1})):
         return Outcome(Fault("less than the least size fits", f"{smaller.sram_bytes} < {least_bytes}"))
     return Outcome(next(_broken(case, compilation), None), compilation)
 
@@ -147,8 +147,7 @@ def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
     has_limit = options.max_cycles is not None or options.max_flash is not None
     if options.solver == "cpsat" and options.optimise != "Balanced" and not has_limit:
         greedy = case.attempt(solver="greedy")
-        if greedy and _merit(compilation) > _merit(greedy):
-            yield Fault("CP-SAT is worse than greedy", f"{_merit(compilation)} > {_merit(greedy)}")
+        yield from _worse_than(greedy, compilation) if greedy else ()
     if compilation.proof.stopped_by == "wall clock":
         yield Fault("too much work", "the wall clock stopped the search")
     if case.turn(REPORTED_ONE_IN) == 0:
@@ -219,9 +218,12 @@ def _counts_alike(one: Compilation, other: Compilation) -> bool:
     )
 
 
-def _merit(compilation: Compilation) -> tuple[int, int]:
-    by_size = compilation.options.optimise == "Size"
-    return compilation.sram_bytes * by_size, compilation.predicted_cycles
+def _worse_than(greedy: Compilation, solved: Compilation) -> Iterator[Fault]:
+    """Each solver eases a default budget that is out of its reach by itself. The smaller plan is then the better."""
+    by_size = solved.options.optimise == "Size" or solved.budget.size_bytes != greedy.budget.size_bytes
+    ours, theirs = ((each.sram_bytes * by_size, each.predicted_cycles) for each in (solved, greedy))
+    if ours > theirs:
+        yield Fault("CP-SAT is worse than greedy", f"{ours} > {theirs}")
 
 
 def _exceeded(case: Case, compilation: Compilation) -> Iterator[Fault]:

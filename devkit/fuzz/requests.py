@@ -21,6 +21,8 @@ def drawn_case(b, subgraphs, npus, is_tosa=False):
     options = _options(b, subgraphs[0], "Dedicated" in system[2]) | _format_options(b, subgraphs, is_tosa)
     if options.get("preserve_inputs") and not is_tosa and b.chance(0.3):  # a late CPU kernel could overwrite them
         options["ignore_ops"] = (subgraphs[0].ops[-1].kind,)
+    if options.get("separate_io_regions"):
+        options.pop("tensor_arena_size", None)
     case = Case(subgraphs, system, Options(**options), is_tosa, not is_tosa and b.chance(0.05))
     return _with_limit(b, case)
 

@@ -35,7 +35,7 @@ class Figures(NamedTuple):
         # Vela leaves an input that nothing reads out of its plan, and the runtime then finds room for it.
         input_bytes = sum(round_up(tensor.size_bytes or 0, 16) for tensor in image.inputs)
         is_whole = case.target.has_cache or all(map(case.graph.consumers, case.graph.inputs))
-        sram_bytes = max(figures["sram_bytes"], 0 if is_whole else input_bytes)
+        sram_bytes = max(round_up(figures["sram_bytes"], 16), 0 if is_whole else input_bytes)
         return Figures(sram_bytes, figures["cycles"], Counter(op.kind for op in image.cpu_ops))
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-# Of an NPU that has the extra "resize".
+# Of an NPU that resizes by itself.
 MAX_RESIZE_UNIT = 2048
 MAX_RESIZE_STEP = 15  # whole inputs from one output to the next
 
@@ -16,7 +16,7 @@ class KernelLimits(NamedTuple):
     column_lanes: int
     stride: int = 3
     dilation: int = 2
-    padding: int = 127  # before the input; one more fits after it
+    padding: int = 127
     kernel_rows: int = 64  # once dilated, like the next
     kernel_area: int = 4096
     pool_rows: int = 256
@@ -28,4 +28,14 @@ class KernelLimits(NamedTuple):
     chain_inputs: int = 2  # in memory
     scales_each_operand: bool = False  # of a sum
     reads_across: bool = True  # a window may slide over an input whose columns lie further apart than its rows
-    extras: frozenset[str] = frozenset()  # the operations that it has, of those that only some NPUs do
+    # What only some NPUs can do.
+    has_logic: bool = False  # comparisons, bools, bitwise operations, division, and gathers by computed indices
+    multiplies_matrices: bool = False  # of which both are computed
+    finds_arg_max: bool = False
+    transposes: bool = False  # columns and channels, as it stores them
+    wraps: bool = False  # it can store the low bits of a result, in place of clamping it
+    holds_variables: bool = False  # Vela plans resource variables for it, so a runtime is known to allow that
+
+    def most_padding(self, span: int, has_weights: bool) -> int:
+        """Only in Vela's convolutions may a window hold nothing but padding."""
+        return self.padding if has_weights else min(span - 1, self.padding)

@@ -209,7 +209,7 @@ class Unsupported(Typed):
     """For an operator whose meaning the NPU cannot have."""
 
     reason: str  # the limit, what was found, and the remedy
-    unless: str | None = None  # the NPU has this among its extras
+    needs_only_logic: bool = False  # so an NPU that has logic can run it after all
 
 
 def input_zero_point(op: Op, position: int = 0) -> int:

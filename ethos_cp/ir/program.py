@@ -247,7 +247,7 @@ class Kernel:
     operand_scaling: OperandScaling = field(default_factory=OperandScaling)
     clamp: tuple[int, int] | None = None  # None is the whole range of the output type, or of the table's input
     activation: Lut | BuiltIn | None = None
-    clip_type: str | None = None  # clamps to this type, not the output's; int8 for a 1 KiB table
+    clip_type: str | None = None  # clamps to this, not to the output's type: int8 for a 1 KiB table, int32 to wrap
     wide_accumulators: bool = False  # sums may need more than 32 bits
     built_in_lut: Lut | None = None  # on an NPU whose built-in functions read a table
     # A chain passes its results through elementwise kernels before `ofm` is written. Each of those takes the result of

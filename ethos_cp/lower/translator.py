@@ -81,9 +81,8 @@ class Translator:
             return f"--ignore-ops names {op.kind}: take it off that list"
         if callees(op):
             return "the runtime itself runs control flow, and the layers in its subgraphs can go to the NPU"
-        if isinstance(op.typed, Unsupported) and not (
-            op.typed.unless in self.capabilities.limits.extras and op.kind in rules
-        ):
+        has_logic = self.capabilities.limits.has_logic and op.kind in rules
+        if isinstance(op.typed, Unsupported) and not (op.typed.needs_only_logic and has_logic):
             return op.typed.reason
         if op.kind not in rules:
             return f"the NPU cannot run {op.custom_code or op.kind}: use a supported operator, or link its CPU kernel"
@@ -104,7 +103,7 @@ class Translator:
 
 def _apply(rule: Rule, op: Op, build: Builder, capabilities: Capabilities) -> list[Item]:
     _refuse(_tensor_objections(rule, op))
-    may_assign = op.kind == "RESHAPE" and "variables" in build.limits.extras
+    may_assign = op.kind == "RESHAPE" and build.limits.holds_variables
     if any((tensor.is_variable and not may_assign) or tensor.data is not None for tensor in op.outputs):
         raise UnsupportedError("outputs must be plain tensors, found a variable or a constant: convert the model again")
     _refuse(limit.objection(op) for limit in rule.limits)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ethos_cp.hw.npu import KERNELS_IN_FLIGHT
 from ethos_cp.hw.target import CONSTANTS
 from ethos_cp.hw.workload import KernelCost
 from ethos_cp.ir.graph import Array
@@ -37,6 +38,13 @@ def charges(cost: KernelCost, spatial_blocks: Any, setting: CommandSetting) -> t
     first_block = cost.mac.first * mac_cycles / larger(cost.mac.total, 1)
     alone = larger(larger(head + mac_cycles + cost.output.last, head + first_block + cost.output.total), head + busiest)
     return steady, exposure(spatial_blocks) * (alone + cost.write_latency - busiest)
+
+
+def pace_cycles(cost: KernelCost) -> Cycles:
+    """The least between the starts of like commands. One is issued only as the last but one ends."""
+    larger = np.maximum if isinstance(cost.blocks, np.ndarray) else max
+    head = larger(cost.start_cycles + cost.read_latency + cost.fetch.first, cost.weight_latency)
+    return (head + reduce(larger, cost.unit_cycles) + cost.output.last + cost.write_latency) / KERNELS_IN_FLIGHT
 
 
 def exposure(spatial_blocks: Array | int) -> Array | float:

@@ -42,8 +42,9 @@ def over_budget(compiler: Compiler, options: Options, limit: Budget, draft: Draf
             least_bytes,
         )
     declared_bytes = compiler.allowance.declared_bytes(least_bytes)
+    least = "The least that fits" + " without the cache" * compiler.target.has_cache
     return BudgetError(
-        f"no plan fits in a tensor arena of {options.tensor_arena_size} bytes. The least that fits is {declared_bytes} "
+        f"no plan fits in a tensor arena of {options.tensor_arena_size} bytes. {least} is {declared_bytes} "
         f"bytes, of which the runtime takes {declared_bytes - least_bytes} and the rest is set by {listed}: "
         f"raise --tensor-arena-size to that, or {remedy}",
         declared_bytes,

@@ -49,7 +49,7 @@ class Compiler:
             data = contents(model)
             self.source_sha256 = hashlib.sha256(data).hexdigest()
             self.source = prepared(read_source(data), options)
-            if "variables" in self.backend.capabilities.limits.extras and _may_plan_variables(options):
+            if self.backend.capabilities.limits.holds_variables and _may_plan_variables(options):
                 self.source = self.source.with_variable_tensors()
         self._is_raw = options.separate_io_regions or usual_container(data) == "raw"
         self._write = CONTAINERS["raw"].write if self._is_raw else self.source.write

@@ -37,7 +37,7 @@ def default_budget_bytes(graph: Graph, count_edges: bool, subgraphs: Mapping[int
         ]
         inputs = [tensor for tensor in op.operands if tensor.data is None]
         if op.kind in ("FULLY_CONNECTED", "BATCH_MATMUL") and len(inputs) > 1 and op.operands[1].data is None:
-            product_bytes = 0 if "matmul" in limits.extras else _product_bytes(op)
+            product_bytes = 0 if limits.multiplies_matrices else _product_bytes(op)
             peak_bytes = max(peak_bytes, needs.total([*held, *inputs, *op.outputs]) + product_bytes)
         elif called := [subgraphs[number] for number in callees(op) if number in subgraphs]:
             inner_bytes = max(default_budget_bytes(each, count_edges, subgraphs, limits) for each in called)
@@ -48,6 +48,8 @@ def default_budget_bytes(graph: Graph, count_edges: bool, subgraphs: Mapping[int
             peak_bytes = max(peak_bytes, needs.total([*held, *inputs]))
         elif op.kind == "SOFTMAX":
             peak_bytes = max(peak_bytes, needs.total(held) + _softmax_bytes(op.outputs[0]))
+        elif op.kind == "ARG_MAX" and limits.finds_arg_max:
+            peak_bytes = max(peak_bytes, needs.total([*held, *inputs]) + (op.outputs[0].size_bytes or 0))
         elif op.kind == "ARG_MAX" and inputs and inputs[0].dtype in ("int8", "uint8"):  # widened to 16 bits
             peak_bytes = max(peak_bytes, needs.total([*held, *inputs]) + 2 * inputs[0].size)
         live.update(op.outputs)
@@ -58,6 +60,8 @@ def _is_separate(op: Op) -> bool:
     """Whether its output surely has bytes of its own."""
     if op.kind in ("QUANTIZE", "DEQUANTIZE"):
         return any(tensor.dtype == "float32" for tensor in (*op.operands, *op.outputs))
+    if op.kind == "GATHER":
+        return op.operands[1].data is None
     return op.kind in (*_NEVER_IN_PLACE, "WHILE", "IF") or (
         op.kind in _COMPUTES and op.operands[0].size != op.outputs[0].size
     )

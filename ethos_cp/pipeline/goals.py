@@ -89,15 +89,13 @@ class _Goal:
         if not self.planner.is_reordered or best.proof.stopped_by == "interrupt":
             return best
 
-        def merit(build: Build) -> tuple[int, int]:
-            by_size = self.options.optimise == "Size" or best.budget.origin != build.budget.origin
-            return build.sram_bytes * by_size, build.predicted_cycles
-
         try:
             other = _Goal(self.compiler, self.planner.without_solver(), self.options).first_choice()
         except (BudgetError, KeyboardInterrupt):
             return best
-        if merit(best) <= merit(other) or not self._is_met_by(other):
+        by_size = self.options.optimise == "Size" or best.budget.size_bytes != other.budget.size_bytes
+        ours, theirs = ((each.sram_bytes * by_size, each.predicted_cycles) for each in (best, other))
+        if ours <= theirs or not self._is_met_by(other):
             return best
         proof = best.proof.bounded_by(other.proof.bound_cycles)
         return replace(other, proof=replace(proof, bound_bytes=min(proof.bound_bytes, other.proof.bound_bytes)))
@@ -159,11 +157,9 @@ class _Goal:
         if is_hopeless(self.options, top):
             return
         planner, limit_bytes = self.planner, self.limit_bytes
-        if found := self._by_default():
-            yield found
-        for budget in (Budget(planner.default_bytes, "default"), self._eased):
-            if limit_bytes is not None and (budget.size_bytes or 0) < limit_bytes:
-                yield from filter(None, [self._fastest(budget, is_quick=True)])
+        yield from self._plans_by_default()
+        if planner.is_reordered:  # a lesser request may then get the greedy solver's plan
+            yield from _Goal(self.compiler, planner.without_solver(), self.options)._plans_by_default()
 
         # A flash limit changes which plan a budget gives, so the budgets are explored without it.
         def untightened(size_bytes: int | None) -> Build | None:
@@ -173,6 +169,13 @@ class _Goal:
         start = (untightened(limit_bytes) if has_flash_limit else None) or top
         for plan in plans_below(start, planner.least_bytes, planner.alignment_bytes, untightened):
             yield (self._fastest(Budget(plan.sram_bytes)) if has_flash_limit else None) or plan
+
+    def _plans_by_default(self) -> Iterator[Build]:
+        if found := self._by_default():
+            yield found
+        for budget in (Budget(self.planner.default_bytes, "default"), self._eased):
+            if self.limit_bytes is not None and (budget.size_bytes or 0) < self.limit_bytes:
+                yield from filter(None, [self._fastest(budget, is_quick=True)])
 
     def _by_default(self) -> Build | None:
         return self._fastest(self._default, is_quick=True)

@@ -63,5 +63,7 @@ def gathered(kernel: Kernel, model: CostModel) -> tuple[Kernel, ...]:
 
 def _is_shallow(kernel: Kernel, model: CostModel) -> bool:
     window = kernel.window
-    plain = window.dilation_x == 1 and window.upscale is Upscale.NONE
+    last_start = (kernel.ofm.width - 1) * window.stride_x - window.pad_left
+    meets_input = window.pad_left < window.span_x and last_start < kernel.ifm.width
+    plain = window.dilation_x == 1 and window.upscale is Upscale.NONE and meets_input
     return kernel.operation is Operation.CONV and plain and kernel.ifm.depth <= model.shallow_depth

@@ -40,6 +40,7 @@ class BlockCost(NamedTuple):
     steady_cycles: float
     bubble_cycles: float  # lost while the pipeline drains and fills around it
     weight_bus_cycles: float  # for which it occupies the port of the constants
+    pace_cycles: float  # the least that each of several stripes takes, however little it does
 
     @property
     def cycles(self) -> float:

@@ -3,6 +3,7 @@
 A form's name is stored in plan files, so `in_form` must keep understanding it.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ethos_cp.hw.limits import KernelLimits
-from ethos_cp.hw.npu import MAX_EXTENT
-from ethos_cp.integers import ceil_div
+from ethos_cp.hw.npu import BRICK_CHANNELS, MAX_EXTENT
+from ethos_cp.integers import ceil_div, round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Kernel, Operation, Upscale, View, Window
 from ethos_cp.lower.machinery.turning import transposed, transposed_outline, with_weights
+from ethos_cp.lower.machinery.views import is_dense, reshape
 from ethos_cp.schedule.costs import CostModel
 
 WORTHWHILE_SHARE = 0.96  # of the cycles before
@@ -24,6 +26,7 @@ MOST_FORMS = 2
 GROUPS = (1, 2, 4, 8)  # output pixels that become one
 MOST_TAPS = 16
 MOST_GROUPED_CHANNELS = 64
+MOST_PACKED_CHANNELS = 128
 MOST_DENSE_CHANNELS = 8  # of a depthwise kernel that is run as a convolution
 
 
@@ -60,6 +63,8 @@ def in_form(kernel: Kernel, name: str) -> Kernel:
             return kernel
         case ["flat"]:
             return kernel.with_views(_flat)
+        case ["packed", height, depth]:
+            return _packed(kernel, int(height), int(depth))
         case ["transposed"]:
             return transposed(kernel)
         case ["regrouped", group, depth]:
@@ -80,6 +85,8 @@ def _outlines(kernel: Kernel, limits: KernelLimits) -> Iterator[tuple[str, Kerne
         yield "flat", kernel.with_views(_flat)
     elif limits.reads_across and window.span_x <= limits.kernel_rows and not kernel.operation.is_elementwise:
         yield "transposed", transposed_outline(kernel)
+    if is_pointwise and not (kernel.weights or kernel.operation.mixes_channels):
+        yield from ((f"packed {rows} {depth}", _packed(kernel, rows, depth)) for rows, depth in _packings(kernel))
     is_thin = kernel.operation is Operation.DEPTHWISE and ifm.depth <= MOST_DENSE_CHANNELS
     if not (kernel.operation is Operation.CONV or is_thin) or window.dilation_x > 1 or not _has_dense_rows(ifm):
         return
@@ -112,6 +119,21 @@ def _is_one_run(view: View, ofm: View) -> bool:
 
 def _flat(view: View) -> View:
     return replace(view, height=1, width=view.height * view.width, stride_y=view.height * view.stride_y)
+
+
+def _packings(kernel: Kernel) -> Iterator[tuple[int, int]]:
+    """Rows and depths for values that are mapped one by one, and lie in one run in each view."""
+    count = math.prod(kernel.ofm.shape)
+    if all(view.shape == (1, 1, 1) or (view.shape == kernel.ofm.shape and is_dense(view)) for view in kernel.views):
+        depths = [depth for depth in range(1, MOST_PACKED_CHANNELS + 1) if count % depth == 0]
+        for depth in sorted(depths, key=lambda depth: (round_up(depth, BRICK_CHANNELS) / depth, depth))[:2]:
+            rows = 2 if count // depth % 4 == 0 else 1
+            yield from [(rows, depth)] * (depth != kernel.ofm.depth and count // depth <= rows * MAX_EXTENT)
+
+
+def _packed(kernel: Kernel, rows: int, depth: int) -> Kernel:
+    shape = rows, math.prod(kernel.ofm.shape) // (rows * depth), depth
+    return kernel.with_views(lambda view: view if view.shape == (1, 1, 1) else reshape(view, shape))
 
 
 def _regrouped(kernel: Kernel, group: int, depth: int) -> Kernel:

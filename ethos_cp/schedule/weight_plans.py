@@ -66,13 +66,17 @@ def unsliced(
         short_cycles, short_bus_cycles = _command(target, _lower(model, cost, cuts.rows, short_rows), command_bytes)
         size_bytes = costs.constant_bytes(cost.config, 0, depth)
         all_cycles = cuts.full * cycles + short * short_cycles + drain_cycles
+        stream_bytes = sizes.kernel + (cuts.stripes - 1) * command_bytes
+        if cuts.stripes > 1:
+            all_cycles = max(all_cycles, cuts.stripes * (cost.pace_cycles + _command_charge(command_bytes)))
+            all_cycles += _command_charge(sizes.kernel - command_bytes)  # the first sets every register
         plan = WeightPlan(
             config=cost.config,
             weight_mode="streamed" if kernel.weights else "none",
             slice_depth=depth,
             cycles=all_cycles,
             weight_bus_cycles=_lost_to_transfers(model, all_cycles, cuts.full * bus_cycles + short * short_bus_cycles),
-            flash_bytes=size_bytes + cuts.stripes * command_bytes,
+            flash_bytes=size_bytes + stream_bytes,
         )
         if region != CONSTANTS:
             latency = transfer_latency(target) / target.npu.dmas_in_flight

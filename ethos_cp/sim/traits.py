@@ -27,6 +27,9 @@ def window_traits(command: KernelCommand, name: str) -> Iterator[str]:
     window = command.window
     if command.is_padded:
         yield f"operation: {name} with padding"
+    rows, columns = max(window.pad_top, command.pad_bottom), max(window.pad_left, command.pad_right)
+    if rows >= window.span_y or columns >= window.span_x:
+        yield f"operation: {name} with a window that holds only padding"
     if max(window.stride_y, window.stride_x) > 1:
         yield f"operation: {name} with a stride"
     if max(window.dilation_y, window.dilation_x) > 1:

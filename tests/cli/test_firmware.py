@@ -31,7 +31,7 @@ def float_edges():
 @pytest.mark.parametrize("flags", [(), ("--ignore-ops", "MAX_POOL_2D"), ("--accelerator-config", "ethos-u65-256")])
 def test_the_tensor_arena_is_a_hard_limit(build, refusal, flags):
     message = refusal("net.tflite", *flags, "--tensor-arena-size", 64, status=1)
-    least = int(re.search(r"least that fits is (\d+).*raise --tensor-arena-size", message)[1])
+    least = int(re.search(r"least that fits \D*(\d+).*raise --tensor-arena-size", message)[1])
     refusal("net.tflite", *flags, "--tensor-arena-size", least - 1, status=1)
     for size in (least, least + 100, 2 * least):
         assert figure(build(*flags, "--tensor-arena-size", size).out, "Tensor arena to declare") <= size

@@ -57,12 +57,14 @@ def test_a_value_that_is_overwritten_before_its_last_reader():
 
 def test_weights_that_another_layers_replace_too_soon():
     compiler, built = planned(chain(16, 16, 16), arena_cache_size=60_000)
-    *earlier, second, third = built.schedule.turns
+    first, second, third = built.schedule.turns
     (victim, *_), (plan,) = second.kernels[0].weight_buffers, third.kernels
     moved = plan._replace(
         weight_buffers=tuple(each._replace(address=victim.address, first_turn=0) for each in plan.weight_buffers)
     )
-    turns = (*earlier, second, third._replace(kernels=(moved,)))
+    # With so much idle time, every transfer is sent during the first layer.
+    first = first._replace(kernels=tuple(each._replace(idle_cycles=10**6) for each in first.kernels))
+    turns = (first, second, third._replace(kernels=(moved,)))
     assert "the weights or scales should hold" in refusal(compiler, built, turns=turns)
 
 

@@ -37,6 +37,10 @@ def _combine(op: Op, a: Array, b: Array) -> Array:
     return op.typed(a, b)
 
 
+def _shift_right(op: Op, x: Array, bits: Array) -> Array:
+    return scaled(x, 1, bits & 31, Rounding.NATURAL) if op.options["round"] else x >> (bits & 31)
+
+
 def _plain(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda _, *operands: function(*operands)
 
@@ -49,6 +53,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(("BITWISE_OR", "LOGICAL_OR"), _plain(np.bitwise_or)),
     **dict.fromkeys(("BITWISE_XOR", "LOGICAL_XOR"), _plain(np.bitwise_xor)),
     "ABS": _plain(np.abs),
+    "ARITHMETIC_RIGHT_SHIFT": _shift_right,
     "BITWISE_NOT": _plain(np.invert),
     "CAST": _plain(np.asarray),
     "CLZ": lambda _, x: 32 - bit_length(x & 0xFFFFFFFF),
@@ -56,12 +61,11 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "GREATER": _plain(np.greater),
     "GREATER_EQUAL": _plain(np.greater_equal),
     "INTDIV": lambda _, a, b: (a - np.fmod(a, b)) // b,
+    "LOGICAL_LEFT_SHIFT": lambda _, x, bits: x << (bits & 31),
     "LOGICAL_NOT": _plain(np.logical_not),
     "MAXIMUM": _plain(np.maximum),
     "MINIMUM": _plain(np.minimum),
     "SELECT": _plain(np.where),
-    "SHIFT_LEFT": lambda _, x, bits: x << (bits & 31),
-    "SHIFT_RIGHT": lambda _, x, bits: scaled(x, 1, bits & 31, Rounding.NATURAL),
     "TABLE": _look_up,
 }
 

@@ -142,7 +142,7 @@ def refused_if_unfused(op: Op) -> Op:
         reason = "a 48-bit result must be followed by a RESCALE that can be fused, found none: rescale it to int16"
     elif any(tensor.dtype == "bool" for tensor in (*op.operands, *op.outputs)):
         reason = "the NPU has no bool, found one here: keep this operator out of the partition"
-        return replace(op, typed=Unsupported(reason, unless="logic"))
+        return replace(op, typed=Unsupported(reason, needs_only_logic=True))
     else:
         return op
     return replace(op, typed=Unsupported(reason))

@@ -8,23 +8,25 @@ import numpy as np
 
 from ethos_cp.dialects.tosa.layers import convolution, convolution_3d, matmul, transposed_convolution
 from ethos_cp.dialects.tosa.parts import instead, number, sliding_of
-from ethos_cp.ir.graph import Op, Tensor, Typed
+from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.operators import Pool, Product, Reduction, Requantisation, Resampling, Rescale, Sum, Table, Unsupported
 from ethos_cp.ir.program import Rounding
 from ethos_cp.ir.semantics import type_range
-from ethos_cp.simplify.parts import holding, integers, reshape, values
+from ethos_cp.simplify.parts import holding, integers, kinds, reshape, values
+
+_UNCHANGED = kinds("ABS ARITHMETIC_RIGHT_SHIFT CAST CLZ LOGICAL_LEFT_SHIFT MAXIMUM MINIMUM SLICE TILE")
 
 
 def translated(op: Op) -> Sequence[Op]:
     """One that we have no kernel for keeps its name. It may still become part of a table, or of a constant."""
     if op.kind in _TRANSLATIONS:
         return list(_TRANSLATIONS[op.kind](op, *op.operands))
-    return [op if op.kind in ("ABS", "CAST", "CLZ", "MAXIMUM", "MINIMUM", "SLICE", "TILE") else _lacking(op)]
+    return [op if op.kind in _UNCHANGED else _lacking(op)]
 
 
 def _lacking(op: Op) -> Op:
     reason = f"the NPU cannot run {op.kind}: keep it out of the partition, so that ExecuTorch runs it on the CPU"
-    return replace(op, typed=Unsupported(reason, unless="logic"))
+    return replace(op, typed=Unsupported(reason, needs_only_logic=True))
 
 
 def _rescale(op: Op, x: Tensor, multipliers: Tensor, shifts: Tensor, *zero_points: Tensor) -> Iterator[Op]:
@@ -63,29 +65,6 @@ def _product(op: Op, a: Tensor, b: Tensor, shift: Tensor) -> Iterator[Op]:
 
 def _scalar(tensor: Tensor, value: int) -> Tensor:
     return holding(tensor, np.full((1,) * len(tensor.shape), value))
-
-
-def _shift(op: Op, x: Tensor, bits: Tensor) -> Iterator[Op]:
-    """The NPU shifts only 32 bits, and always rounds."""
-
-    def then(kind: str, *operands: Tensor, typed: Typed | None = None) -> Tensor:
-        shape = np.broadcast_shapes(*(tensor.shape for tensor in operands))
-        steps.append(Op(kind, operands, (Tensor(op.name, shape, "int32"),), index=op.index, typed=typed))
-        return steps[-1].outputs[0]
-
-    steps: list[Op] = []
-    wide, counts = (tensor if tensor.dtype == "int32" else then("CAST", tensor) for tensor in (x, bits))
-    if op.kind == "ARITHMETIC_RIGHT_SHIFT" and not op.options["round"]:
-        if bits.data is None:
-            reason = f"a right shift must round or be by a constant, found one by {bits.name!r}: set `round`"
-            yield replace(op, typed=Unsupported(reason, unless="logic"))
-            return
-        halves = 1 << bits.data.astype(np.int64).clip(0, 31) >> 1
-        if x.dtype == "int32":  # the least values give one result, and must not overflow
-            wide = then("MAXIMUM", wide, integers("floor", halves - (1 << 31)))
-        wide = then("SUB", wide, integers("halves", halves), typed=Sum((0, 0), Rescale.none("int32"), subtracts=True))
-    shifted = then("SHIFT_LEFT" if op.kind == "LOGICAL_LEFT_SHIFT" else "SHIFT_RIGHT", wide, counts)
-    yield from (*steps, instead(op, "CAST", shifted))
 
 
 def _pool(op: Op, x: Tensor, *zero_points: Tensor) -> Iterator[Op]:
@@ -130,7 +109,6 @@ def _pad(op: Op, x: Tensor, amounts: Tensor, value: Tensor) -> Iterator[Op]:
 _TRANSLATIONS: dict[str, Callable[..., Iterable[Op]]] = {
     **dict.fromkeys(("ADD", "SUB"), _sum),
     **dict.fromkeys(("ARGMAX", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_SUM"), _reduction),
-    **dict.fromkeys(("ARITHMETIC_RIGHT_SHIFT", "LOGICAL_LEFT_SHIFT"), _shift),
     **dict.fromkeys(("AVG_POOL2D", "MAX_POOL2D"), _pool),
     **dict.fromkeys(("CONV2D", "DEPTHWISE_CONV2D"), convolution),
     **dict.fromkeys(("IDENTITY", "RESHAPE"), lambda op, x, *_: [reshape(op, x, op.outputs[0])]),

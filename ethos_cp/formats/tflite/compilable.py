@@ -29,6 +29,8 @@ def require_compilable(source: TfliteFile) -> None:
     if source.calls_npu:
         raise InputError("the model is already compiled for an Ethos-U NPU: give the .tflite file it was made from")
     require_plannable(source, 0)
+    for later in source.subgraphs[1:]:
+        require_wired(later)
     require_no_recursion(source)
 
 

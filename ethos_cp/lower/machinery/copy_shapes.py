@@ -61,7 +61,7 @@ def cheapest_shape(
 
     def best(tried: list[MoveAxis]) -> CopyShape | None:
         shapes = [*_plain(tried, element_bytes), *(_picking(tried, element_bytes, limits) if may_convolve else ())]
-        shapes += _transposing(tried, element_bytes) if "transpose" in limits.extras else ()
+        shapes += _transposing(tried, element_bytes) if limits.transposes else ()
         return min((shape for shape in shapes if shape.is_legal(element_bytes)), key=cycles, default=None)
 
     in_order = sorted(axes, key=lambda axis: -abs(axis.target_stride))

@@ -1,6 +1,7 @@
 """Short ways to write the kernels that arithmetic is made of."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,8 @@ from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Operation, Rounding, Scale, View, Weights, Window
 from ethos_cp.lower.machinery.builder import Builder
-from ethos_cp.lower.machinery.views import Shape
+from ethos_cp.lower.machinery.regions import Region
+from ethos_cp.lower.machinery.views import Shape, raw
 
 Operand = View | int  # a number has the type of the other operand, and no zero point
 Destination = View | str  # where a result goes, or the type of a new buffer for it
@@ -75,6 +77,26 @@ def leading_zeros(build: Builder, values: View) -> View:
 def widen(build: Builder, values: View, result: Destination = "int32") -> View:
     """To 32 bits, less the zero point."""
     return combine(build, Operation.SUB, values, 0, result)
+
+
+def as_32(build: Builder, values: View) -> View:
+    return values if values.dtype == "int32" else widen(build, values)
+
+
+def keep_low_bits(build: Builder, values: View, ofm: View) -> None:
+    if build.limits.wraps:
+        combine(build, Operation.ADD, raw(values), 0, raw(ofm), clip_type="int32")
+    else:  # the low bytes come first
+        build.move(replace(Region.of(values), dtype=ofm.dtype), ofm)
+
+
+@contextmanager
+def low_bits_in(build: Builder, ofm: View) -> Iterator[View]:
+    """A place for 32-bit results, of which `ofm` then gets as many bits as it holds."""
+    wide = ofm if ofm.dtype == "int32" else place(build, "int32", ofm.shape)
+    yield wide
+    if wide is not ofm:
+        keep_low_bits(build, wide, ofm)
 
 
 def convolve(

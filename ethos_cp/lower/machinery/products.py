@@ -28,7 +28,7 @@ def sum_products(build: Builder, left: View, right: View, ofm: View, scale: Scal
     goes line by line along the shorter side. With copies of the
     other side in its rows, a command takes as many lines.
     """
-    if "matmul" in build.limits.extras:
+    if build.limits.multiplies_matrices:
         for row in spans(ofm.height, 1):
             fields = {"ifm2": crop(right, row), "scale": scale, "wide_accumulators": left.element_bytes == 2}
             build.add(Operation.MATMUL, crop(left, row), crop(ofm, row), **fields, **arithmetic)

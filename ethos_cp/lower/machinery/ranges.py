@@ -49,8 +49,8 @@ def _window_rows(kernel: Kernel, limits: KernelLimits) -> Iterator[_Row]:
         after = max((count - 1) * stride + span - pad - size * window.zoom, 0)
         yield "the stride", stride, 1, limits.stride, "use a smaller stride"
         yield "the dilation", dilation, 1, limits.dilation, "use a smaller dilation"
-        yield "leading padding", pad, 0, min(span - 1, limits.padding), "pad with a PAD operator"
-        yield "trailing padding", after, 0, min(span - 1, limits.padding + 1), "pad with a PAD operator"
+        for side in (pad, after):
+            yield "padding", side, 0, limits.most_padding(span, not is_pool), "pad with a PAD operator"
 
 
 def _weight_rows(weights: Weights, limits: KernelLimits) -> Iterator[_Row]:

@@ -5,12 +5,13 @@ from typing import Any
 
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.operators import Arithmetic, Rescale, Term
-from ethos_cp.ir.program import Operation, Scale, View
+from ethos_cp.ir.program import InputScale, OperandScaling, Operation, Scale, Scaled, View
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.broadcast import aligned
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.kernels import Destination, combine, place, widen, with_zero_point
-from ethos_cp.lower.machinery.rule import meaning
+from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, meaning
+from ethos_cp.lower.machinery.sums import input_scale
 from ethos_cp.lower.machinery.views import Shape, raw
 
 
@@ -54,6 +55,10 @@ def term_32(build: Builder, values: View, term: Term, result: Destination = "int
     factor, is_wide = term.whole_factor, values.dtype == "int32"
     if factor == 1 and is_wide and isinstance(result, str):
         return values
+    may_scale = build.limits.scales_each_operand and values.dtype in QUANTISED_TYPES
+    if factor != 1 and may_scale and (own := input_scale(term)):
+        scaling = OperandScaling(Scaled.EACH, each=(own, InputScale()))
+        return combine(build, Operation.ADD, values, 0, result, operand_scaling=scaling)
     if factor is not None and not is_wide and factor <= type_range(values.dtype)[1]:
         return widen(build, values, result) if factor == 1 else combine(build, Operation.MUL, values, factor, result)
     assert not term.left_shift

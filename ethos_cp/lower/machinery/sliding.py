@@ -155,13 +155,14 @@ def _side_by_side(ifm: View, ofm: View, columns: list[Piece]) -> Iterator[tuple[
         yield source, target, Axis(count, count, 1), first.axis
 
 
-def needs_margins(limits: KernelLimits, *axes: Axis) -> bool:
-    """Whether some piece has more padding than the hardware takes, or a window that holds nothing else."""
-    return any(
-        piece.axis.size < 1 or max(piece.axis.pad, piece.axis.pad_after) > min(piece.axis.span - 1, limits.padding)
-        for axis in axes
-        for piece in pieces(limits, axis)
-    )
+def needs_margins(limits: KernelLimits, *axes: Axis, has_weights: bool = False) -> bool:
+    """Whether some piece has more padding than the hardware takes, or reads nothing else."""
+
+    def is_unfit(axis: Axis) -> bool:
+        inputs_read = min(axis.size, (axis.count - 1) * axis.stride + axis.span - axis.pad)
+        return inputs_read < 1 or max(axis.pad, axis.pad_after) > limits.most_padding(axis.span, has_weights)
+
+    return any(is_unfit(piece.axis) for axis in axes for piece in pieces(limits, axis))
 
 
 def with_margins(build: Builder, ifm: View, y: Axis, x: Axis, value: int) -> tuple[View, Axis, Axis]:

@@ -36,8 +36,11 @@ def sum_scaling(op: Op, conservative: bool, scales_each: bool) -> Scaling | None
     None if no one kernel is exact.
     """
     typed, (a, b), result = meaning(op, Sum), op.operands, op.outputs[0]
-    if a.dtype != b.dtype or "int32" in (a.dtype, result.dtype) or (conservative and a.dtype != result.dtype):
+    if a.dtype != b.dtype or a.dtype == "int32" or (conservative and a.dtype != result.dtype):
         return None
+    if result.dtype == "int32":  # which the NPU is not known to scale
+        is_plain = typed.rescale.scales_nothing and all(term.whole_factor == 1 for term in typed.terms)
+        return Scaling(OperandScaling(), Scale(), Rounding.DOUBLE) if is_plain else None
     if scales_each:
         each = tuple(filter(None, map(input_scale, typed.terms)))
         scaling = OperandScaling(Scaled.EACH, each=each)

@@ -31,7 +31,7 @@ def chained(kernels: Sequence[Kernel], ports: Set[Buffer], limits: KernelLimits,
         # A chain would undo the choice of a copy over a view.
         is_apart = choices.is_taken(choice) or (is_copy(kernel) and choices.is_taken(choice._replace(kind="copied")))
         for before, link in () if is_apart else _links(uses, position, kernel):
-            head = _kernel_at(uses, before)
+            head = uses.kernel_at(before)
             is_movable = before > state_written or not any(view.buffer.is_state for view in head.inputs)
             if is_movable and (chain := _joined(head, link, limits)):
                 uses.remove(before)
@@ -39,13 +39,7 @@ def chained(kernels: Sequence[Kernel], ports: Set[Buffer], limits: KernelLimits,
                 choices.offer(choice, (view.buffer for view in chain.views))
                 break
         state_written = position if kernel.ofm.buffer.is_state else state_written
-    return [_kernel_at(uses, position) for position in uses.positions()]
-
-
-def _kernel_at(uses: Uses, position: int) -> Kernel:
-    kernel = uses.items[position]
-    assert isinstance(kernel, Kernel)
-    return kernel
+    return uses.kernels()
 
 
 def _links(uses: Uses, position: int, kernel: Kernel) -> list[tuple[int, Kernel]]:
@@ -68,7 +62,7 @@ def _links(uses: Uses, position: int, kernel: Kernel) -> list[tuple[int, Kernel]
 
 
 def _joined(head: Kernel, link: Kernel, limits: KernelLimits) -> Kernel | None:
-    if not (head.operation.is_elementwise or head.operation in _HEADS):
+    if not (head.operation.is_elementwise or head.operation in _HEADS) or head.members[-1].clip_type == "int32":
         return None
     if head.ofm.shape != link.ifm.shape and all(is_dense(view) for view in (head.ofm, *link.views)):
         if len({prod(view.shape) for view in (head.ofm, *link.views)}) > 1:

@@ -34,9 +34,9 @@ def make_copies(items: Iterable[Item], buffers: Buffers, capabilities: Capabilit
             continue
         build, move = Builder(item.origin, buffers, capabilities.limits), forwards(item)
         is_done = (
-            _in_halves(build, move)
-            or _in_parts(build, move)
+            _in_parts(build, move)
             or _fill(build, move, cheapest)
+            or _in_halves(build, move)
             or _in_stages(build, move, cheapest)
             or _row_by_row(build, move)
         )
@@ -81,7 +81,7 @@ def _fill(build: Builder, move: Move, cheapest: _Cheapest) -> bool:
     target = forwards(Move(move.target, move.target, move.origin))
     shape = cheapest(axes_of_move(target), size, may_convolve=False)
     # Flash is slow, and a convolution can make every channel from one that it reads.
-    convolves = move.target.size_bytes >= _LARGE_BYTES and shape.depth_out in _FILL_CHANNELS
+    convolves = size < 4 and move.target.size_bytes >= _LARGE_BYTES and shape.depth_out in _FILL_CHANNELS
     filters = unscaled_filters(np.zeros((shape.depth_out, 1, 1, 1)), value) if convolves else None
     depth = 1 if convolves else shape.depth_out
     # This many pixels balance the flash that the constant takes with the flash that the commands take.
@@ -129,7 +129,7 @@ def _row_by_row(build: Builder, move: Move) -> bool:
         return False
     y, x, planes = axes
     is_planar = planes.source_stride > y.source_stride > x.source_stride == size and planes.target_stride == size
-    if not is_planar or planes.extent > build.limits.stride or "transpose" in build.limits.extras:
+    if not is_planar or planes.extent > build.limits.stride or build.limits.transposes:
         return False
     shape = y.extent, planes.extent, x.extent
     source = replace(move.source, shape=shape, strides=(y.source_stride, planes.source_stride, size))
@@ -168,7 +168,9 @@ def _copy(build: Builder, move: Move, cheapest: _Cheapest) -> None:
 
 
 def _add(build: Builder, ifm: View, ofm: View, filters: Filters | None, window: Window) -> None:
-    if filters is None:
+    if ifm.element_bytes > 2:  # of a fill
+        build.move(ifm, ofm)
+    elif filters is None:
         build.add(Operation.MAX_POOL, ifm, ofm)  # of one element: the fastest operation that there is
     else:
         filters.apply(build, ifm, ofm, window)

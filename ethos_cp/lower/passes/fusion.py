@@ -82,8 +82,7 @@ def _stored(kernel: Kernel, results: Array) -> Array:
 
 
 def _into_writers(uses: Uses, position: int, may_retype: bool) -> dict[int, Kernel] | None:
-    function = uses.items[position]
-    assert isinstance(function, Kernel)
+    function = uses.kernel_at(position)
     buffer = function.ifm.buffer
     if not uses.is_private(buffer) or uses.readers[buffer] != {position}:
         return None
@@ -127,8 +126,7 @@ def _without_lut(writer: Kernel, results: Array, table: Array, may_retype: bool)
 
 def _into_readers(uses: Uses, position: int) -> dict[int, Kernel] | None:
     """A change between int8 and uint8 is only another zero point to the convolutions that read it."""
-    function = uses.items[position]
-    assert isinstance(function, Kernel)
+    function = uses.kernel_at(position)
     buffer = function.ofm.buffer
     if function.ifm.element_bytes != 1 or not np.array_equal(_byte_lut(function), _BYTES ^ 128):
         return None

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Set
 
-from ethos_cp.ir.program import Buffer
+from ethos_cp.ir.program import Buffer, Kernel
 from ethos_cp.lower.machinery.choices import Choices
 from ethos_cp.lower.machinery.regions import Item, read_by, written_by
 
@@ -37,6 +37,15 @@ class Uses:
         self.writers[written_by(item)].discard(position)
         for buffer in read_by(item):
             self.readers[buffer].discard(position)
+
+    def kernel_at(self, position: int) -> Kernel:
+        kernel = self.items[position]
+        assert isinstance(kernel, Kernel)
+        return kernel
+
+    def kernels(self) -> list[Kernel]:
+        """In order, once no move is left."""
+        return list(map(self.kernel_at, self.positions()))
 
     def positions(self) -> list[int]:
         return sorted(self.items)

@@ -78,7 +78,7 @@ def _lower_sum(op: Op, build: Builder) -> None:
         _sum_in_32_bits(_with_constant_terms_scaled(op), build)
         return
     for a, b, ofm in operand_views(op, build):
-        combine(build, Operation[op.kind], a, b, ofm, clamp=typed.rescale.clamp, **scaling._asdict())
+        combine(build, Operation[op.kind], a, b, ofm, clamp=clamp_of(typed.rescale, ofm.dtype), **scaling._asdict())
 
 
 def _with_constant_terms_scaled(op: Op) -> Op:

@@ -91,6 +91,7 @@ def convolve(
 
     mixes = operation is Operation.CONV
     in_patches = mixes and (_is_far_strided(limits, x) or _is_oversized(limits, y, x)) and _taps_are_adjacent(ifm, x)
+    is_overpadded = needs_margins(limits, y, x, has_weights=not in_patches)
     if (
         mixes
         and (_is_far_strided(limits, y) or _is_oversized(limits, y, x))
@@ -98,7 +99,7 @@ def convolve(
         and y.dilation == 1
     ):
         convolve(build, _as_row(ifm), _as_row(ofm), x, y, transposed())
-    elif needs_margins(limits, y, x) or (in_patches and x.is_padded and _has_costly_edges(limits, y, x)):
+    elif is_overpadded or (in_patches and x.is_padded and _has_costly_edges(limits, y, x)):
         padded, y, x = with_margins(build, ifm, y, x, ifm.zero_point)
         convolve(build, padded, ofm, y, x, filters, operation)
     elif in_patches:

@@ -1,7 +1,7 @@
 """Gathers by computed indices, which a DMA does, and scatters."""
 
 from dataclasses import replace
-from itertools import pairwise, product
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -11,11 +11,12 @@ from ethos_cp.ir.graph import Array, Op
 from ethos_cp.ir.program import Operation, View, Window
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.kernels import combine, like, place, spans
+from ethos_cp.lower.machinery.regions import Region
 from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, Limit, constant, one_of, operand, values_of
 from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import crop, raw
 from ethos_cp.lower.rules.binary import RuleBody
-from ethos_cp.lower.rules.movement import moves_data
+from ethos_cp.lower.rules.movement import as_slice, moves_data, progressions
 
 
 def lower_gather(by_constants: RuleBody) -> RuleBody:
@@ -58,9 +59,15 @@ def _gather_rows(build: Builder, source: View, numbers: View, target: View) -> N
 
 
 def lower_scatter(op: Op, build: Builder) -> None:
-    """TOSA's. Each byte of a buffer is written once, so this works out where each row comes from, and gathers."""
+    """TOSA's. A byte is written only once, so for computed indices it works out each row's source, and gathers."""
     old, indices, new = op.operands
     (batches, count, depth), updates = old.shape, indices.shape[1]
+    if indices.data is not None and _are_distinct_rows(indices.data, count):
+        before, after = (build.region(tensor, (batches * count, depth)) for tensor in (old, op.outputs[0]))
+        places = (indices.data + count * np.arange(batches)[:, None]).ravel()
+        for gap in _scatter_rows(build, build.region(new, (len(places), depth)), after, places):
+            build.move(before.along(0, gap), after.along(0, gap))
+        return
     both = build.scratch("rows", old.dtype, (batches, count + updates, depth))
     build.move(build.view(old), crop(both, x=slice(count)))
     build.move(build.view(new), crop(both, x=slice(count, None)))
@@ -72,6 +79,10 @@ def lower_scatter(op: Op, build: Builder) -> None:
         last = build.add(Operation.MAX_POOL, sources, like(build, rows), window=Window(1, updates))
         numbers = combine(build, Operation.MAX, last, rows)
         _gather_rows(build, crop(both, batch), numbers, crop(build.view(op.outputs[0]), batch))
+
+
+def _are_distinct_rows(indices: Array, count: int) -> bool:
+    return bool(indices.min() >= 0 and indices.max() < count and np.diff(np.sort(indices)).all())
 
 
 def _flat_indices(op: Op) -> Array:
@@ -87,15 +98,17 @@ def _lower_scatter_nd(op: Op, build: Builder) -> None:
     flat, updates, result = _flat_indices(op), operand(op, 1), op.outputs[0]
     depth = updates.size // len(flat)
     source, target = build.region(updates, (len(flat), depth)), build.region(result, (result.size // depth, depth))
-    sources = np.full(target.shape[0], -1)
-    sources[flat] = np.arange(len(flat))
-    continues = np.where(sources[1:] < 0, sources[:-1] < 0, (sources[1:] == sources[:-1] + 1) & (sources[:-1] >= 0))
-    for first, end in pairwise([0, *np.flatnonzero(~continues) + 1, len(sources)]):
-        part, start = target.along(0, slice(first, end)), int(sources[first])
-        if start < 0:
-            build.fill(part, 0)
-        else:
-            build.move(source.along(0, slice(start, start + end - first)), part)
+    for gap in _scatter_rows(build, source, target, flat):
+        build.fill(target.along(0, gap), 0)
+
+
+def _scatter_rows(build: Builder, source: Region, target: Region, places: Array) -> list[slice]:
+    """Moves each row of the source to its place, and gives the rows of the target that are left."""
+    first = 0
+    for run in progressions(places.tolist()):
+        build.move(source.along(0, slice(first, first + len(run))), target.along(0, as_slice(run)))
+        first += len(run)
+    return list(map(as_slice, progressions(np.setdiff1d(np.arange(target.shape[0]), places).tolist())))
 
 
 def _repeated_index(op: Op) -> str | None:

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ethos_cp.ir.graph import Array, Op
+from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.operators import Requantisation, Table, Term
 from ethos_cp.ir.program import Operation, Scale, View, Weights
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.broadcast import aligned
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.channels import in_rows
-from ethos_cp.lower.machinery.kernels import combine, convolve, like, scale_channels, shift_right
+from ethos_cp.lower.machinery.kernels import as_32, combine, convolve, like, low_bits_in, scale_channels, shift_right
 from ethos_cp.lower.machinery.luts import SEGMENT_LENGTH, SEGMENTS, segment_lut, tabulate
 from ethos_cp.lower.machinery.rescaling import input_view, output_view, rescale_32, term_32
-from ethos_cp.lower.machinery.rule import meaning
+from ethos_cp.lower.machinery.rule import Limit, meaning, values_of
 
 
 def lower_table(op: Op, build: Builder) -> None:
@@ -58,9 +58,36 @@ def lower_unary_32(op: Op, build: Builder) -> None:
         build.add(Operation[op.kind], ifm, ofm, scale=Scale())
 
 
-def lower_shift(op: Op, build: Builder) -> None:
+def lower_left_shift(op: Op, build: Builder) -> None:
+    """The NPU shifts only 32 bits to the left."""
     for values, bits, ofm in aligned(build, *op.operands, op.outputs[0]):
-        if op.kind == "SHIFT_LEFT":
-            combine(build, Operation.SHL, values, bits, ofm)
-        else:
-            shift_right(build, values, bits, ofm)
+        with low_bits_in(build, ofm) as result:
+            combine(build, Operation.SHL, as_32(build, values), as_32(build, bits), result)
+
+
+def lower_right_shift(op: Op, build: Builder) -> None:
+    """This NPU shifts only 32 bits, and always rounds. Taking a half off first undoes that."""
+    source, amounts = op.operands
+    constants = [] if amounts.data is None else [_like(amounts, amounts.data)]
+    if not op.options["round"]:
+        halves = 1 << values_of(amounts).astype(np.int64).clip(0, 31) >> 1
+        constants += [_like(amounts, each) for each in (halves, halves - (1 << 31))]
+    for values, bits, *others, ofm in aligned(build, source, *constants or [amounts], op.outputs[0]):
+        wide = as_32(build, values)
+        if others and values.dtype == "int32":  # the least values give one result, and must not overflow
+            wide = combine(build, Operation.MAX, wide, others[1])
+        if others:
+            wide = combine(build, Operation.SUB, wide, others[0])
+        shift_right(build, wide, as_32(build, bits), ofm)
+
+
+def _like(tensor: Tensor, values: Array) -> Tensor:
+    return replace(tensor, dtype="int32", data=values.astype(np.int32))
+
+
+def _unrounded_amounts(op: Op) -> str | None:
+    amounts = op.operands[1]
+    return None if op.options["round"] or amounts.data is not None else f"one by {amounts.name!r}"
+
+
+ROUNDS_OR_IS_CONSTANT = Limit("a right shift must round or be by a constant", _unrounded_amounts, "set `round`")

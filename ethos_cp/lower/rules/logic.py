@@ -12,7 +12,7 @@ from ethos_cp.ir.program import OperandScaling, Operation, Rounding, Scaled, Vie
 from ethos_cp.ir.semantics import fused_activation
 from ethos_cp.lower.machinery.broadcast import BROADCASTS, aligned
 from ethos_cp.lower.machinery.builder import Builder
-from ethos_cp.lower.machinery.kernels import UNSCALED, combine, like, place, widen
+from ethos_cp.lower.machinery.kernels import UNSCALED, as_32, combine, like, low_bits_in, place, widen
 from ethos_cp.lower.machinery.regions import Region
 from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, Limit, Rule, one_of, same
 from ethos_cp.lower.machinery.scaling import quantise_multiplier, scale_of
@@ -76,19 +76,19 @@ def lower_division(op: Op, build: Builder) -> None:
         combine(build, Operation.DIV, a, b, ofm)
 
 
-def lower_unrounded_shift(op: Op, build: Builder) -> None:
-    """The NPU shifts only 32 bits, so a narrow value is widened, and for a logical shift loses its sign."""
+def lower_arithmetic_shift(op: Op, build: Builder) -> None:
+    rounding = Rounding.NATURAL if op.options["round"] else Rounding.FLOOR
     for values, bits, ofm in _raw_views(op, build):
-        is_logical, width = op.kind == "LOGICAL_RIGHT_SHIFT", 8 * values.element_bytes
-        wide, counts = (view if view.dtype == "int32" else widen(build, view) for view in (values, bits))
-        if is_logical and width < 32:
-            wide = combine(build, Operation.AND, wide, (1 << width) - 1)
-        result = ofm if width == 32 else place(build, "int32", ofm.shape)
-        combine(
-            build, Operation.LOGICAL_SHR if is_logical else Operation.SHR, wide, counts, result, rounding=Rounding.FLOOR
-        )
-        if width < 32:  # the low bytes come first
-            build.move(replace(Region.of(result), dtype=ofm.dtype), ofm)
+        combine(build, Operation.SHR, values, bits, ofm, rounding=rounding)
+
+
+def lower_logical_shift(op: Op, build: Builder) -> None:
+    """The NPU works in 32 bits, so a narrow value first loses the copies of its sign."""
+    for values, bits, ofm in _raw_views(op, build):
+        mask = (1 << 8 * values.element_bytes) - 1
+        wide = values if values.dtype == "int32" else combine(build, Operation.AND, widen(build, values), mask)
+        with low_bits_in(build, ofm) as result:
+            combine(build, Operation.LOGICAL_SHR, wide, as_32(build, bits), result, rounding=Rounding.FLOOR)
 
 
 def lower_cast(narrower: RuleBody) -> RuleBody:
@@ -108,7 +108,7 @@ def lower_cast(narrower: RuleBody) -> RuleBody:
 
 
 def _sign_extend(build: Builder, ifm: View, target: Region) -> None:
-    low = ifm if ifm.dtype == "int32" else widen(build, ifm)
+    low = as_32(build, ifm)
     high = combine(build, Operation.SHR, low, 31, rounding=Rounding.FLOOR)
     for offset, word in ((0, low), (4, high)):
         build.move(word, replace(target, dtype="int32", offset=offset))

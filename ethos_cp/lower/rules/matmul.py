@@ -82,7 +82,7 @@ def _lower_batch_matmul(op: Op, build: Builder) -> None:
     found = ifm.width, *(right.shape[-2:] if adjoint_right else right.shape[:-3:-1])
     if found != (rows, units, ifm.depth):
         raise UnsupportedError(f"the matrices must fit, found {left.shape} and {right.shape}: convert the model again")
-    if left.dtype == "int16" and "matmul" not in build.limits.extras:
+    if left.dtype == "int16" and not build.limits.multiplies_matrices:
         _multiply_wide(op, build, ifm, ofm)
     elif _is_computed(right) or left.dtype == "int16":
         _multiply(op, build, ifm, _matrices(build, right, batch, not adjoint_right), ofm, None)

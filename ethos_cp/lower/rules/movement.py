@@ -201,7 +201,7 @@ def _require_within(indices: list[int], extent: int) -> None:
 def _gather(op: Op, build: Builder, source_shape: tuple[int, ...], axis: int, indices: list[int]) -> None:
     source, result, extent = operand(op, 0), op.outputs[0], source_shape[axis]
     shape = (*source_shape[:axis], len(indices), *source_shape[axis + 1 :])
-    runs = list(_progressions(indices))
+    runs = list(progressions(indices))
     is_channels = math.prod(source_shape[axis + 1 :]) == 1 and extent * len(indices) <= _MAX_SELECTION_WEIGHTS
     if is_channels and len(runs) > _MOST_CHANNEL_RUNS:
         ifm = build.view(source, natural_shape(source_shape[: axis + 1]))
@@ -210,10 +210,14 @@ def _gather(op: Op, build: Builder, source_shape: tuple[int, ...], axis: int, in
         return
     whole = build.region(source, source_shape)
     for run, part in zip(runs, _parts(build.region(result, shape), axis, list(map(len, runs))), strict=True):
-        build.move(whole.along(axis, slice(run.start, run.stop if run.stop >= 0 else None, run.step)), part)
+        build.move(whole.along(axis, as_slice(run)), part)
 
 
-def _progressions(indices: list[int]) -> Iterator[range]:
+def as_slice(run: range) -> slice:
+    return slice(run.start, run.stop if run.stop >= 0 else None, run.step)
+
+
+def progressions(indices: list[int]) -> Iterator[range]:
     start = 0
     while start < len(indices):
         step = (indices[start + 1] - indices[start] if start + 1 < len(indices) else 0) or 1

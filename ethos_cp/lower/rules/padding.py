@@ -9,7 +9,7 @@ from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.regions import Region
 from ethos_cp.lower.machinery.rule import Limit, constant, operand, optional_operand
 from ethos_cp.lower.machinery.views import natural_shape
-from ethos_cp.lower.rules.movement import WIDE_TYPES, integers, move_into, moves_data
+from ethos_cp.lower.rules.movement import WIDE_TYPES, as_slice, integers, move_into, moves_data
 
 Margins = Sequence[tuple[int, int]]
 
@@ -47,8 +47,7 @@ def _lower_mirror_pad(op: Op, build: Builder) -> None:
 
 def _mirrored(size: int, band: slice) -> slice:
     """The slice that takes this band of the reversed axis."""
-    taken = range(size)[::-1][band]
-    return slice(taken.start, taken.stop if taken.stop >= 0 else None, -1)
+    return as_slice(range(size)[::-1][band])
 
 
 def _blocks_as_batch(image: Region, block: list[int]) -> Region:

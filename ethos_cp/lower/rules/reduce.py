@@ -32,6 +32,7 @@ from ethos_cp.lower.machinery.views import crop, natural_shape, raw, reshape
 
 _SEARCHES_PER_ROW = 128
 _LEAST_SEARCHES = 4
+_MOST_POOLED_CHANNELS = 32  # of more, the greatest is found sooner by halves
 
 
 def _axes(op: Op) -> set[int]:
@@ -171,7 +172,8 @@ def lower_by_pool(op: Op, build: Builder) -> None:
 def lower_arg_max_by_pool(op: Op, build: Builder) -> None:
     """The NPU searches along columns, so a search of the last axis is first transposed if that fills its lanes."""
     source = raw(_gathered(op, build))
-    if source.depth == 1 and (depth := largest_divisor(source.height, _SEARCHES_PER_ROW)) >= _LEAST_SEARCHES:
+    depth = largest_divisor(source.height, _SEARCHES_PER_ROW)
+    if source.depth == 1 and depth >= _LEAST_SEARCHES and not build.takes("apart"):
         turned = place(build, source.dtype, (source.height // depth, source.width, depth))
         build.move(Region.of(reshape(source, (turned.height, depth, source.width))).permuted((0, 2, 1)), turned)
         source = turned
@@ -201,7 +203,10 @@ def _first_greatest_by_key(build: Builder, ifm: View) -> View:
     weights = uniform_weights(np.full((ifm.depth, 1, 1, 1), SEGMENT_LENGTH), UNSCALED, last - np.arange(ifm.depth))
     keys = convolve(build, Operation.DEPTHWISE, ifm, place(build, "int16", ifm.shape), weights)
     table = segment_lut(np.full(SEGMENTS, -last), np.full(SEGMENTS, SEGMENT_LENGTH))
-    greatest = greatest_channel(build, keys)
+    positions = ifm.height * ifm.width
+    by_pool = 1 < ifm.depth <= _MOST_POOLED_CHANNELS and positions <= MAX_EXTENT and not build.takes("apart")
+    flat = reshape(keys, (1, positions, ifm.depth)) if by_pool else keys
+    greatest = reshape(greatest_channel(build, flat), (ifm.height, ifm.width, 1))
     return build.look_up(greatest, like(build, greatest), table)
 
 

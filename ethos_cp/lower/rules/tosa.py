@@ -4,6 +4,7 @@ TOSA's checks have passed by now, so shapes agree. There is no CPU, so 32-bit da
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from ethos_cp.lower.machinery.rule import Limit, Rule, constant
 from ethos_cp.lower.rules import integers, matmul, transpose_conv
@@ -53,8 +54,9 @@ def tosa_rules(shared: Mapping[str, Rule]) -> Iterator[Rule]:
         "TABLE", "TABLE", integers.lower_table, _NARROW, "In 16 bits it is free with the RESCALE by 1/128 after it."
     )
     yield own("ABS CLZ", "ABS, CLZ", integers.lower_unary_32, ("int32",))
-    note = "A right shift must round, or be by a constant."
-    yield own("SHIFT_LEFT SHIFT_RIGHT", "LOGICAL_LEFT_SHIFT, ARITHMETIC_RIGHT_SHIFT", integers.lower_shift, _ANY, note)
+    yield own("LOGICAL_LEFT_SHIFT", "LOGICAL_LEFT_SHIFT", integers.lower_left_shift, _ANY)
+    shift = own("ARITHMETIC_RIGHT_SHIFT", "ARITHMETIC_RIGHT_SHIFT", integers.lower_right_shift, _ANY)
+    yield replace(shift, limits=(integers.ROUNDS_OR_IS_CONSTANT,))
     yield like("SUM", "REDUCE_SUM", _ANY, note="With the RESCALEs around it, in one kernel.")
     yield like("REDUCE_MAX REDUCE_MIN", "REDUCE_MAX, REDUCE_MIN", _NARROW, *shared["REDUCE_MAX"].limits[2:])
     yield like("ARG_MAX", "ARGMAX", _NARROW, *shared["ARG_MAX"].limits[1:2], note="Over any axis.")

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from ethos_cp.ir.graph import Op
 from ethos_cp.ir.operators import Requantisation, Term
-from ethos_cp.ir.program import ELEMENT_BYTES, BuiltIn, Operation, Rounding, Scale, View
+from ethos_cp.ir.program import BuiltIn, Operation, Rounding, Scale, View
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery import functions
 from ethos_cp.lower.machinery.broadcast import aligned
 from ethos_cp.lower.machinery.builder import Builder
-from ethos_cp.lower.machinery.kernels import UNSCALED, combine, place, widen
+from ethos_cp.lower.machinery.kernels import UNSCALED, combine, keep_low_bits, place, widen
 from ethos_cp.lower.machinery.luts import (
     centred_values,
     clamp,
@@ -69,12 +69,10 @@ def _lower_quantize(op: Op, build: Builder) -> None:
 
 
 def _lower_cast(op: Op, build: Builder) -> None:
-    source, target = build.region(op.operands[0]), op.outputs[0]
-    if ELEMENT_BYTES[target.dtype] < source.element_bytes:  # the low bytes come first
-        build.move(replace(source, dtype=target.dtype), build.region(target))
-        return
     for ifm, ofm in _views(op, build):
-        if ofm.dtype == "int32":
+        if ofm.element_bytes < ifm.element_bytes:
+            keep_low_bits(build, ifm, ofm)
+        elif ofm.dtype == "int32":
             widen(build, raw(ifm), raw(ofm))
         else:
             rescale(build, raw(ifm), raw(ofm), UNSCALED)

@@ -55,6 +55,8 @@ def wider_tosa_rules(shared: Mapping[str, Rule]) -> Iterator[Rule]:
     for rule in tosa_rules(shared):
         if "CAST" in rule.kinds or rule.kinds[0] in (*_MOVES.split(), "GATHER"):
             yield replace(rule, limits=(), types=anything, output_types=anything)
+        elif "ARITHMETIC_RIGHT_SHIFT" in rule.kinds:
+            continue
         elif "REDUCE_MAX" in rule.kinds:
             yield replace(rule, types=signed)
         else:
@@ -63,12 +65,8 @@ def wider_tosa_rules(shared: Mapping[str, Rule]) -> Iterator[Rule]:
     yield own("SELECT", logic.lower_select, anything)
     yield own("BITWISE_AND BITWISE_OR BITWISE_XOR BITWISE_NOT", logic.lower_bitwise, signed)
     yield own("LOGICAL_AND LOGICAL_OR LOGICAL_XOR LOGICAL_NOT", logic.lower_bitwise, ("bool",))
-    yield own(
-        "LOGICAL_RIGHT_SHIFT ARITHMETIC_RIGHT_SHIFT",
-        logic.lower_unrounded_shift,
-        signed,
-        "Without rounding, by any amounts.",
-    )
+    yield own("ARITHMETIC_RIGHT_SHIFT", logic.lower_arithmetic_shift, signed)
+    yield own("LOGICAL_RIGHT_SHIFT", logic.lower_logical_shift, signed)
     yield own("INTDIV", logic.lower_division, ("int32",))
     yield own("REDUCE_ANY REDUCE_ALL", reduce.lower_by_pool, anything)
     yield own("SCATTER", indexed.lower_scatter, signed)

@@ -16,7 +16,7 @@ from ethos_cp.hw.workload import ConstantStream, KernelCost, MapLayout, MapOpera
 from ethos_cp.integers import ceil_div, round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Kernel, Scaled, View
-from ethos_cp.npu.charges import caution, charges, exposure, shortlist_length
+from ethos_cp.npu.charges import caution, charges, exposure, pace_cycles, shortlist_length
 from ethos_cp.npu.mlw.estimate import SizeEstimator
 from ethos_cp.npu.u55 import blocks, weights
 from ethos_cp.npu.u55.blocks import U55Config, as_u55_config
@@ -266,7 +266,7 @@ class U55KernelCosts:
         spatial_blocks = ceil_div(setting.rows, block.height) * ceil_div(self.shape.ofm.width, block.width)
         steady, bubble = map(float, charges(cost, spatial_blocks, setting))
         config = U55Config(block, traversal, blocks.shram_layout(self.npu, self.shape, traversal, block))
-        return BlockCost(config, steady, bubble, cost.port_cycles[self.target.constants.port])
+        return BlockCost(config, steady, bubble, cost.port_cycles[self.target.constants.port], pace_cycles(cost))
 
     def _workload(self, setting: CommandSetting, block: Hwc, traversal: Traversal) -> Workload:
         kernel, window, depth = self.kernel, self.kernel.window, setting.depth or self.shape.ofm.depth

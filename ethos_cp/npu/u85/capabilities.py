@@ -13,8 +13,6 @@ from ethos_cp.lower.machinery.copy_shapes import CopyShape
 from ethos_cp.lower.rules import WIDER_RULES
 from ethos_cp.npu.u85.rewrites import CONSERVATIVE_REWRITES, REWRITES, objection
 
-_EXTRAS = frozenset(("gather", "logic", "matmul", "resize", "transpose", "variables"))
-
 # Rough cycles. They only rank shapes; the planner costs what is chosen.
 _COMMAND_CYCLES = 300  # its start, its drain, and its bytes in flash
 _WEIGHT_CYCLES = 40  # for each output channel, fetched from flash
@@ -35,7 +33,12 @@ def capabilities_of(npu: U85Npu) -> Capabilities:
         chain_inputs=CHAIN_INPUTS,
         scales_each_operand=True,
         reads_across=False,
-        extras=_EXTRAS,
+        has_logic=True,
+        multiplies_matrices=True,
+        finds_arg_max=True,
+        transposes=True,
+        wraps=True,
+        holds_variables=True,
     )
     return Capabilities(WIDER_RULES, limits, partial(_copy_cycles, npu), REWRITES, CONSERVATIVE_REWRITES, objection)
 

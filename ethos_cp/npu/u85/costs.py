@@ -15,7 +15,7 @@ from ethos_cp.hw.workload import ConstantStream, KernelCost, MapLayout, MapOpera
 from ethos_cp.integers import round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Kernel, Operation
-from ethos_cp.npu.charges import charges, shortlist_length
+from ethos_cp.npu.charges import charges, pace_cycles, shortlist_length
 from ethos_cp.npu.mlw.estimate import SizeEstimator, StreamShape
 from ethos_cp.npu.u85 import blocks, weights
 from ethos_cp.npu.u85.accumulators import scale_bytes
@@ -117,7 +117,9 @@ class U85KernelCosts:
                 for tiling in self._tilings.promising(
                     setting.rows, self._depth(setting), weight_format.endswith("sparse")
                 ):
-                    found += self._ranked(setting, tiling, weight_format, 1)
+                    # No stream of Vela's has that pair.
+                    if (weight_format, tiling.work.traversal) != ("fast sparse", Traversal.PART_KERNEL_FIRST):
+                        found += self._ranked(setting, tiling, weight_format, 1)
             found.sort(key=lambda cost: cost.cycles + self._tie_cycles(cost, setting))
             self._best[setting] = tuple(found[: shortlist_length(self.options, setting, self.shape.ofm.height)])
         return self._best[setting]
@@ -189,12 +191,14 @@ class U85KernelCosts:
             bubble = np.full_like(steady, 2 * (cost.read_latency + cost.write_latency + cost.start_cycles))
         best = (steady + bubble).argsort(kind="stable")
         bus_cycles = np.broadcast_to(cost.port_cycles[self.target.constants.port], steady.shape)
+        paces = np.broadcast_to(pace_cycles(cost), steady.shape)
         return [
             BlockCost(
                 outline._replace(block=Hwc(*(int(side[at]) for side in tiling.block))),
                 float(steady[at]),
                 float(bubble[at]),
                 float(bus_cycles[at]),
+                float(paces[at]),
             )
             for at in (best[depths[best] == only_depth] if only_depth else best)[:count]
         ]

@@ -196,7 +196,7 @@ class U85Writer(StreamWriter):
         self._set(code, param << 32 | int(scale.multiplier))
 
     def _set_activation(self, kernel: Kernel, lut_slot: int | None) -> None:
-        fields = registers.UNCLAMPED * (kernel.ofm.element_bytes > 2)
+        fields = registers.UNCLAMPED * (kernel.ofm.element_bytes > 2 or kernel.clip_type == "int32")
         if kernel.lut and lut_slot is not None:
             function, size_bytes = registers.LUT_FUNCTIONS[kernel.clip_type or kernel.ofm.dtype, kernel.ofm.dtype]
             function = (

@@ -1,4 +1,4 @@
-"""Compile quantised TFLite models for Arm Ethos-U NPUs. docs/python.md describes the names here, which are the API."""
+"""Compiles quantised TFLite and TOSA models for Arm Ethos-U NPUs. The names here are the API: see docs/python.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -80,16 +80,14 @@ def tosa_file(rng) -> Reading:
 def vast_tosa_file(rng) -> Reading:
     """It is sound, but small for the work that it describes."""
     b = TosaBuilder("int8", rng.integers(1 << 62))
-    return _compile(
-        rng, write(without_dead_ops(b.graph(_one_of(rng, _BLOCKS)(b, b.input(_one_of(rng, _VAST_SHAPES))))))
-    )
+    result = _one_of(rng, _BLOCKS)(b, b.input(_one_of(rng, _VAST_SHAPES)))
+    return _compile(rng, write(without_dead_ops(b.graph(result))))
 
 
 def tflite_file(rng) -> Reading:
     """With subgraphs, or with weights after the flatbuffer."""
-    return _compile(
-        rng, damaged(rng, _one_of(rng, (accumulator(), branch(), loop(), with_trailing_weights(_tflite()))))
-    )
+    models = accumulator(), branch(), loop(), with_trailing_weights(_tflite())
+    return _compile(rng, damaged(rng, _one_of(rng, models)))
 
 
 def compiled_tflite_file(rng) -> Reading:

@@ -1,6 +1,7 @@
 """Each block adds a few TOSA operators after an image, and returns an image of the builder's type."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -52,9 +53,19 @@ def conv2d(b, x):
     return _weighted(b, "CONV2D", x, (depth, *taps, x.shape[3]), depth, **options)
 
 
-def depthwise_conv2d(b, x):
-    (taps, options), copies = _window(b, x.shape[1:3]), pick(b, 1, 1, 1, 2, 3)
+def depthwise_conv2d(b, x, copies=None):
+    (taps, options), copies = _window(b, x.shape[1:3]), copies or pick(b, 1, 1, 1, 2, 3)
     return _weighted(b, "DEPTHWISE_CONV2D", x, (*taps, x.shape[3], copies), x.shape[3] * copies, **options)
+
+
+@only("int8")
+def computed_filters(b, x):
+    """The weights are an input."""
+    first = len(b.ops)
+    result = pick(b, conv2d, lambda b, x: depthwise_conv2d(b, x, copies=1))(b, x)
+    source, weights, *rest = b.ops[first].inputs
+    b.ops[first] = replace(b.ops[first], inputs=(source, b.input(weights.shape), *rest))
+    return result
 
 
 def conv3d(b, x):
@@ -343,7 +354,7 @@ BLOCKS = {
     **dict.fromkeys((reverse, tile, softmax), 1),
 }
 
-U85_BLOCKS = dict.fromkeys((bitwise, unrounded_shift, intdiv, gather_or_scatter), 3) | {logic: 5}
+U85_BLOCKS = dict.fromkeys((bitwise, unrounded_shift, intdiv, gather_or_scatter), 3) | {logic: 5, computed_filters: 1}
 
 
 def types_of(block):

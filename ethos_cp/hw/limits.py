@@ -33,6 +33,7 @@ class KernelLimits(NamedTuple):
     multiplies_matrices: bool = False  # of which both are computed
     finds_arg_max: bool = False
     transposes: bool = False  # columns and channels, as it stores them
+    has_wide_tables: bool = False  # from 16 bits to 32, without rounding
     wraps: bool = False  # it can store the low bits of a result, in place of clamping it
     holds_variables: bool = False  # Vela plans resource variables for it, so a runtime is known to allow that
 

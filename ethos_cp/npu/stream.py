@@ -1,27 +1,15 @@
 """Encodes commands as words: only the registers that change, and the waits that byte ranges call for."""
 
-import struct
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ethos_cp.hw.driver import (
-    ACTION_CONFIG,
-    ACTION_NOP,
-    ACTION_STREAM,
-    ENTRY_STREAM,
-    LOCAL_ADDRESSES,
-    METADATA_TAG,
-    PAYLOAD_2_HEADER,
-    PAYLOAD_2_TAG,
-    PAYLOAD_BIT,
-    PAYLOAD_TAG,
-    SHARED_ADDRESSES,
-)
+from ethos_cp.hw.driver import PAYLOAD_BIT
 from ethos_cp.hw.npu import KERNELS_IN_FLIGHT, LUT_SLOT_BYTES, LUT_SLOTS, Npu
 from ethos_cp.hw.registers import LUT_REGION, Code
 from ethos_cp.ir.program import ELEMENT_BYTES, Kernel, View
+from ethos_cp.npu.header import with_header
 from ethos_cp.options import Options
 from ethos_cp.schedule.launches import DmaLaunch, KernelLaunch, lut_range
 from ethos_cp.schedule.placed_views import ByteRange, PlacedView
@@ -78,14 +66,7 @@ class StreamWriter(ABC):
                 self.add_kernel(command)
             else:
                 self.add_dma(command)
-        npu, words = self.npu, [*self.words, 0xFFFF << 16 | Code.STOP]
-        if self.options.cop_format == "COP2":
-            return _second_header(npu, 4 * len(words), sram_bytes, self.options) + struct.pack(
-                f"<{len(words)}I", *words
-            )
-        start = (len(words) & 0xFFFF) << 16 | len(words) >> 16 << 8 | ACTION_STREAM
-        header = [ACTION_CONFIG, npu.config_word, npu.architecture, *[ACTION_NOP] * 3, start]
-        return PAYLOAD_TAG + struct.pack(f"<{len(header) + len(words)}I", *header, *words)
+        return with_header([*self.words, 0xFFFF << 16 | Code.STOP], self.npu, sram_bytes, self.options)
 
     @abstractmethod
     def add_kernel(self, launch: KernelLaunch) -> None: ...
@@ -191,12 +172,3 @@ class StreamWriter(ABC):
         """Its length is the next register."""
         (self._set if place.end > place.start else self._set_unused)(base, place.start)
         self._set(base + 1, place.end - place.start)
-
-
-def _second_header(npu: Npu, stream_bytes: int, sram_bytes: int, options: Options) -> bytes:
-    """It has one entry, whose metadata is padded so that the stream starts at byte 64."""
-    features = LOCAL_ADDRESSES if options.separate_io_regions else SHARED_ADDRESSES
-    file_fields = PAYLOAD_2_TAG, 1, 0, 48 + stream_bytes
-    entry_fields = ENTRY_STREAM, 40 + stream_bytes, 36
-    metadata = METADATA_TAG, 1, 0, 20, npu.config_word, npu.architecture, features, sram_bytes
-    return struct.pack(PAYLOAD_2_HEADER, *file_fields, *entry_fields, *metadata).ljust(64, b"\xff")

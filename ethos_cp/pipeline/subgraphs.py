@@ -134,14 +134,10 @@ class Subgraphs:
     def _lowering(self, number: int, options: Options, keep_inputs: bool, barred: Mapping[Origin, str]) -> Lowering:
         source, graph = self._source, self._graphs[number]
         with self._stage("simplify"):
-            if self._dialect.has_cpu:
-                why = partial(why_malformed, source, source.subgraphs[number])
-                translator = Translator(self._backend.capabilities, options, why, barred, source.dialect)
-            else:
-                kinds = {op.index: op.kind for op in source.graph.ops}
-                translator = Translator(
-                    self._backend.capabilities, options, lambda _: None, barred, source.dialect, kinds
-                )
+            original, has_cpu = source.subgraphs[number], self._dialect.has_cpu
+            why = partial(why_malformed, source, original) if has_cpu else lambda _: None
+            kinds = {} if has_cpu else {op.index: op.kind for op in original.ops}
+            translator = Translator(self._backend.capabilities, options, why, barred, source.dialect, kinds)
             simplified = simplify(graph, options, translator.on_npu)
         lowering = cache(lambda taken: with_loops_in_place(lower(simplified, translator, taken), keep_inputs))
         with self._stage("lower"):

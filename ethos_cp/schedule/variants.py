@@ -8,7 +8,8 @@ from dataclasses import replace
 from itertools import chain
 
 from ethos_cp.hw.limits import KernelLimits
-from ethos_cp.ir.program import CHOICES, Buffer, Choice, Kernel, Operation, Program, Segment, View, Weights, Window
+from ethos_cp.ir.program import CHOICES, Buffer, Choice, Kernel, Operation, Program, Segment, View, Weights
+from ethos_cp.lower.machinery.turning import transposed_outline
 from ethos_cp.options import Options
 from ethos_cp.schedule.columns import folded, gathered
 from ethos_cp.schedule.costs import CostModel
@@ -121,17 +122,9 @@ def _upright(kernel: Kernel, turned: dict[Weights, Weights]) -> Kernel:
         or window.span_x > MAX_WINDOW_ROWS
     ):
         return kernel
-
-    def stood(view: View) -> View:
-        return replace(view, height=view.width, width=1, stride_y=view.stride_x)
-
     weights = kernel.weights
     if weights and weights not in turned:
         turned[weights] = replace(weights, values=weights.values.swapaxes(1, 2))
-    return replace(
-        kernel.with_views(stood),
-        window=Window(
-            height=window.width, stride_y=window.stride_x, dilation_y=window.dilation_x, pad_top=window.pad_left
-        ),
-        weights=weights and turned[weights],
-    )
+    # Each row is now one pixel, so it has no use for a stride or a dilation of its own.
+    stood = transposed_outline(kernel).with_views(lambda view: replace(view, stride_x=view.stride_y))
+    return replace(stood, window=replace(stood.window, stride_x=1, dilation_x=1), weights=weights and turned[weights])

@@ -20,6 +20,7 @@ from ethos_cp.schedule.costs import (
 
 WeightMode = Literal["none", "streamed", "resident", "sliced"]
 MAX_PRELOADS = 16
+STRIPED_DRAIN = 1.5  # times that of one command, since a short stripe hides less of its neighbours' drains
 LEAST_SLICED_BYTES = 1024  # the commands for slices of fewer take as long to fetch as the weights
 
 
@@ -59,7 +60,8 @@ def unsliced(
     for cost in costs.best(CommandSetting(cuts.rows, storages, region, like=like)):
         drain_cycles = 0.0
         if not interleaved:  # stripes of one kernel do not wait for each other
-            drain_cycles, cost = cost.bubble_cycles, cost._replace(bubble_cycles=0.0)
+            drain_cycles = cost.bubble_cycles * (STRIPED_DRAIN if cuts.stripes > 1 else 1)
+            cost = cost._replace(bubble_cycles=0.0)
         cycles, bus_cycles = _command(target, cost, command_bytes)
         short = cuts.stripes - cuts.full
         short_rows = ceil_div(kernel.ofm.height - cuts.full * cuts.rows, short or 1) or cuts.rows

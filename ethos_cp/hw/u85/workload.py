@@ -160,7 +160,8 @@ class Tiling:
             job_depth, used = self.slice_depth, min(self.slice_depth, work.ifm.depth)
         rows = np.minimum(input_side(height, work.rows), work.ifm.height)  # padding takes no room
         columns = np.minimum(input_side(width, work.columns), work.ifm.width)
-        return input_bytes(self.npu, work.micro_block, rows, columns, job_depth * size, used * size)
+        needed = input_bytes(self.npu, work.micro_block, rows, columns, job_depth * size, used * size)
+        return np.maximum(needed, 1)  # another compiler's command may read nothing but padding
 
     def _stage(self, total: Sides, parts: int = 1) -> Stage:
         return Stage(total, total * self._shares[0] / parts, total * self._shares[1] / parts)

@@ -55,11 +55,11 @@ def multiply_by_whole(build: Builder, values: View, factor: int) -> View:
     return multiply_32(build, values, 2 * factor, 1)
 
 
-def scale_channels(build: Builder, values: View, scales: Weights, rounding: Rounding) -> View:
+def scale_channels(build: Builder, values: View, multipliers: Array, shifts: Array, rounding: Rounding) -> View:
     """A product has one shift, so each pass takes the channels with that shift and leaves zeros in the others."""
     total = None
-    for shift in np.unique(scales.shifts).tolist():
-        factors = build.constant(scales.multipliers * (scales.shifts == shift), "int32")
+    for shift in np.unique(shifts).tolist():
+        factors = build.constant(multipliers * (shifts == shift), "int32")
         part = combine(build, Operation.MUL, values, factors, scale=Scale(1, shift), rounding=rounding)
         total = combine(build, Operation.ADD, total, part) if total else part
     assert total

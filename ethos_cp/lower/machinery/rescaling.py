@@ -1,7 +1,10 @@
 """The zero points and the rescale of a typed operator, as views and kernels."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.operators import Arithmetic, Rescale, Term
@@ -9,7 +12,7 @@ from ethos_cp.ir.program import InputScale, OperandScaling, Operation, Scale, Sc
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.broadcast import aligned
 from ethos_cp.lower.machinery.builder import Builder
-from ethos_cp.lower.machinery.kernels import Destination, combine, place, widen, with_zero_point
+from ethos_cp.lower.machinery.kernels import Destination, combine, place, scale_channels, widen, with_zero_point
 from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, meaning
 from ethos_cp.lower.machinery.sums import input_scale
 from ethos_cp.lower.machinery.views import Shape, raw
@@ -36,7 +39,10 @@ def operand_views(op: Op, build: Builder) -> Iterator[tuple[View, ...]]:
 
 
 def rescale_32(build: Builder, values: View, rescale: Rescale, ofm: View) -> None:
-    """With one scale."""
+    if rescale.is_per_channel:
+        multipliers, shifts = np.array(rescale.multipliers), np.array(rescale.shifts)
+        values = scale_channels(build, values, multipliers, shifts, rescale.rounding)
+        rescale = replace(rescale, multipliers=(1,), shifts=(0,))
     multiplier, shift = rescale.scale if rescale.scale.shift else Scale(2 * rescale.scale.multiplier, 1)
     arithmetic: dict[str, Any] = {
         "scale": Scale(1, shift),

@@ -8,8 +8,8 @@ from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.ir.program import Buffer, Choice, Kernel, Operation
 from ethos_cp.lower.machinery.choices import Choices
 from ethos_cp.lower.machinery.regions import Region
+from ethos_cp.lower.machinery.staging import is_copy
 from ethos_cp.lower.machinery.views import is_dense, is_transposed, reshape, reversed_axes
-from ethos_cp.lower.passes.conservative import is_copy
 from ethos_cp.lower.passes.uses import Uses
 
 _HEADS = (

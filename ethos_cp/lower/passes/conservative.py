@@ -13,7 +13,8 @@ from ethos_cp.ir.program import Kernel, Lut, Operation, Scale, Scaled, View, Win
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.capabilities import KernelRewrite
 from ethos_cp.lower.machinery.builder import Buffers, Builder
-from ethos_cp.lower.machinery.views import is_transposed, raw, reversed_axes, swap_rows_and_columns
+from ethos_cp.lower.machinery.staging import copy_of, dense_like, is_copy, with_staged_input, with_staged_output
+from ethos_cp.lower.machinery.views import is_transposed, reversed_axes, swap_rows_and_columns
 
 
 def rewritten(
@@ -29,20 +30,6 @@ def rewritten(
 
 def _is_plain(view: View) -> bool:
     return not (reversed_axes(view) or is_transposed(view))
-
-
-def is_copy(kernel: Kernel) -> bool:
-    return kernel.operation is Operation.AVERAGE_POOL and kernel.window == Window()
-
-
-def copy_of(like: Kernel, source: View, target: View) -> Kernel:
-    if (halves := source.element_bytes // 2) > 1:  # pools read at most 16 bits
-        source, target = (replace(view, dtype="int16", depth=halves * view.depth) for view in (source, target))
-    return Kernel(Operation.AVERAGE_POOL, raw(source), raw(target), like.origin, scale=Scale())
-
-
-def dense_like(build: Builder, view: View) -> View:
-    return build.scratch("plain", view.dtype, view.shape, view.zero_point)
 
 
 def as_average(build: Builder, kernel: Kernel) -> list[Kernel]:
@@ -66,19 +53,6 @@ def _with_plain_inputs(build: Builder, kernel: Kernel) -> list[Kernel]:
 def with_plain_output(build: Builder, kernel: Kernel) -> list[Kernel]:
     is_plain = _is_plain(kernel.ofm) or is_copy(kernel) or kernel.operation is Operation.TRANSPOSE
     return [] if is_plain else with_staged_output(build, kernel)
-
-
-def with_staged_input(build: Builder, kernel: Kernel, view: View) -> list[Kernel]:
-    staged = dense_like(build, view)
-    return [
-        copy_of(kernel, view, staged),
-        replace(kernel, ifm=staged) if view is kernel.ifm else replace(kernel, ifm2=staged),
-    ]
-
-
-def with_staged_output(build: Builder, kernel: Kernel) -> list[Kernel]:
-    staged = dense_like(build, kernel.ofm)
-    return [replace(kernel, ofm=staged), copy_of(kernel, staged, kernel.ofm)]
 
 
 def with_whole_clamp(build: Builder, kernel: Kernel) -> list[Kernel]:

@@ -5,6 +5,7 @@ from types import MappingProxyType
 
 from ethos_cp.lower.machinery.rule import Rule
 from ethos_cp.lower.rules import (
+    arg_max,
     binary,
     convolution,
     lstm,
@@ -24,7 +25,7 @@ from ethos_cp.lower.rules.tosa import tosa_rules
 from ethos_cp.lower.rules.wider import wider_tflite_rules, wider_tosa_rules
 
 _LAYERS = (convolution, transpose_conv, matmul, pooling, lstm)
-_ARITHMETIC = (unary, rsqrt, binary, prelu, softmax, reduce, resize)
+_ARITHMETIC = (unary, rsqrt, binary, prelu, softmax, reduce, arg_max, resize)
 _MODULES = (*_LAYERS, *_ARITHMETIC, movement, padding)
 
 _TFLITE = {kind: rule for module in _MODULES for rule in module.RULES for kind in rule.kinds}

@@ -1,5 +1,6 @@
 """CONV_2D and DEPTHWISE_CONV_2D."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -32,6 +33,7 @@ from ethos_cp.lower.machinery.sliding import (
     lying_down,
     needs_margins,
     piece_of,
+    pieces,
     slide,
     split_at_edges,
     window_of,
@@ -40,6 +42,10 @@ from ethos_cp.lower.machinery.sliding import (
 from ethos_cp.lower.machinery.views import crop
 
 _MOST_EDGE_COLUMNS = 4  # each takes a command; beyond this, a padded copy of the input is cheaper
+_MOST_UNDILATED_SPAN = 32
+# About as many MACs take as long as starting a command, and as reading one weight from flash.
+_COMMAND_MACS = 50_000
+_WEIGHT_MACS = 64
 
 
 def _lower(op: Op, build: Builder) -> None:
@@ -49,9 +55,30 @@ def _lower(op: Op, build: Builder) -> None:
     (rows, y), (columns, x) = (axis.trimmed() for axis in axes_of(op, meaning(op, Weighted).sliding, values.shape[1:3]))
     whole_ifm, whole_ofm = input_view(op, build, source), output_view(op, build)
     filters = layer_filters(op, source, values[:, rows, columns], optional_operand(op, 2))
+    filters, y, x = _undilated(build.limits, filters, y, x)
     for operation, inputs, outputs, part in _groups(filters, source.shape[3], build.limits.channel_lanes):
         for ifm, ofm, image_y in images(crop(whole_ifm, c=inputs), crop(whole_ofm, c=outputs), y):
             convolve(build, ifm, ofm, image_y, x, part, operation)
+
+
+def _undilated(limits: KernelLimits, filters: Filters, y: Axis, x: Axis) -> tuple[Filters, Axis, Axis]:
+    """A large dilation takes a command for each phase. In a small layer, zeros between the taps cost less."""
+    gaps = [axis.dilation // math.gcd(axis.dilation, limits.dilation) for axis in (y, x)]
+    wide_y, wide_x = (
+        replace(axis, taps=(axis.taps - 1) * gap + 1, dilation=axis.dilation // gap)
+        for axis, gap in zip((y, x), gaps, strict=True)
+    )
+    if max(gaps) == 1 or max(wide_y.span, wide_x.span) > _MOST_UNDILATED_SPAN:
+        return filters, y, x
+    count, _, _, depth = filters.values.shape
+    before, after = (math.prod(len(pieces(limits, axis)) for axis in axes) for axes in ((y, x), (wide_y, wide_x)))
+    tap_macs = y.count * x.count * max(count, limits.channel_lanes) * max(depth, limits.channel_lanes)
+    added_macs = tap_macs * (wide_y.taps * wide_x.taps - y.taps * x.taps)
+    if added_macs >= (before - after) * (_COMMAND_MACS + _WEIGHT_MACS * filters.values.size):
+        return filters, y, x
+    values = np.zeros((count, wide_y.taps, wide_x.taps, depth), np.int16)
+    values[:, :: gaps[0], :: gaps[1]] = filters.values
+    return filters.with_values(values), wide_y, wide_x
 
 
 def _groups(filters: Filters, depth: int, lanes: int) -> Iterator[tuple[Operation, slice, slice, Filters]]:
@@ -150,9 +177,10 @@ def _mismatched_channels(op: Op) -> str | None:
 
 
 WEIGHT_RANK = between("the weights' rank", lambda op: len(operand(op, 1).shape), 4, 4, "convert the model again")
+CONSTANT_FILTERS = constant("weights and bias", 1, 2)
 _LIMITS = (
     *IMAGE_LIMITS,
-    constant("weights and bias", 1, 2),
+    CONSTANT_FILTERS,
     WEIGHT_RANK,
     *layer_limits(),
     Limit("channels must divide into equal groups", _mismatched_channels, "convert the model again"),

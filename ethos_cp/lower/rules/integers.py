@@ -11,7 +11,7 @@ from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.broadcast import aligned
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.channels import in_rows
-from ethos_cp.lower.machinery.kernels import as_32, combine, convolve, like, low_bits_in, scale_channels, shift_right
+from ethos_cp.lower.machinery.kernels import as_32, combine, convolve, like, low_bits_in, shift_right
 from ethos_cp.lower.machinery.luts import SEGMENT_LENGTH, SEGMENTS, segment_lut, tabulate
 from ethos_cp.lower.machinery.rescaling import input_view, output_view, rescale_32, term_32
 from ethos_cp.lower.machinery.rule import Limit, meaning, values_of
@@ -26,6 +26,9 @@ def lower_table(op: Op, build: Builder) -> None:
             tabulate(build, ifm, ofm, entries)
         elif ofm.dtype == "int16":
             build.look_up(ifm, ofm, segment_lut(entries[:-1], slopes))
+        elif build.limits.has_wide_tables:
+            table = segment_lut(entries[:-1], slopes)
+            build.add(Operation.AVERAGE_POOL, ifm, ofm, scale=Scale(), activation=table, clip_type="int16")
         else:
             _interpolate_unrounded(build, ifm, ofm, entries[:-1], slopes)
 
@@ -48,9 +51,8 @@ def lower_channel_scales(op: Op, build: Builder) -> None:
     for ifm, ofm in in_rows(build, whole_ifm, replace(output_view(op, build), dtype=result_type)):
         if "int32" not in (ifm.dtype, ofm.dtype):
             convolve(build, Operation.DEPTHWISE, ifm, ofm, weights, rounding=rescale.rounding, clamp=rescale.clamp)
-            continue
-        total = scale_channels(build, term_32(build, ifm, Term()), weights, rescale.rounding)
-        rescale_32(build, total, replace(rescale, multipliers=(1,), shifts=(0,)), ofm)
+        else:
+            rescale_32(build, term_32(build, ifm, Term()), rescale, ofm)
 
 
 def lower_unary_32(op: Op, build: Builder) -> None:
@@ -59,7 +61,7 @@ def lower_unary_32(op: Op, build: Builder) -> None:
 
 
 def lower_left_shift(op: Op, build: Builder) -> None:
-    """The NPU shifts only 32 bits to the left."""
+    """This NPU shifts only 32 bits."""
     for values, bits, ofm in aligned(build, *op.operands, op.outputs[0]):
         with low_bits_in(build, ofm) as result:
             combine(build, Operation.SHL, as_32(build, values), as_32(build, bits), result)

@@ -82,6 +82,11 @@ def lower_arithmetic_shift(op: Op, build: Builder) -> None:
         combine(build, Operation.SHR, values, bits, ofm, rounding=rounding)
 
 
+def lower_left_shift(op: Op, build: Builder) -> None:
+    for values, bits, ofm in _raw_views(op, build):
+        combine(build, Operation.SHL, values, bits, ofm, clip_type=None if ofm.dtype == "int32" else "int32")
+
+
 def lower_logical_shift(op: Op, build: Builder) -> None:
     """The NPU works in 32 bits, so a narrow value first loses the copies of its sign."""
     for values, bits, ofm in _raw_views(op, build):

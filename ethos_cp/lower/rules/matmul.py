@@ -47,7 +47,7 @@ def _lower_fully_connected(op: Op, build: Builder) -> None:
     source, weights, bias = operand(op, 0), operand(op, 1), optional_operand(op, 2)
     units, depth = weights.shape[0], weights.size // weights.shape[0]
     rows = source.size // depth
-    if _has_computed_weights(op):
+    if has_computed_weights(op):
         ifm, ofm = input_view(op, build, source, (1, rows, depth)), output_view(op, build, (1, rows, units))
         _multiply(op, build, ifm, build.view(weights, (1, units, depth)), ofm, bias)
         return
@@ -109,7 +109,7 @@ def _weigh(op: Op, build: Builder, ifm: View, ofm: View, right: Array, filters_o
 def _multiply_wide(op: Op, build: Builder, ifm: View, ofm: View) -> None:
     """Sums of 16-bit products outgrow 32 bits, so the right side's high and low bytes are summed apart."""
     right = operand(op, 1)
-    _require_headroom(op, ifm.depth)
+    require_headroom_for_terms(op, ifm.depth)
     sums = [build.scratch(name, "int32", ofm.shape) for name in ("high", "low")]
     if right.data is None:
         whole = _matrices(build, right, list(op.outputs[0].shape[:-2]), not op.options.get("adj_y"))
@@ -138,7 +138,7 @@ def _matrices(build: Builder, tensor: Tensor, batch: list[int], transposed: bool
 
 def _multiply(op: Op, build: Builder, left: View, right: View, ofm: View, bias: Tensor | None) -> None:
     """`ofm[b, m, n]` is the scaled sum over `k` of `left[b, m, k] * right[b, n, k]`."""
-    _require_headroom(op, left.depth)
+    require_headroom_for_terms(op, left.depth)
     right, rescale = with_zero_point(right, input_zero_point(op, 1)), meaning(op, Weighted).rescale
     if bias is None:
         sum_products(
@@ -152,7 +152,7 @@ def _multiply(op: Op, build: Builder, left: View, right: View, ofm: View, bias: 
     rescale_32(build, biased, rescale, ofm)
 
 
-def _require_headroom(op: Op, terms: int) -> None:
+def require_headroom_for_terms(op: Op, terms: int) -> None:
     layer = meaning(op, Weighted)
     if layer.reference_wraps:
         require_headroom(terms * reach(operand(op, 0)) * reach(operand(op, 1)) * float(layer.rescale.factors.max()))
@@ -162,17 +162,17 @@ def _is_computed(tensor: Tensor | None) -> bool:
     return tensor is not None and tensor.data is None
 
 
-def _has_computed_weights(op: Op) -> bool:
+def has_computed_weights(op: Op) -> bool:
     return _is_computed(operand(op, 1)) or _is_computed(optional_operand(op, 2))
 
 
 def _computed_wide(op: Op) -> str | None:
-    return "int16" if _has_computed_weights(op) and operand(op, 0).dtype == "int16" else None
+    return "int16" if has_computed_weights(op) and operand(op, 0).dtype == "int16" else None
 
 
 def _extra_scales(op: Op) -> int | None:
     count = len(meaning(op, Weighted).rescale.multipliers)
-    return count if count > 1 and (_has_computed_weights(op) or op.outputs[0].dtype == "uint8") else None
+    return count if count > 1 and (has_computed_weights(op) or op.outputs[0].dtype == "uint8") else None
 
 
 def _wide_zero_point(op: Op) -> int | None:

@@ -9,10 +9,10 @@ from dataclasses import replace
 from ethos_cp.lower.machinery.rule import Limit, Rule, constant
 from ethos_cp.lower.rules import integers, matmul, transpose_conv
 from ethos_cp.lower.rules.binary import RuleBody
+from ethos_cp.lower.rules.convolution import CONSTANT_FILTERS
 
 _NARROW = ("int8", "int16")
 _ANY = (*_NARROW, "int32")
-_WEIGHTS = constant("weights and bias", 1, 2)
 _FUSED = "With the RESCALE after it, in one kernel."
 _MOVES = {
     "CONCATENATION": "CONCAT",
@@ -35,8 +35,8 @@ def tosa_rules(shared: Mapping[str, Rule]) -> Iterator[Rule]:
     def own(kinds: str, names: str, lower: RuleBody, types: tuple[str, ...], note: str = "") -> Rule:
         return Rule(tuple(kinds.split()), lower, (), None, types, _ANY, False, note, names)
 
-    yield like("CONV_2D", "CONV2D, CONV3D", _NARROW, _WEIGHTS, note=f"Any stride, dilation and batch. {_FUSED}")
-    yield like("DEPTHWISE_CONV_2D", "DEPTHWISE_CONV2D", _NARROW, _WEIGHTS, note=f"Any multiplier. {_FUSED}")
+    yield like("CONV_2D", "CONV2D, CONV3D", _NARROW, CONSTANT_FILTERS, note=f"Any stride, dilation and batch. {_FUSED}")
+    yield like("DEPTHWISE_CONV_2D", "DEPTHWISE_CONV2D", _NARROW, CONSTANT_FILTERS, note=f"Any multiplier. {_FUSED}")
     note = "A 1x1 kernel on 1x1 images, as for `nn.Linear`. Its weights may be computed."
     yield like("FULLY_CONNECTED", "CONV2D", _NARROW, matmul.COMPUTED_BYTES, note=note)
     limits = constant("weights and bias", 1, 3), *transpose_conv.STRIDES

@@ -6,8 +6,10 @@ from typing import Any
 
 from ethos_cp.ir.operators import Resampling
 from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, Limit, Rule
-from ethos_cp.lower.rules import indexed, logic, reduce, resampling
+from ethos_cp.lower.rules import arg_max, indexed, logic, reduce, resampling
 from ethos_cp.lower.rules.binary import NO_INT32_PRODUCT, RuleBody, or_plain
+from ethos_cp.lower.rules.computed_filters import PLAIN_BYTES, or_computed
+from ethos_cp.lower.rules.convolution import CONSTANT_FILTERS
 from ethos_cp.lower.rules.matmul import WIDE_TERMS
 from ethos_cp.lower.rules.tosa import tosa_rules
 
@@ -26,6 +28,8 @@ def wider_tflite_rules(shared: Mapping[str, Rule]) -> Iterator[Rule]:
     yield from indexed.RULES
     yield from (replace(rule, types=_MOVED) for rule in dict.fromkeys(map(shared.__getitem__, _MOVES.split())))
     yield changed("MUL", [NO_INT32_PRODUCT], lower=or_plain(shared["MUL"].lower))
+    for kind in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        yield _with_computed_filters(replace(shared[kind], lower=or_computed(shared[kind].lower)))
     yield changed("MAXIMUM", types=_INTEGERS)
     yield changed("BATCH_MATMUL", [WIDE_TERMS])
     yield changed(
@@ -35,7 +39,7 @@ def wider_tflite_rules(shared: Mapping[str, Rule]) -> Iterator[Rule]:
     yield changed(
         "GATHER", lower=lower, limits=limits, types=_MOVED, note="The indices may be computed, and must be in range."
     )
-    yield changed("ARG_MAX", lower=reduce.lower_arg_max_by_pool)
+    yield changed("ARG_MAX", lower=arg_max.lower_by_pool)
     yield changed("REDUCE_MAX", lower=reduce.lower_by_pool, types=_INTEGERS)
     yield changed("REDUCE_MAX", lower=reduce.lower_by_pool, types=("bool",), kinds=("REDUCE_ANY", "REDUCE_ALL"))
     for kind in Resampling.KINDS:
@@ -55,7 +59,9 @@ def wider_tosa_rules(shared: Mapping[str, Rule]) -> Iterator[Rule]:
     for rule in tosa_rules(shared):
         if "CAST" in rule.kinds or rule.kinds[0] in (*_MOVES.split(), "GATHER"):
             yield replace(rule, limits=(), types=anything, output_types=anything)
-        elif "ARITHMETIC_RIGHT_SHIFT" in rule.kinds:
+        elif CONSTANT_FILTERS in rule.limits:
+            yield _with_computed_filters(rule)
+        elif rule.kinds[0].endswith("SHIFT"):
             continue
         elif "REDUCE_MAX" in rule.kinds:
             yield replace(rule, types=signed)
@@ -66,7 +72,13 @@ def wider_tosa_rules(shared: Mapping[str, Rule]) -> Iterator[Rule]:
     yield own("BITWISE_AND BITWISE_OR BITWISE_XOR BITWISE_NOT", logic.lower_bitwise, signed)
     yield own("LOGICAL_AND LOGICAL_OR LOGICAL_XOR LOGICAL_NOT", logic.lower_bitwise, ("bool",))
     yield own("ARITHMETIC_RIGHT_SHIFT", logic.lower_arithmetic_shift, signed)
+    yield own("LOGICAL_LEFT_SHIFT", logic.lower_left_shift, signed)
     yield own("LOGICAL_RIGHT_SHIFT", logic.lower_logical_shift, signed)
     yield own("INTDIV", logic.lower_division, ("int32",))
     yield own("REDUCE_ANY REDUCE_ALL", reduce.lower_by_pool, anything)
     yield own("SCATTER", indexed.lower_scatter, signed)
+
+
+def _with_computed_filters(rule: Rule) -> Rule:
+    limits = (*(limit for limit in rule.limits if limit is not CONSTANT_FILTERS), PLAIN_BYTES)
+    return replace(rule, limits=limits, note=f"{rule.note} The weights and bias may be computed.")

@@ -1,6 +1,5 @@
 """The back end for Ethos-U55 and U65."""
 
-import hashlib
 from collections.abc import Iterable
 from functools import partial
 
@@ -12,6 +11,7 @@ from ethos_cp.hw.u55.rates import CHANNEL_GROUP
 from ethos_cp.integers import round_up
 from ethos_cp.ir.program import Kernel, Operation, View
 from ethos_cp.npu.backend import Backend
+from ethos_cp.npu.memo import ByContents, ByIdentity
 from ethos_cp.npu.mlw.estimate import SizeEstimator
 from ethos_cp.npu.pairs import Reblocker
 from ethos_cp.npu.u55 import weights
@@ -41,7 +41,7 @@ class _CostModel:
         # On 16 banks every load waits, so a clash adds nothing.
         self.lut_clash_cycles = 0 if self._npu.shares_lut_memory else rates.KERNEL_START_CYCLES
         self._twins: dict[object, U55KernelCosts] = {}
-        self._estimators: dict[int, SizeEstimator] = {}  # by the identity of an array of values
+        self._estimator_of = ByIdentity(partial(SizeEstimator, conservative=options.conservative))
         self._known: dict[object, U55KernelCosts] = {}
 
     def costs_of(self, kernel: Kernel) -> U55KernelCosts:
@@ -49,7 +49,7 @@ class _CostModel:
         key = alike, kernel.weights
         if key not in self._known:
             twin = self._twins.get(alike)
-            self._known[key] = U55KernelCosts(kernel, self.target, self._options, twin, self._estimators)
+            self._known[key] = U55KernelCosts(kernel, self.target, self._options, twin, self._estimator_of)
             self._twins.setdefault(alike, self._known[key])
         return self._known[key]
 
@@ -75,11 +75,9 @@ class _CostModel:
 
 
 class _Encoder:
-    """Remembers the weights that it has encoded, so that several plans of one program share the work."""
-
     def __init__(self, npu: U55Npu, options: Options) -> None:
         self._npu, self._options = npu, options
-        self._done: dict[tuple[object, ...], tuple[bytes, ...]] = {}
+        self._encode = ByContents(weights.encode_weights)
 
     def weight_streams(self, kernel: Kernel, config: KernelConfig, channels: range) -> WeightStreams:
         source, part, npu = kernel.weights, slice(channels.start, channels.stop), self._npu
@@ -87,11 +85,8 @@ class _Encoder:
         values = source.values[part]
         ordering = ordering_of(kernel, as_u55_config(config).traversal, config.block.depth)
         ordering = weights.canonical(ordering, npu, values.shape)
-        key = hashlib.sha256(values.tobytes()).digest(), values.shape, ordering
-        if key not in self._done:
-            self._done[key] = weights.encode_weights(values, ordering, npu, self._options.conservative)
         scales = weights.encode_scales(source.biases[part], source.multipliers[part], source.shifts[part], npu)
-        return WeightStreams(self._done[key], scales)
+        return WeightStreams(self._encode(values, ordering, npu, self._options.conservative), scales)
 
     def as_commanded(self, launch: KernelLaunch) -> KernelLaunch:
         return launch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -63,12 +64,12 @@ class U55KernelCosts:
         target: Target,
         options: Options,
         twin: U55KernelCosts | None,
-        estimators: dict[int, SizeEstimator],
+        estimator_of: Callable[[Array], SizeEstimator],
     ) -> None:
         """Networks repeat layers, so a kernel takes its shortlists from a `twin` that differs in its values alone."""
         self.kernel, self.target, self.npu, self.options = kernel, target, as_u55(target.npu), options
         self.shape = blocks.shape_of(kernel)
-        self._estimators = estimators
+        self._estimator_of = estimator_of
         self._class, self._twin = output_class_of(kernel), twin or self
         self._best: dict[CommandSetting, tuple[BlockCost, ...]] = {}
         self._costs: dict[tuple[CommandSetting, Hwc, Traversal], KernelCost] = {}
@@ -122,7 +123,8 @@ class U55KernelCosts:
         if key not in self._sizes:
             npu, ordering = self.npu, ordering_of(self.kernel, traversal, block_depth)
             ordering = weights.canonical(ordering, npu, self.kernel.weights.values.shape)
-            measure = self._estimator.bound_bytes if bound else self._estimator.size_bytes
+            estimator = self._estimator_of(self.kernel.weights.values)
+            measure = estimator.bound_bytes if bound else estimator.size_bytes
             self._sizes[key] = measure(
                 weights.stream_shape(ordering, npu, self.kernel.weights.values.shape), first, end
             ) + self._scale_bytes(end - first)
@@ -140,14 +142,6 @@ class U55KernelCosts:
         return tuple(
             t for t in blocks.traversals(self.shape) if not forced or blocks.is_legal(npu, self.shape, t, forced)
         )
-
-    @cached_property
-    def _estimator(self) -> SizeEstimator:
-        assert self.kernel.weights
-        values = self.kernel.weights.values
-        if id(values) not in self._estimators:
-            self._estimators[id(values)] = SizeEstimator(values, self.options.conservative)
-        return self._estimators[id(values)]
 
     def _scale_bytes(self, channels: int) -> int:
         cores = self.npu.cores

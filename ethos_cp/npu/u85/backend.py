@@ -1,6 +1,5 @@
 """The back end for Ethos-U85."""
 
-import hashlib
 from collections.abc import Iterable
 from functools import cache, partial
 
@@ -11,6 +10,7 @@ from ethos_cp.hw.u85.npus import U85Npu, as_u85
 from ethos_cp.integers import round_up
 from ethos_cp.ir.program import Kernel, Operation, View
 from ethos_cp.npu.backend import Backend
+from ethos_cp.npu.memo import ByContents, ByIdentity
 from ethos_cp.npu.pairs import Reblocker
 from ethos_cp.npu.u85 import blocks
 from ethos_cp.npu.u85.accumulators import encode_scales
@@ -42,7 +42,7 @@ class _CostModel:
         self.transfer_rate = rates.dma_bytes_per_cycle(target, target.constants)
         self.row_granule = min(self._npu.micro_block.height, 2)
         self._tilings = cache(partial(Tilings, target=target, options=options))
-        self._layers: dict[int, Layer] = {}  # by the identity of an array of values
+        self._layer_of = ByIdentity(Layer)
         self._known: dict[object, U85KernelCosts] = {}
 
     def costs_of(self, kernel: Kernel) -> U85KernelCosts:
@@ -50,7 +50,7 @@ class _CostModel:
         layouts = tuple((view.shape, view.stride_x, view.element_bytes) for view in kernel.views)
         key = shape, layouts, weights, () if shape.orientation.is_plain else (kernel.ifm.stride_y, kernel.ofm.stride_y)
         if key not in self._known:
-            layer = self._layers.setdefault(id(weights.values), Layer(weights.values)) if weights else None
+            layer = self._layer_of(weights.values) if weights else None
             self._known[key] = U85KernelCosts(kernel, self.target, self._options, self._tilings(shape), layer)
         return self._known[key]
 
@@ -68,20 +68,16 @@ class _CostModel:
 
 
 class _Encoder:
-    """Remembers the weights that it has encoded, so that several plans of one program share the work."""
-
     def __init__(self, npu: U85Npu, options: Options) -> None:
         self._npu, self._options = npu, options
-        self._done: dict[tuple[object, ...], tuple[bytes, ...]] = {}
+        self._encode = ByContents(encode_weights)
 
     def weight_streams(self, kernel: Kernel, config: KernelConfig, channels: range) -> WeightStreams:
         own, part = as_u85_config(config), slice(channels.start, channels.stop)
         assert kernel.weights
         values, ordering = kernel.weights.values[part], ordering_of(blocks.shape_of(kernel, self._npu), own)
-        key = hashlib.sha256(values.tobytes()).digest(), values.shape, ordering, own.is_fast
-        if key not in self._done:
-            self._done[key] = encode_weights(values, ordering, self._npu, own.is_fast)
-        return WeightStreams(self._done[key], (encode_scales(kernel, part, own.micro_block.depth),))
+        streams = self._encode(values, ordering, self._npu, own.is_fast)
+        return WeightStreams(streams, (encode_scales(kernel, part, own.micro_block.depth),))
 
     def as_commanded(self, launch: KernelLaunch) -> KernelLaunch:
         return oriented(launch)

@@ -11,6 +11,7 @@ from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.kernels import scale_channels, uniform_weights, widen
 from ethos_cp.lower.machinery.luts import segment_lut
+from ethos_cp.lower.machinery.staging import copy_of, dense_like, is_copy, with_staged_input, with_staged_output
 from ethos_cp.lower.machinery.turning import transposed
 from ethos_cp.lower.machinery.views import crop, is_transposed, reversed_axes
 from ethos_cp.lower.passes import conservative
@@ -33,13 +34,13 @@ def objection(kernel: Kernel) -> str | None:
 def _with_plain_inputs(build: Builder, kernel: Kernel) -> list[Kernel]:
     """Only a copy can be made to read across. Another kernel is turned whole, or gets a copy of its input."""
     across = [view for view in kernel.inputs if is_transposed(view)]
-    if not across or kernel.operation is Operation.TRANSPOSE or conservative.is_copy(kernel):
+    if not across or kernel.operation is Operation.TRANSPOSE or is_copy(kernel):
         return []
     if kernel.operation.keeps_axes and kernel.window.span_x <= build.limits.kernel_rows:
         other = transposed(kernel)
         if not any(map(is_transposed, other.inputs)):
             return [other]
-    return conservative.with_staged_input(build, kernel, across[0])
+    return with_staged_input(build, kernel, across[0])
 
 
 def _with_storable_output(build: Builder, kernel: Kernel) -> list[Kernel]:
@@ -52,14 +53,14 @@ def _with_storable_output(build: Builder, kernel: Kernel) -> list[Kernel]:
         is_storable = changes <= (kernel.operation in _REARRANGERS)
     if is_storable:
         return []
-    if not conservative.is_copy(kernel):
-        return conservative.with_staged_output(build, kernel)
+    if not is_copy(kernel):
+        return with_staged_output(build, kernel)
     axis = "yx"[backwards[0]]
-    staged, flip = conservative.dense_like(build, kernel.ofm), {axis: slice(None, None, -1)}
+    staged, flip = dense_like(build, kernel.ofm), {axis: slice(None, None, -1)}
     first = replace(kernel, ofm=staged if is_transposed(kernel.ifm) else crop(staged, **flip))
     return [
         first,
-        conservative.copy_of(kernel, staged, kernel.ofm if is_transposed(kernel.ifm) else crop(kernel.ofm, **flip)),
+        copy_of(kernel, staged, kernel.ofm if is_transposed(kernel.ifm) else crop(kernel.ofm, **flip)),
     ]
 
 
@@ -86,8 +87,8 @@ def _with_built_in_table(build: Builder, kernel: Kernel) -> list[Kernel]:
     own = replace(kernel, built_in_lut=_built_in_lut(), clamp=None)
     if kernel.clamp in (None, type_range("int16")):
         return [own]
-    staged = conservative.dense_like(build, kernel.ofm)
-    return [replace(own, ofm=staged), replace(conservative.copy_of(kernel, staged, kernel.ofm), clamp=kernel.clamp)]
+    staged = dense_like(build, kernel.ofm)
+    return [replace(own, ofm=staged), replace(copy_of(kernel, staged, kernel.ofm), clamp=kernel.clamp)]
 
 
 @cache
@@ -119,13 +120,13 @@ def _with_signed_input(build: Builder, kernel: Kernel) -> list[Kernel]:
         return []
     if kernel.weights:
         return _scaling(build, widen(build, kernel.ifm), kernel)
-    return [replace(kernel, operation=Operation.MUL, scalar=1)] if conservative.is_copy(kernel) else []
+    return [replace(kernel, operation=Operation.MUL, scalar=1)] if is_copy(kernel) else []
 
 
 def _scaling(build: Builder, values: View, kernel: Kernel) -> list[Kernel]:
     """All that is built so far, and then kernels that finish 32-bit values as a convolution would its sums."""
     assert kernel.weights
-    scale_channels(build, values, kernel.weights, kernel.rounding)
+    scale_channels(build, values, kernel.weights.multipliers, kernel.weights.shifts, kernel.rounding)
     *steps, last = (item for item in build.items if isinstance(item, Kernel))
     end = replace(last, ofm=kernel.ofm, clamp=kernel.clamp, activation=kernel.activation, clip_type=kernel.clip_type)
     return [*steps, end]

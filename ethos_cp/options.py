@@ -27,7 +27,7 @@ LEVERS = {
     "forms": "kernels that are regrouped, flattened or transposed to fill the MAC array",
     "neighbours": "blocks that are chosen again to suit the commands before and after them",
     "two-pass-prelu": "PReLU as a ReLU and a depthwise layer",
-    "unstacking": "an LSTM's gates, and the lines of a product of two computed matrices, taken one at a time",
+    "unstacking": "slower and smaller ways to run an LSTM, a product of computed matrices, ARG_MAX or a wide average",
     "partial-sums": "fully connected layers that sum their input a few rows at a time",
     "chains": "elementwise kernels that take their input straight from the kernel before (Ethos-U85)",
     "fast-weights": "the fast weight format (Ethos-U85)",

@@ -26,7 +26,7 @@ BLOCKS = {
     layers.many_functions: (4, 4),
     layers.inverse_root: (2, 2),
     motifs.padded_sequence: (2, 2),
-    layers.with_operand: (3, 3),
+    layers.with_operand: (5, 5),
     layers.in_float: (2, 2),
     layers.other_type: (2, 2),
     layers.resize: (4, 2),
@@ -37,11 +37,11 @@ BLOCKS = {
     motifs.bottleneck: (4, 0),
     motifs.inverted: (9, 0),
     motifs.stem: (4, 0),
-    motifs.heavy: (6, 1),
+    motifs.heavy: (9, 1),
     motifs.branches: (4, 1),
     motifs.rejoin: (4, 3),
     motifs.activations: (6, 3),
-    motifs.dead_channels: (3, 3),
+    motifs.dead_channels: (7, 5),
     motifs.padded: (6, 6),
     motifs.channels_first: (6, 7),
     motifs.known_values: (4, 7),
@@ -71,7 +71,11 @@ def generate(seed: int, attempt: int = 0) -> Case:
     if b.chance(FLOAT_SHARE):
         return drawn_case(b, (_float_network(b),), (*U55_NPUS, *U85_NPUS))
     if is_u85 := b.chance(U85_SHARE):
-        b.more_blocks = dict.fromkeys(wider.BLOCKS, (3, 4)) | {wider.integers: (5, 6), wider.sparse: (6, 5)}
+        b.more_blocks = dict.fromkeys(wider.BLOCKS, (3, 4)) | {
+            wider.integers: (5, 6),
+            wider.compare_and_select: (5, 6),
+            wider.sparse: (6, 5),
+        }
     subgraphs = _subgraphs(b)
     repeats_table = sum(op.kind == "TANH" for op in subgraphs[0].ops) > 1
     # Only the two smallest lose their tables.

@@ -98,8 +98,8 @@ def dead_channels(b, x):
         y = pick(b, _same_size, function, lambda b, y: depthwise(b, y, True))(b, y)
     kernel, out = pick(b, 1, 1, 3), pick(b, 4, 16)
     readers = b.rng.normal(0, 1 / kernel * depth**-0.5, (out, kernel, kernel, depth))
-    y = b.conv(y, out, kernel, weights=readers * (b.rng.random(depth) < pick(b, 0.3, 0.3, 0.8)))
-    return b.add(y, pointwise(b, made, out)) if b.chance(0.6) else y
+    y = b.conv(y, out, kernel, weights=readers * (b.rng.random(depth) < pick(b, 0.2, 0.3, 0.8)))
+    return b.add(y, pointwise(b, made, out)) if b.chance(0.7) else y
 
 
 def padded(b, x):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from ethos_cp.hw.npu import BRICK_CHANNELS
@@ -11,6 +12,8 @@ from ethos_cp.plan.problem import Overlap
 from ethos_cp.schedule.liveness import Liveness, StepSpan
 from ethos_cp.schedule.rings import Ring, smallest_ring, stop_at_wraps
 from ethos_cp.schedule.stripes import Rows, Timeline, through
+
+MOST_COMMANDS = 2048  # for one kernel. A tall map that feeds a few rows could otherwise take one for each row
 
 
 class Cuts(NamedTuple):
@@ -88,6 +91,8 @@ def patterns_of(
             rows = min(between.height, (max(map(max, each_way)) - 1) * window.stride_y + window.span_y)
             slice_rows[len(cuts)], pairs = rows, (span.last - step, *pairs)
         cuts.append(_cuts_of(each_way[0]))
+        if cuts[-1].stripes > MOST_COMMANDS:
+            yield from repeat(None)
         for index in span.inner[len(rings) :]:
             buffer = liveness.buffers[index]
             if is_pair and buffer is between.buffer:

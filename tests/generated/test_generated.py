@@ -1,19 +1,24 @@
 """A short campaign, the faults that longer ones found, and proof that the campaign's checks can fail."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import ethos_cp
 from devkit.builder import Builder
+from devkit.fuzz import promises, rival
 from devkit.fuzz.campaign import Trial, run_seed
 from devkit.fuzz.case import Case
+from devkit.fuzz.damage import reading_of
 from devkit.fuzz.generate import generate
 from devkit.fuzz.promises import check
 from devkit.fuzz.shrink import shrink
 from devkit.fuzz.tally import Tally
-from ethos_cp import BudgetError, Options, UnmetRequestError
+from devkit.subgraphs import function, joined
+from ethos_cp import BudgetError, InputError, Options, UnmetRequestError
 from ethos_cp.options import LEVERS
 
 SYSTEM = "ethos-u55-128", "Ethos_U55_High_End_Embedded", "Shared_Sram"
@@ -28,6 +33,26 @@ def test_a_generated_model_keeps_every_promise(seed):
 @pytest.mark.parametrize("path", FAULTS, ids=lambda path: path.stem)
 def test_a_fault_stays_fixed(path):
     assert check(Case.load(path)).fault is None
+
+
+def test_damaged_files_are_read_or_refused():
+    def is_read(seed):
+        with suppress(InputError, UnmetRequestError):
+            reading_of(seed)[1]()
+            return True
+        return False
+
+    assert set(map(is_read, range(1, 90))) == {False, True}
+
+
+def test_a_later_subgraph_that_reads_what_nothing_writes_is_refused():
+    b = Builder("float32")
+    b.op("WHILE", [b.input((1,))], cond_subgraph_index=1, body_subgraph_index=2)
+    body = function("MUL", 2).graph()
+    unwired = replace(body, inputs=(replace(body.inputs[0]),))
+    model = joined(b.graph(), function("LESS", 9, "bool").graph(), unwired)
+    with pytest.raises(InputError, match="nothing writes"):
+        ethos_cp.compile(model, options=Options(allow_float=True))
 
 
 def test_a_seed_gives_one_case_which_survives_saving(tmp_path):
@@ -98,6 +123,10 @@ def harmed_by_levers(field):
     return faulty
 
 
+def a_million_cycles(compile, *request):
+    return replace(compile(*request), timing=SimpleNamespace(cycles=10**6))
+
+
 def slower_with_cpsat(compile, model, target, options):
     greedy = compile(model, target, replace(options, solver="greedy"))
     return replace(greedy, predicted_cycles=greedy.predicted_cycles + (options.solver == "cpsat"))
@@ -112,6 +141,7 @@ def slower_with_cpsat(compile, model, target, options):
         (ignoring(arena_cache_size=None), {"arena_cache_size": 100}, "sram_bytes is over"),
         (ignoring(max_cycles=None), {"max_cycles": 100}, "cycles is over"),
         (ignoring(max_flash=None), {"max_flash": 100}, "file_bytes is over"),
+        (ignoring(tensor_arena_size=None), {"tensor_arena_size": 100}, "declared_bytes is over"),
         (ignoring(preserve_inputs=False), {"preserve_inputs": True, "optimise": "Size"}, "an input is overwritten"),
         (misstating_the_least(-16), {"arena_cache_size": 100}, "the least size does not fit"),
         (misstating_the_least(16), {"arena_cache_size": 100}, "less than the least size fits"),
@@ -131,6 +161,22 @@ def test_a_faulty_compiler_is_caught(monkeypatch, faulty, options, kind):
     assert check(chain(**options)).fault.kind.startswith(kind)
 
 
+@pytest.mark.parametrize(
+    ("faulty", "kind"),
+    [
+        (ignoring(), None),
+        (ignoring(ignore_ops=("TANH",)), "on the CPU, though Vela runs it exactly"),
+        (ignoring(allocation_alignment=1024, preserve_inputs=True), "more SRAM than Vela"),
+        (a_million_cycles, "slower than Vela in its SRAM"),
+    ],
+)
+def test_a_loss_to_vela_is_caught(monkeypatch, faulty, kind):
+    compile = ethos_cp.compile
+    monkeypatch.setattr(ethos_cp, "compile", lambda *arguments: faulty(compile, *arguments))
+    loss, _, excuse = rival.compare(chain())
+    assert (loss and loss.kind, excuse) == (kind, None)
+
+
 def test_shrinking_keeps_only_what_the_fault_needs():
     def fails(case):
         return "views" in case.options.disable and any(op.kind == "TANH" for op in case.graph.ops)
@@ -138,6 +184,11 @@ def test_shrinking_keeps_only_what_the_fault_needs():
     shrunk = shrink(chain(disable=("order", "views"), preserve_inputs=True), fails)
     assert [op.kind for op in shrunk.graph.ops] == ["TANH"]
     assert shrunk.options == Options(solver="greedy", disable=("views",))
+
+
+def test_too_much_work_is_caught(monkeypatch):
+    monkeypatch.setattr(promises, "BASE_SECONDS", -10)
+    assert check(chain()).fault.kind == "too much work"
 
 
 def test_a_depthwise_layer_with_no_stated_multiplier_verifies():

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from ethos_cp.hw.limits import KernelLimits
-from ethos_cp.ir.graph import Op
+from ethos_cp.ir.graph import Array, Op
 from ethos_cp.ir.operators import Pool
 from ethos_cp.ir.program import Operation, Rounding, Scale, View
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import Filters
-from ethos_cp.lower.machinery.kernels import uniform_weights, with_zero_point
+from ethos_cp.lower.machinery.kernels import combine, uniform_weights, with_zero_point
 from ethos_cp.lower.machinery.rescaling import input_view, output_view
 from ethos_cp.lower.machinery.rule import FUSED_ACTIVATION, SAME_TYPE, Limit, Rule, meaning, same
 from ethos_cp.lower.machinery.scaling import average_scale
@@ -23,6 +23,7 @@ from ethos_cp.lower.machinery.sliding import (
     lying_down,
     needs_margins,
     slide,
+    split_at_edges,
     window_of,
     with_margins,
 )
@@ -30,6 +31,8 @@ from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.rules.convolution import convolve
 
 _MAX_WIDE_AVERAGE = 32767  # beyond this, the reciprocal's excess could round an int16 average the wrong way
+_MAX_POSITIONAL_SIDE = 32  # likewise for bytes, with 30 bits for every reciprocal
+_MOST_EDGE_COMMANDS = 8
 
 
 def _lower(op: Op, build: Builder) -> None:
@@ -85,7 +88,29 @@ def _average_pool(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, typed:
         build.add(Operation.AVERAGE_POOL, ifm, ofm, window=window_of(y, x), **arithmetic)
 
     cut_edges = (y.is_padded or x.is_padded) and max(y.taps, x.taps) > build.limits.padded_average_side
-    slide(build, ifm, ofm, y, x, emit, cut_edges)
+    if cut_edges and _has_many_edges(ifm, y, x) and not build.conservative and not build.takes("apart"):
+        _average_by_position(build, ifm, ofm, y, x, typed.rescale.clamp)
+    else:
+        slide(build, ifm, ofm, y, x, emit, cut_edges)
+
+
+def _has_many_edges(ifm: View, y: Axis, x: Axis) -> bool:
+    """And whether `_average_by_position` would be exact."""
+    is_small = ifm.element_bytes == 1 and max(y.taps, x.taps) <= _MAX_POSITIONAL_SIDE
+    return is_small and len(split_at_edges(y)) * len(split_at_edges(x)) > _MOST_EDGE_COMMANDS
+
+
+def _average_by_position(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, clamp: tuple[int, int]) -> None:
+    """Multiplies each sum by a little over the reciprocal of its own count, so that halves round away from zero."""
+
+    def covered(axis: Axis) -> Array:
+        starts = np.arange(axis.count) * axis.stride - axis.pad
+        return np.asarray(np.minimum(starts + axis.taps, axis.size) - np.maximum(starts, 0))
+
+    sums, ones = build.scratch("sums", "int32", ofm.shape), uniform_weights(np.ones((ifm.depth, y.taps, x.taps, 1)))
+    convolve(build, ifm, sums, y, x, Filters(ones), Operation.DEPTHWISE)
+    reciprocals = build.constant((1 << 30) // np.outer(covered(y), covered(x))[:, :, None] + 1, "int32")
+    combine(build, Operation.MUL, sums, reciprocals, ofm, scale=Scale(1, 30), rounding=Rounding.NATURAL, clamp=clamp)
 
 
 def _average_with_padding(build: Builder, ifm: View, ofm: View, y: Axis, x: Axis, typed: Pool) -> None:

@@ -1,0 +1,89 @@
+"""Operators on which generated models once showed more commands, or more memory, than Vela needs."""
+
+import numpy as np
+import pytest
+
+from devkit.builder import Builder
+from devkit.fuzz.layers import Grower, computed_weights
+from devkit.tosa.builder import TosaBuilder
+from ethos_cp.ir.program import Operation
+from tests.support import compile_and_verify
+
+U55, U85 = "ethos-u55-128", "ethos-u85-256"
+IMAGE = (1, 6, 8, 16)
+
+
+def kernels_of(model, npu, **options):
+    return list(compile_and_verify(model, npu, solver="greedy", **options).program.kernels)
+
+
+@pytest.mark.parametrize("npu", [U55, U85])
+def test_padding_beyond_a_convolutions_window_is_not_copied(npu):
+    b = Builder()
+    x = b.pad(b.input(IMAGE), [(0, 0), (5, 3), (2, 4), (0, 0)])
+    assert len(kernels_of(b.build(b.conv(x, 8, 2, padding="VALID")), npu, conservative=True)) == 1
+
+
+def test_a_small_layer_with_a_large_dilation_is_one_kernel():
+    b = Builder()
+    assert len(kernels_of(b.build(b.conv(b.input((1, 9, 9, 3)), 4, 3, dilation=3)), U55)) == 1
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("npu", [U55, U85])
+@pytest.mark.parametrize("side", [9, 10, 32])
+def test_a_wide_padded_average_takes_no_kernel_for_each_edge(dtype, npu, side):
+    b = Builder(dtype)
+    model = b.build(b.average_pool(b.input((1, 36, 34, 3)), side, 1, "SAME"))
+    assert len(kernels_of(model, npu, arena_cache_size=100_000)) <= 2
+
+
+@pytest.mark.parametrize("npu", [U55, U85])
+def test_a_margin_of_32_bits_is_filled_at_once(npu):
+    b = TosaBuilder()
+    padded = b.op("PAD", b.input(IMAGE, "int32"), b.shape([0, 0, 2, 0, 0, 0, 0, 0]), b.constant([-70_000], "int32"))
+    assert len(kernels_of(b.build(padded), npu)) <= 4
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_u85_scales_the_operands_of_a_bitwise_kernel_and_keeps_the_low_bits(dtype):
+    b = TosaBuilder(dtype)
+    mixed = b.op("BITWISE_XOR", b.widened(b.input(IMAGE), 700.3), b.widened(b.input(IMAGE), 3))
+    (kernel,) = kernels_of(b.build(b.op("CAST", mixed, dtype=dtype)), U85)
+    assert [member.operation for member in kernel.members] == [Operation.XOR, Operation.ADD]
+
+
+@pytest.mark.parametrize("kind", ["ARITHMETIC_RIGHT_SHIFT", "LOGICAL_LEFT_SHIFT"])
+@pytest.mark.parametrize("rounds", [False, True])
+def test_u85_shifts_narrow_values_as_they_are(kind, rounds):
+    b = TosaBuilder()
+    shifted = b.op(kind, b.input(IMAGE), b.constant(b.rng.integers(0, 8, IMAGE), "int8"), round=rounds)
+    (kernel,) = kernels_of(b.build(shifted), U85)
+    assert not kernel.links
+
+
+def test_u85_finds_the_greatest_channel_in_the_memory_of_its_input_and_output():
+    b = Builder()
+    b.op("ARG_MAX", [b.input((1, 16, 10, 16)), b.constant(3)], (1, 16, 10), "int32", output_type="INT32")
+    assert compile_and_verify(b.build(), U85).sram_bytes <= 16 * 10 * (16 + 4)
+
+
+def test_rows_that_are_scattered_in_reverse_are_one_copy():
+    b = Builder()
+    indices = b.constant(np.arange(12)[::-1, None])
+    b.op("SCATTER_ND", [indices, b.input((12, 4, 8)), b.constant((12, 4, 8))], (12, 4, 8))
+    assert len(kernels_of(b.build(), U85)) == 1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_u85_runs_layers_whose_weights_are_computed(seed):
+    b = Grower("int8", seed, 0)
+    compile_and_verify(b.build(computed_weights(b, b.input((1, 5, 6, 12)))), U85, solver="greedy")
+
+
+def test_a_tall_map_that_feeds_a_few_rows_takes_few_commands():
+    b = Builder("int16")
+    x = b.unary("TANH", b.input((1, 20_000, 1, 1)))
+    part = b.op("SLICE", [x, b.constant((0, 900, 0, 0)), b.constant((1, 4, 1, 1))], (1, 4, 1, 1))
+    compilation = compile_and_verify(b.build(b.depthwise(part)), U85, solver="greedy", optimise="Size")
+    assert len(compilation.timing.commands) < 2100

@@ -55,6 +55,10 @@ BLOCKS = {
     **dict.fromkeys((layers.space_and_batch, layers.attention, layers.lstm), (1, 2)),
     **dict.fromkeys((motifs.excite, motifs.shuffle, motifs.best_channel, motifs.widened), (1, 1)),
 }
+U85_BLOCKS = {
+    **dict.fromkeys(wider.BLOCKS, (3, 4)),
+    **dict.fromkeys((wider.integers, wider.compare_and_select, wider.sparse), (5, 6)),
+}
 TOSA_ONE_IN = 5  # seeds
 CONTROL_SHARE = 0.04  # of blocks
 U85_SHARE = 0.45  # of seeds
@@ -71,11 +75,7 @@ def generate(seed: int, attempt: int = 0) -> Case:
     if b.chance(FLOAT_SHARE):
         return drawn_case(b, (_float_network(b),), (*U55_NPUS, *U85_NPUS))
     if is_u85 := b.chance(U85_SHARE):
-        b.more_blocks = dict.fromkeys(wider.BLOCKS, (3, 4)) | {
-            wider.integers: (5, 6),
-            wider.compare_and_select: (5, 6),
-            wider.sparse: (6, 5),
-        }
+        b.more_blocks = U85_BLOCKS
     subgraphs = _subgraphs(b)
     repeats_table = sum(op.kind == "TANH" for op in subgraphs[0].ops) > 1
     # Only the two smallest lose their tables.

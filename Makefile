@@ -28,7 +28,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports
 
 install-check:
-	PYTHON=$(PYTHON) .ci/install-check models/$(DEMO).tflite
+	PYTHON=$(PYTHON) .ci/install-check models/$(DEMO).tflite models/tiny_convnet.tosa
 
 images: $(VENV)/has-test
 	$(BIN)/ethos-cp explore models/$(DEMO).tflite --accelerator-config ethos-u55-128 --vela

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from devkit.builder import Builder
+from devkit.tosa.builder import TosaBuilder
 from ethos_cp.ir.graph import Tensor
 
 MODELS = Path(__file__).parent.parent / "models"
@@ -56,4 +57,22 @@ def tiny_keywords() -> bytes:
     return b.build(b.softmax(b.fully_connected(b.average_pool(x, (25, 5)), 12)))
 
 
+def tiny_convnet() -> bytes:
+    """In TOSA, as ExecuTorch spells a network: each layer has a 32-bit result and a RESCALE."""
+    b = TosaBuilder(seed=4)
+    b.rounding = "SINGLE_ROUND"
+
+    def layer(kind: str, x: Tensor, weight_shape: tuple[int, ...], depth: int, pad: int = 0) -> Tensor:
+        window = {"pad": (pad,) * 4, "stride": (1, 1), "dilation": (1, 1), "acc_type": "int32"}
+        zero, weights = b.constant([0], "int8"), b.random(weight_shape)
+        sums = b.op(kind, x, weights, b.constant(np.zeros(depth), "int32"), zero, zero, **window)
+        return b.rescale(sums, "int8", (weights.size / depth) ** -0.5 / 100, (0, 0), scale32=True)
+
+    x = layer("CONV2D", b.input((1, 32, 32, 3)), (16, 3, 3, 3), 16, pad=1)
+    x = b.op("MAX_POOL2D", x, kernel=(2, 2), stride=(2, 2), pad=(0,) * 4)
+    x = layer("CONV2D", layer("DEPTHWISE_CONV2D", x, (3, 3, 16, 1), 16, pad=1), (8, 1, 1, 16), 8)
+    return b.build(layer("CONV2D", b.reshape(x, (1, 1, 1, x.size)), (10, 1, 1, x.size), 10))
+
+
 GENERATORS = {f"{model.__name__}.tflite": model for model in (tiny_mobilenet, tiny_resnet, tiny_keywords)}
+TOSA_GENERATORS = {"tiny_convnet.tosa": tiny_convnet}

@@ -1,4 +1,4 @@
-"""The traits outside Vela's envelope that docs/hardware.md lists, with their evidence."""
+"""The traits outside Vela's envelope that docs/internals/hardware.md lists, with their evidence."""
 
 import re
 from fnmatch import fnmatchcase
@@ -8,7 +8,7 @@ from pathlib import Path
 from ethos_cp.ir.image import Image
 from ethos_cp.sim.registry import simulator_for
 
-PAGE = Path(__file__).parent.parent / "docs/hardware.md"
+PAGE = Path(__file__).parent.parent / "docs/internals/hardware.md"
 HEADINGS = {
     "ethos_cp.sim.u55": "| Trait | Outside evidence |",
     "ethos_cp.sim.u85": "| Trait on U85 | Outside evidence |",

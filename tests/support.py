@@ -23,5 +23,5 @@ def compile_and_verify(model, npu="ethos-u55-128", mode="Shared_Sram", cpu_ops=(
     verdict = verify(source, compilation.model, inputs)
     assert verdict.ok, str(verdict)
     unlisted = unlisted_traits(compilation.image, compilation.options.conservative)
-    assert not unlisted, f"docs/hardware.md does not list {unlisted}"
+    assert not unlisted, f"docs/internals/hardware.md does not list {unlisted}"
     return compilation

@@ -3,13 +3,16 @@
 import numpy as np
 import pytest
 
-from devkit.bundled import GENERATORS, MODELS
+from devkit.bundled import GENERATORS, MODELS, TOSA_GENERATORS
 from ethos_cp.formats.tflite import read
 from ethos_cp.verify import run_reference, without_softmax
 
 
 def test_every_bundled_model_has_a_generator():
     assert {path.name for path in MODELS.glob("*.tflite")} == set(GENERATORS)
+    assert {path.name: path.read_bytes() for path in MODELS.glob("*.tosa")} == {
+        name: generate() for name, generate in TOSA_GENERATORS.items()
+    }
 
 
 @pytest.mark.parametrize("name", GENERATORS)

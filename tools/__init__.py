@@ -1,1 +1,1 @@
-"""Commands for developers: `python -m tools.NAME`. docs/testing.md lists them."""
+"""Commands for developers: `python -m tools.NAME`. docs/internals/testing.md lists them."""

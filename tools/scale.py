@@ -1,6 +1,7 @@
 """Measures how compile time and memory grow with a model's depth and with its size.
 
-Each compile is a fresh `ethos-cp compile` process, so the figures include start-up. docs/testing.md quotes them.
+Each compile is a fresh `ethos-cp compile` process, so the figures include start-up.
+docs/internals/testing.md quotes them.
 """
 
 import argparse

@@ -1,1 +1,1 @@
-"""Compiles seeded random models for random requests, and checks the results. docs/testing.md describes it."""
+"""Compiles seeded random models for random requests, and checks the results. docs/internals/testing.md describes it."""

@@ -25,6 +25,9 @@ class Tally:
         applies_to = expected()
         self.seeds += 1
         self.scopes.update(trial.scopes)
+        for group, fault in (("fault", trial.fault), ("loss", trial.loss)):
+            if fault:
+                self.features[f"{group}: seed {trial.seed}, {fault.kind}, {fault.detail.strip()[-100:]}"] += 1
         self.features.update(f for f in trial.features if f not in applies_to or applies_to[f] in trial.scopes)
 
     @property

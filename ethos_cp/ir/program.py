@@ -197,7 +197,7 @@ class InputScale(NamedTuple):
 
 @dataclass(frozen=True)
 class OperandScaling:
-    """How sums and comparisons scale A and B, the operands after any swap. docs/hardware.md gives the arithmetic."""
+    """How sums and comparisons scale A and B, the operands after any swap. See docs/internals/hardware.md."""
 
     scaled: Scaled = Scaled.BOTH
     opa: Scale = field(default_factory=Scale)  # of the operand that is scaled; of A, if both are

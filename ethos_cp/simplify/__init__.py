@@ -1,4 +1,4 @@
-"""Exact rewrites of the graph, which leave less to lower. docs/rewrites.md lists them."""
+"""Exact rewrites of the graph, which leave less to lower. docs/internals/rewrites.md lists them."""
 
 from collections.abc import Callable
 from functools import cache

@@ -1,4 +1,4 @@
-"""Our streams hold only what Vela's hold, or what docs/hardware.md lists with its evidence.
+"""Our streams hold only what Vela's hold, or what docs/internals/hardware.md lists with its evidence.
 
 `compile_and_verify` and the generated models check that of every file that they make.
 """

@@ -17,6 +17,8 @@ from tools.benchmark.suites import SPEED_LEVERS, U55_LEVERS
 PAGES = (Path("docs/benchmark.md"), Path("README.md"))
 BUILDING_SUITES = ("default", "size", "conservative", "integer_io", "matched", "targets", "levers", "budgets")
 BUILDING_SUITES += ("u85", "u85_targets")
+SETS = ("", "modern/", "tosa/")  # folders of results
+TIE = 0.005  # the largest difference that counts as none
 _BLOCK = re.compile(r"(<!-- benchmark: (\w+) ?(\w+/)? ?-->\n).*?(<!-- end -->)", re.DOTALL)
 
 Load = Callable[[str], pd.DataFrame]
@@ -90,8 +92,27 @@ def headline(load: Load, which: Sequence[Measure] = MEASURES[:-1], npu: str = "U
         ratios = _ratios(_built(lambda suite: load(folder + suite), measure), measure.column)
         return f"{_mean(ratios):.2f} ({ratios.max():.2f})"
 
-    rows = [(measure.title, cell(measure, ""), cell(measure, "modern/"), cell(measure, "tosa/")) for measure in which]
+    rows = [(measure.title, *(cell(measure, folder) for folder in SETS)) for measure in which]
     return _table((f"Ours over Vela's, on {npu} unless named", "Main set", "Modern set", "TOSA set"), rows)
+
+
+def no_gain(load: Load) -> str:
+    """Every ratio of the three sets that is not notably under 1. Wall time is left out, as it never is."""
+    rows = []
+    for family, which in (("U55-128", MEASURES), ("U85-256", U85_MEASURES)):
+        for measure in (measure for measure in which if measure.column != "wall_seconds"):
+            builds = pd.concat(_in_each_set(load, measure._replace(like_for_like=False)))
+            ratios = _ratios(builds, measure.column).sort_index()
+            marks = builds.same_cpu_operators.map({True: "", False: "\\*"})
+            ties = [model + marks[model] for model in ratios[(ratios - 1).abs() <= TIE].index]
+            losses = [f"{model}{marks[model]} ({ratio:.2f})" for model, ratio in ratios[ratios > 1 + TIE].items()]
+            rows.append((family, measure.title, len(ratios), ", ".join(ties), ", ".join(losses)))
+    return _table(("NPU, unless named", "Measure", "Models", "Ties", "Losses"), rows)
+
+
+def _in_each_set(load: Load, measure: Measure) -> Iterator[pd.DataFrame]:
+    for folder in SETS:
+        yield _built(lambda suite, folder=folder: load(folder + suite), measure)
 
 
 def checks(load: Load) -> str:
@@ -233,7 +254,7 @@ def sources(load: Load) -> str:
 
 
 _TOTALS = (measures, headline, checks, solvers, conservative, integer_io, levers, budgets, coverage)
-BLOCKS = {block.__name__: block for block in (*_TOTALS, u85, u85_headline, models, apart, failures, sources)}
+BLOCKS = {block.__name__: block for block in (*_TOTALS, u85, u85_headline, no_gain, models, apart, failures, sources)}
 
 
 def filled(page: str, results: Path) -> str:

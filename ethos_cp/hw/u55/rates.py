@@ -1,4 +1,4 @@
-"""How fast each unit of the NPU works. docs/cycle-model.md gives the evidence."""
+"""How fast each unit of the NPU works. docs/internals/cycle-model.md gives the evidence."""
 
 from enum import IntEnum
 from functools import lru_cache

@@ -1,4 +1,7 @@
-"""How fast each unit of the NPU works. docs/cycle-model.md gives the evidence. Sides and counts may be arrays."""
+"""How fast each unit of the NPU works. docs/internals/cycle-model.md gives the evidence.
+
+Sides and counts may be arrays.
+"""
 
 from functools import lru_cache
 from typing import NamedTuple

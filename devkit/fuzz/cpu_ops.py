@@ -8,6 +8,8 @@ from ethos_cp.options import Options
 
 _VARIABLES = ("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
 _CONTROL_FLOW = ("IF", "LESS", "WHILE")
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_MOST_STEPS = 1 << 30
 _USUAL_SCALES = 1e-7, 1e2
 _LARGEST_EXPONENT = 80  # whose power, in output steps, a float32 may still hold
 _USUAL_RATIO = 1e3  # of an input's range to the output's
@@ -23,6 +25,7 @@ def may_stay(step: CpuOp, options: Options) -> bool:
         or (op.kind == "RESIZE_BILINEAR" and not _doubles(op))
         or has_odd_scales(op)
         or _has_computed_constants(op)
+        or _has_vast_sums(op)
         or (op.kind == "EXP" and _reach(op.operands[0]) > _LARGEST_EXPONENT)
         or (options.conservative and "--conservative" in step.reason)
     )
@@ -35,8 +38,22 @@ def follows_shapes(step: CpuOp) -> bool:
 
 def _has_computed_constants(op: Op) -> bool:
     """The NPU reads weights and biases only as the compiler has encoded them. The comparison with Vela has the rest."""
-    is_weighted = op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-    return is_weighted and any(tensor.data is None for tensor in op.operands[1:])
+    return op.kind in _WEIGHTED and any(tensor.data is None for tensor in op.operands[1:])
+
+
+def _has_vast_sums(op: Op) -> bool:
+    """With usual scales too, many 16-bit products can add up to more output steps than the reference can hold."""
+    if op.kind not in _WEIGHTED:
+        return False
+    source, weights, result = *op.operands[:2], op.outputs[0]
+    products = np.prod(weights.shape) // result.shape[-1]
+    largest = _reach(source) * _reach_of_weights(weights)
+    return products * largest / result.quantisation.scale >= _MOST_STEPS
+
+
+def _reach_of_weights(weights: Tensor) -> float:
+    steps = np.abs(weights.data.astype(int) - weights.quantisation.zero_points[0]).max()
+    return steps * max(weights.quantisation.scales)
 
 
 def _reach(tensor: Tensor) -> float:

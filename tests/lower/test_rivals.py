@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from devkit.builder import Builder
+from devkit.envelope_list import unlisted_traits
 from devkit.fuzz.layers import Grower, computed_weights
 from devkit.tosa.builder import TosaBuilder
 from ethos_cp.ir.program import Operation
@@ -87,3 +88,14 @@ def test_a_tall_map_that_feeds_a_few_rows_takes_few_commands():
     part = b.op("SLICE", [x, b.constant((0, 900, 0, 0)), b.constant((1, 4, 1, 1))], (1, 4, 1, 1))
     compilation = compile_and_verify(b.build(b.depthwise(part)), U85, solver="greedy", optimise="Size")
     assert len(compilation.timing.commands) < 2100
+
+
+@pytest.mark.parametrize("zero_points", [(-3, -3), (-128, 20)])
+@pytest.mark.parametrize("conservative", [False, True])
+def test_an_average_of_one_element_with_a_stride_is_one_kernel_inside_the_envelope(zero_points, conservative):
+    b = TosaBuilder()
+    window = {"kernel": (1, 1), "stride": (2, 3), "pad": (0, 0, 0, 0), "acc_type": "int32"}
+    pooled = b.op("AVG_POOL2D", b.input((1, 7, 7, 16)), *(b.constant([z], "int8") for z in zero_points), **window)
+    compilation = compile_and_verify(b.build(pooled), U85, solver="greedy", conservative=conservative)
+    assert len(list(compilation.program.kernels)) == 1
+    assert not unlisted_traits(compilation.image, conservative)

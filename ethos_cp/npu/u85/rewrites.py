@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from ethos_cp.hw.sigmoid import SIGMOID_TABLE
-from ethos_cp.ir.program import BuiltIn, Kernel, Lut, Operation, Rounding, View, Window
+from ethos_cp.ir.program import BuiltIn, Kernel, Lut, Operation, Rounding, Scale, View, Window
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.kernels import scale_channels, uniform_weights, widen
@@ -137,15 +137,29 @@ def _with_weighted_sum(build: Builder, kernel: Kernel) -> list[Kernel]:
     window, scale = kernel.window, kernel.scale
     is_sum = kernel.operation is Operation.AVERAGE_POOL and kernel.rounding is Rounding.DOUBLE and window != Window()
     fits = window.height <= build.limits.kernel_rows and window.height * window.width <= build.limits.kernel_area
-    if not (is_sum and fits and scale):
+    return [_as_depthwise(kernel, scale)] if is_sum and fits and scale else []
+
+
+def _without_strided_sum(_: Builder, kernel: Kernel) -> list[Kernel]:
+    """Vela never gives a stride to a sum of one element. It does to a maximum, and to a depthwise kernel."""
+    window, ifm, ofm = kernel.window, kernel.ifm, kernel.ofm
+    skips = window.height == window.width == 1 and max(window.stride_y, window.stride_x) > 1
+    if not (kernel.operation is Operation.AVERAGE_POOL and skips and kernel.scale):
         return []
-    weights = uniform_weights(np.ones((kernel.ofm.depth, window.height, window.width, 1)), scale)
+    if kernel.scale == Scale() and (ifm.dtype, ifm.zero_point) == (ofm.dtype, ofm.zero_point):
+        return [replace(kernel, operation=Operation.MAX_POOL, scale=None, rounding=Rounding.DOUBLE)]
+    return [_as_depthwise(kernel, kernel.scale)]
+
+
+def _as_depthwise(kernel: Kernel, scale: Scale) -> Kernel:
+    weights = uniform_weights(np.ones((kernel.ofm.depth, kernel.window.height, kernel.window.width, 1)), scale)
     is_16 = kernel.ifm.element_bytes == 2
-    return [replace(kernel, operation=Operation.DEPTHWISE, weights=weights, scale=None, wide_accumulators=is_16)]
+    return replace(kernel, operation=Operation.DEPTHWISE, weights=weights, scale=None, wide_accumulators=is_16)
 
 
 REWRITES = (
     conservative.as_average,
+    _without_strided_sum,
     _with_signed_input,
     _with_short_multipliers,
     _with_plain_inputs,

@@ -1,5 +1,6 @@
 """What must hold of every compile, and of every refusal."""
 
+import resource
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -33,6 +34,7 @@ REPORTED_ONE_IN = 7
 BASE_SECONDS = 20
 OPERATOR_SECONDS = 0.25
 SEVERAL_PLANS = 4  # times as much, for a goal that is met by planning at several budgets
+MOST_BYTES = 3 << 29
 UNLIMITED = dict.fromkeys(("arena_cache_size", "tensor_arena_size", "max_cycles", "max_flash"))
 NOTABLY_FASTER = 0.97
 MISPREDICTED = "faster without a lever in simulation alone"  # the cost model's error: campaigns count it and go on
@@ -72,12 +74,13 @@ def guarded(checks: Callable[[Case], Outcome], case: Case) -> Outcome:
 
 
 def _check(case: Case) -> Outcome:
-    began, error = process_time(), None
+    began, peak_before, error = process_time(), _peak_bytes(), None
     try:
         compilation = case.compile()
     except UnmetRequestError as refusal:
         error = refusal
     seconds, allowed = process_time() - began, _allowed_seconds(case)
+    peak_bytes = _peak_bytes()
     if isinstance(error, BudgetError):
         outcome = _check_least(case, error)._replace(refusal="budget")
     elif error:
@@ -86,7 +89,14 @@ def _check(case: Case) -> Outcome:
         outcome = Outcome(next(_broken(case, compilation), None), compilation)
     if seconds > allowed and not outcome.fault:
         return outcome._replace(fault=Fault("too much work", f"{seconds:.0f} s of processor time, over {allowed:.0f}"))
+    if peak_bytes > max(peak_before, MOST_BYTES) and not outcome.fault:
+        return outcome._replace(fault=Fault("too much memory", f"{peak_bytes >> 20} MiB"))
     return outcome
+
+
+def _peak_bytes() -> int:
+    """Of the whole process, so a compile shows only if it sets a record. Linux counts in KiB."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def _allowed_seconds(case: Case) -> float:

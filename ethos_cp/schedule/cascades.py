@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import repeat
 from typing import NamedTuple
 
 from ethos_cp.hw.npu import BRICK_CHANNELS
@@ -68,7 +67,10 @@ class _Lead(NamedTuple):
 def patterns_of(
     liveness: Liveness, spans: Sequence[StepSpan], stripe_rows: int, paired: bool, options: Options
 ) -> Iterator[Pattern | None]:
-    """One for each of `spans`, which grow backwards; None where `paired` would split a pair, or finds none."""
+    """One for each of `spans`, which grow backwards; None where `paired` would split a pair, or finds none.
+
+    It ends early, once a kernel would take too many commands.
+    """
     space = liveness.space
     has_parts = any(span.last in liveness.last_parts for span in spans[:1])  # which are listed from the top
     directions = (
@@ -85,6 +87,8 @@ def patterns_of(
             yield None  # it joins the timelines together with the step before
             continue
         is_pair = paired and step in liveness.pairs and step < span.last
+        if liveness.kernel(step + is_pair).ofm.height > MOST_COMMANDS * (stripe_rows + 1):  # however it is cut
+            return
         each_way = [line.prepend(rows_at(liveness, step, is_pair, line.bottom_up)).tolist() for line in timelines]
         if is_pair:
             between, window = liveness.kernel(step).ofm, liveness.kernel(step + 1).window
@@ -92,7 +96,7 @@ def patterns_of(
             slice_rows[len(cuts)], pairs = rows, (span.last - step, *pairs)
         cuts.append(_cuts_of(each_way[0]))
         if cuts[-1].stripes > MOST_COMMANDS:
-            yield from repeat(None)
+            return
         for index in span.inner[len(rings) :]:
             buffer = liveness.buffers[index]
             if is_pair and buffer is between.buffer:

@@ -107,7 +107,7 @@ class Spans:
         found, more = known.pop(key, ([], fresh))
         found += islice(more, max(0, index + 1 - len(found)))
         known[key] = found, more
-        return found[index]
+        return found[index] if index < len(found) else None
 
     def _firsts(self, last: int) -> Iterator[int]:
         liveness, weighted = self.liveness, 0

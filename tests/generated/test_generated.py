@@ -191,6 +191,11 @@ def test_too_much_work_is_caught(monkeypatch):
     assert check(chain()).fault.kind == "too much work"
 
 
+def test_too_much_memory_is_caught(monkeypatch):
+    monkeypatch.setattr(promises, "_peak_bytes", iter((0, 2 << 30)).__next__)
+    assert check(chain()).fault.kind == "too much memory"
+
+
 def test_a_depthwise_layer_with_no_stated_multiplier_verifies():
     b = Builder()
     b.depthwise(b.input((1, 6, 6, 4)), multiplier=2)

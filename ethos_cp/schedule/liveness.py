@@ -35,7 +35,7 @@ class Liveness:
         self.steps, self.space = order, space
         self.buffers = buffers_of(program)
         self.index = {buffer: index for index, buffer in enumerate(self.buffers)}
-        self._borrowed = {*program.borrowed, *program.external}
+        self._borrowed, self._external = program.borrowed, program.external
         self._ports = {self.index[buffer] for buffer in program.ports.values()}
         self.reads, self.writes = zip(*(self._touched(program, step) for step in order), strict=True)
         self.touches = [(*reads, *writes) for reads, writes in zip(self.reads, self.writes, strict=True)]
@@ -195,6 +195,8 @@ class Liveness:
         )
 
     def _storages(self, buffer: Buffer) -> tuple[StorageChoice, ...]:
+        if buffer in self._external:
+            return (StorageChoice(0, spilled=True),)
         if buffer in self._borrowed:
             return (StorageChoice(self.space.alignment_bytes, spilled=True),)
         return tuple(

@@ -84,6 +84,13 @@ def test_inputs_and_outputs_in_regions_of_their_own_leave_the_arena(model):
     assert small[0] <= small[1] - 1024
 
 
+@pytest.mark.parametrize(("npu", "mode"), [("ethos-u55-128", "Shared_Sram"), ("ethos-u65-256", "Dedicated_Sram")])
+def test_one_kernel_between_separate_regions_needs_no_arena(npu, mode):
+    b = TosaBuilder()
+    model = b.build(b.op("BITWISE_NOT", b.input((1, 5, 4, 17))))
+    assert compile_and_verify(model, npu, mode, cpu_tensor_alignment=256, **LINUX).image.arena_bytes == 0
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -16,6 +16,8 @@ NOWHERE = 1 << 60
 
 # With one channel, a tensor would broadcast and per-channel weights would count as per-tensor, which rounds otherwise.
 _LEAST_DEPTH = 2
+# So many dead channels stay if that keeps each pixel aligned to the bus, which gains more than their work costs.
+_ALIGNING_SHARE = 1 / 32
 
 
 class Demand:
@@ -112,6 +114,9 @@ class Demand:
         """A concatenation keeps just what its inputs keep: dropping more would turn views into copies."""
         for kept in self._kept.values():
             _fill(kept, _LEAST_DEPTH)
+            missing = -kept.sum() % BRICK_CHANNELS
+            if len(kept) % BRICK_CHANNELS == 0 and missing <= _ALIGNING_SHARE * kept.sum():
+                _fill(kept, kept.sum() + missing)
         joins = {router for router in self._routers if not router.gathers and not self.is_virtual(router.output)}
         count = -1
         while count != (count := sum(int(kept.sum()) for kept in self._kept.values())):

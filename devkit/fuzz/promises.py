@@ -8,8 +8,6 @@ from pathlib import Path
 from time import process_time
 from typing import NamedTuple
 
-import numpy as np
-
 import ethos_cp
 from devkit.envelope_list import unlisted_traits
 from devkit.fuzz.case import Case
@@ -256,4 +254,5 @@ def _keeps_inputs(compilation: Compilation, reference) -> bool:
     file = read_compiled(compilation.model)
     image = replace(file.image, outputs=file.image.inputs + file.image.outputs)
     after = machine_for(image, file.cpu(reference.uses_micro)).run(reference.inputs[0])
-    return all(np.array_equal(np.ravel(a), np.ravel(b)) for a, b in zip(reference.inputs[0], after, strict=False))
+    # As bytes, since a raw file does not say whether an element has a sign.
+    return all(a.tobytes() == b.tobytes() for a, b in zip(reference.inputs[0], after, strict=False))

@@ -14,7 +14,7 @@ from ethos_cp.pipeline.budgets import limit_of, over_budget, overflows
 from ethos_cp.pipeline.build import Budget, Build
 from ethos_cp.pipeline.compiler import Compiler
 from ethos_cp.pipeline.curve import DEFAULT_POINTS, curve, knee_of
-from ethos_cp.pipeline.limits import is_hopeless, misses, plans_below
+from ethos_cp.pipeline.limits import budgets_above, is_hopeless, misses, plans_below
 from ethos_cp.pipeline.notes import notes_on
 from ethos_cp.pipeline.planner import Draft, Planner
 from ethos_cp.plan import bounds, cost
@@ -160,6 +160,7 @@ class _Goal:
         yield from self._plans_by_default()
         if planner.is_reordered:  # a lesser request may then get the greedy solver's plan
             yield from _Goal(self.compiler, planner.without_solver(), self.options)._plans_by_default()
+        yield from filter(None, (self._fastest(Budget(size_bytes)) for size_bytes in budgets_above(top, limit_bytes)))
 
         # A flash limit changes which plan a budget gives, so the budgets are explored without it.
         def untightened(size_bytes: int | None) -> Build | None:

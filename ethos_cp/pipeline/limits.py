@@ -13,6 +13,7 @@ from ethos_cp.options import Options
 from ethos_cp.pipeline.build import Build
 
 MAX_BUDGETS = 32
+ROOMIER = (1.1, 1.4, 2)
 NEAR_MISS = 0.001  # closer than this to the limits is no more promising
 WANDER = 1.1  # a plan this much slower than the best is beyond the planner's error, and so are those with less SRAM
 WANDER_CYCLES = 5000  # on top of that, since the planner's charges for commands are much of a short run
@@ -64,6 +65,12 @@ def _gaps(tried: list[_Tried], unit_bytes: int) -> list[tuple[_Tried, _Tried]]:
 def _promise(gap: tuple[_Tried, _Tried]) -> float:
     below, above = gap
     return (above.low_bytes - below.high_bytes) / min(below.miss, above.miss)
+
+
+def budgets_above(top: Build, limit_bytes: int | None) -> list[int]:
+    """A few that `top` would fit as well. Room that a plan leaves unused still steers the search to it."""
+    budgets = [round(top.sram_bytes * factor) for factor in ROOMIER]
+    return [size_bytes for size_bytes in budgets if limit_bytes is None or size_bytes < limit_bytes]
 
 
 def plans_below(

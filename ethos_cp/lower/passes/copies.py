@@ -77,6 +77,8 @@ def _fill(build: Builder, move: Move, cheapest: _Cheapest) -> bool:
     source, size = move.source, move.source.element_bytes
     if source.buffer.data is None or any(axis.source_stride and axis.extent > 1 for axis in axes_of_move(move)):
         return False
+    if size > 2 and move.target.size_bytes == size:  # its one piece would be this same move
+        return False
     value = int(np.frombuffer(source.buffer.data, source.dtype, 1, source.offset)[0])
     target = forwards(Move(move.target, move.target, move.origin))
     shape = cheapest(axes_of_move(target), size, may_convolve=False)

@@ -9,7 +9,7 @@ from ethos_cp.ir.operators import changes_values
 from ethos_cp.ir.semantics import fused_activation, zero_point_of
 from ethos_cp.simplify.driver import Replacement, Rewrite, Rewriter
 from ethos_cp.simplify.evaluate import EVALUATORS, evaluate
-from ethos_cp.simplify.parts import POOLS, RESHAPES, RESIZES, has_values, holding, kinds, same_meaning, values
+from ethos_cp.simplify.parts import POOLS, RESHAPES, RESIZES, has_values, holding, integers, kinds, same_meaning, values
 
 _FREE_GROWTH = 1 << 14  # elements by which a folded result may outgrow its operands, since it goes to flash
 
@@ -35,9 +35,12 @@ def _fold_shape(op: Op, _: Rewriter) -> Replacement | None:
 
 def _fold_zeros(op: Op, _: Rewriter) -> Replacement | None:
     output = op.outputs[0]
-    if output.size_bytes is None or output.size > _FREE_GROWTH or zero_point_of(output):
+    if output.size_bytes is None or zero_point_of(output):
         return None
-    return [holding(output, np.zeros(output.shape))]
+    if output.size <= _FREE_GROWTH:
+        return [holding(output, np.zeros(output.shape))]
+    zero = holding(output, np.zeros((1,) * len(output.shape)))
+    return [Op("BROADCAST_TO", (zero, integers("shape", output.shape)), (output,), index=op.index)]
 
 
 def _drop_identity(op: Op, _: Rewriter) -> Replacement | None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
+from ethos_cp.ir.operators import input_zero_point
 from ethos_cp.ir.semantics import zero_point_of
 from ethos_cp.simplify.driver import Replacement, Rewrite, Rewriter
 from ethos_cp.simplify.parts import (
@@ -36,6 +37,8 @@ def _drop_weights(op: Op, rewriter: Rewriter) -> Replacement | None:
     padded, weights = op.operands[:2]
     found = _channel_pad(padded, rewriter)
     if not found or weights.shape[-1] != padded.shape[-1] or weights.data is None:
+        return None
+    if input_zero_point(op, 0) != zero_point_of(padded):  # a layer that picks channels reads the stored values
         return None
     pad, amounts = found
     source = pad.operands[0]

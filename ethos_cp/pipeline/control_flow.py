@@ -33,7 +33,7 @@ def with_loops_in_place(program: Program, keep_inputs: bool) -> Program:
         return replace(view, buffer=merged.get(view.buffer, view.buffer))
 
     def rewritten(kernel: Kernel) -> Kernel:
-        return replace(kernel, ifm=moved(kernel.ifm), ifm2=kernel.ifm2 and moved(kernel.ifm2))
+        return kernel.with_views(moved)
 
     steps = (
         replace(s, kernels=tuple(map(rewritten, s.kernels))) if isinstance(s, Segment) else s for s in program.steps

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from ethos_cp.errors import BudgetError, UnmetRequestError
@@ -28,12 +29,24 @@ NOTABLE_SLOWDOWN = 1.1
 def meet_goal(compiler: Compiler, options: Options | None = None) -> Build:
     """`options` may differ from the compiler's own in the budget alone."""
     options = options or compiler.options
-    best = _Goal(compiler, compiler.planner, options).best()
+    try:
+        best = _Goal(compiler, compiler.planner, options).best()
+    except UnmetRequestError:
+        # With no limit on cycles, Size plans without the cache, and that plan may keep the limit too.
+        if compiler.uses_cache and options.optimise == "Size":
+            with suppress(UnmetRequestError):
+                return _without_cache(compiler, options, "no plan with the cache was found to keep the limits")
+        raise
     if overflows(compiler, options, best):  # what a cache does not hold is spilled, and no limit bears on that
-        without_cache = _Goal(compiler, compiler.new_planner(use_cache=False), options).best()
-        note = "what a plan with the cache spills does not fit --tensor-arena-size, so this one leaves the cache unused"
-        best = replace(without_cache, sram_bytes=0, floor_bytes=0, notes=(*without_cache.notes, note))
+        return _without_cache(compiler, options, "what a plan with the cache spills does not fit --tensor-arena-size")
     return best
+
+
+def _without_cache(compiler: Compiler, options: Options, cause: str) -> Build:
+    best = _Goal(compiler, compiler.new_planner(use_cache=False), options).best()
+    note = f"{cause}, so this one leaves the cache unused"
+    proof = replace(best.proof, bound_bytes=0)
+    return replace(best, sram_bytes=0, floor_bytes=0, proof=proof, notes=(*best.notes, note))
 
 
 class _Goal:

@@ -4,15 +4,26 @@ import numpy as np
 import pytest
 
 from devkit.bundled import GENERATORS, MODELS, TOSA_GENERATORS
+from ethos_cp.formats.registry import read_source
 from ethos_cp.formats.tflite import read
 from ethos_cp.verify import run_reference, without_softmax
 
 
 def test_every_bundled_model_has_a_generator():
     assert {path.name for path in MODELS.glob("*.tflite")} == set(GENERATORS)
-    assert {path.name: path.read_bytes() for path in MODELS.glob("*.tosa")} == {
-        name: generate() for name, generate in TOSA_GENERATORS.items()
-    }
+    assert {path.name for path in MODELS.glob("*.tosa")} == set(TOSA_GENERATORS)
+
+
+@pytest.mark.parametrize("name", TOSA_GENERATORS)
+def test_bundled_tosa_models_are_current(name):
+    """Their bytes differ between releases of the flatbuffers library."""
+
+    def contents(model):
+        graph = read_source(model).graph
+        constants = [tensor.data.tolist() for op in graph.ops for tensor in op.operands if tensor.data is not None]
+        return str(graph), [op.options for op in graph.ops], constants
+
+    assert contents((MODELS / name).read_bytes()) == contents(TOSA_GENERATORS[name]())
 
 
 @pytest.mark.parametrize("name", GENERATORS)

@@ -27,7 +27,7 @@ LEVERS = {
     "forms": "kernels that are regrouped, flattened or transposed to fill the MAC array",
     "neighbours": "blocks that are chosen again to suit the commands before and after them",
     "two-pass-prelu": "PReLU as a ReLU and a depthwise layer",
-    "unstacking": "slower and smaller ways to run an LSTM, a product of computed matrices, ARG_MAX or a wide average",
+    "unstacking": "slower and smaller ways to run an LSTM, a computed matrix product, ARG_MAX, TILE or a wide average",
     "partial-sums": "fully connected layers that sum their input a few rows at a time",
     "chains": "elementwise kernels that take their input straight from the kernel before (Ethos-U85)",
     "fast-weights": "the fast weight format (Ethos-U85)",

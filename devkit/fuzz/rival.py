@@ -36,6 +36,9 @@ class Figures(NamedTuple):
         input_bytes = sum(round_up(tensor.size_bytes or 0, 16) for tensor in image.inputs)
         is_whole = case.target.has_cache or all(map(case.graph.consumers, case.graph.inputs))
         sram_bytes = max(round_up(figures["sram_bytes"], 16), 0 if is_whole else input_bytes)
+        # It does the same with a computed bias.
+        left_out = {t for op in image.cpu_ops for t in op.operands if t in image.inputs and t not in image.offsets}
+        sram_bytes += 0 if case.target.has_cache else sum(round_up(t.size_bytes or 0, 16) for t in left_out)
         kinds = [op.kind for op in image.cpu_ops]
         # We copy a subgraph that two operators share, so counts differ there.
         return Figures(sram_bytes, figures["cycles"], Counter(kinds if len(case.subgraphs) == 1 else set(kinds)))

@@ -1,5 +1,7 @@
 """Whole TOSA graphs from a seed."""
 
+from itertools import permutations
+
 from devkit.cases import number, pick
 from devkit.tosa.blocks import BLOCKS, DEPTHS, types_of
 from devkit.tosa.builder import TosaBuilder
@@ -13,6 +15,17 @@ def one_block(block, seed):
     b = TosaBuilder(types[seed % len(types)], (seed, *block.__name__.encode()))
     x = b.input((pick(b, 1, 1, 1, 2), pick(b, 1, 2, 5, 8), pick(b, 1, 3, 6, 11), pick(b, *DEPTHS)))
     return without_dead_ops(b.graph(block(b, x)))
+
+
+def wide_move(kind, **options):
+    b = TosaBuilder()
+    return b.graph(b.op(kind, b.input((1, 5, 6, 40), "int32"), **options))
+
+
+def wide_moves():
+    """Each transposition and reversal of a 32-bit map."""
+    yield from (wide_move("TRANSPOSE", perms=(0, *order)) for order in list(permutations((1, 2, 3)))[1:])
+    yield from (wide_move("REVERSE", axis=axis) for axis in (1, 2, 3))
 
 
 def chain(b, blocks=BLOCKS):

@@ -32,7 +32,8 @@ class KernelLimits(NamedTuple):
     has_logic: bool = False  # comparisons, bools, bitwise operations, division, and gathers by computed indices
     multiplies_matrices: bool = False  # of which both are computed
     finds_arg_max: bool = False
-    transposes: bool = False  # columns and channels, as it stores them
+    transposes: bool = False  # columns and channels, as it stores them. It can also reverse the channels
+    preloads_sums: bool = False  # its accumulators can start from 32-bit data, which it then scales or rearranges
     has_wide_tables: bool = False  # from 16 bits to 32, without rounding
     wraps: bool = False  # it can store the low bits of a result, in place of clamping it
     holds_variables: bool = False  # Vela plans resource variables for it, so a runtime is known to allow that

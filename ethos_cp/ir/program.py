@@ -81,10 +81,11 @@ class Operation(Enum):
     MATMUL = "matmul"  # of one row: each pixel of the second input is the weights of an output channel
     MIN_POOL = "min_pool"
     ARG_MAX = "arg_max"  # the first column of the window that holds its greatest value
-    NO_POOL = "no_pool"  # passes its accumulators on
+    NO_POOL = "no_pool"  # its input is 32-bit sums. Of any weights, only the biases and scales count
     RESIZE_NEAREST = "resize_nearest"
     RESIZE_BILINEAR = "resize_bilinear"
     TRANSPOSE = "transpose"  # a copy that swaps columns and channels
+    REVERSE = "reverse"  # a copy that reverses the channels
     GATHER = "gather"  # of one row: the second input holds the column of the first that each pixel is a copy of
     DIV = "div"
     LOGICAL_SHR = "logical_shr"
@@ -100,7 +101,7 @@ class Operation(Enum):
 
     @cached_property
     def is_elementwise(self) -> bool:
-        others = "depthwise", "arg_max", "transpose", "gather"
+        others = "depthwise", "arg_max", "transpose", "reverse", "gather"
         return not (self.mixes_channels or self.is_resize or self.value.endswith("_pool") or self.value in others)
 
     @cached_property
@@ -112,9 +113,13 @@ class Operation(Enum):
         return self.value.startswith("resize")
 
     @cached_property
+    def moves_channels(self) -> bool:
+        return self.value in ("transpose", "reverse")
+
+    @cached_property
     def keeps_axes(self) -> bool:
         """Whether each output comes from one window of the inputs, which slides alike over rows and columns."""
-        return not (self.is_resize or self.value in ("matmul", "transpose", "gather", "arg_max"))
+        return not (self.is_resize or self.value in ("matmul", "transpose", "reverse", "gather", "arg_max"))
 
 
 class Rounding(Enum):

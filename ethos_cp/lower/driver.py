@@ -1,6 +1,7 @@
 """From a graph to a program: each operator's verdict, then the segments, then the passes over each segment."""
 
 from collections.abc import Iterator, Sequence, Set
+from functools import partial
 
 from ethos_cp.ir.graph import Graph, Op, Tensor
 from ethos_cp.ir.program import Buffer, Choice, CpuOp, Kernel, Program, Segment
@@ -85,12 +86,12 @@ def _kernels(items: list[Item], ports: Set[Buffer], translator: Translator, choi
     buffers, options, capabilities = translator.buffers, translator.options, translator.capabilities
     may_retype = not options.conservative
     items = share(fuse(share(items, ports, options, choices), ports, choices, may_retype), ports, options, choices)
+    on_offer = choices if options.allows("unstacking") else None
+    copies = partial(make_copies, buffers=buffers, capabilities=capabilities, choices=on_offer)
     # The copies that remain can take on tables too.
-    items = share(
-        fuse(list(make_copies(items, buffers, capabilities)), ports, choices, may_retype), ports, options, choices
-    )
+    items = share(fuse(list(copies(items)), ports, choices, may_retype), ports, options, choices)
     rewrites = capabilities.rewrites + capabilities.conservative_rewrites * options.conservative
-    kernels = list(rewritten(make_copies(items, buffers, capabilities), rewrites, buffers, capabilities.limits))
+    kernels = list(rewritten(copies(items), rewrites, buffers, capabilities.limits))
     if capabilities.limits.scales_each_operand and not options.conservative:
         kernels = with_scaled_operands(kernels, ports, choices)
     if capabilities.limits.chain_members > 1 and options.allows("chains"):

@@ -92,13 +92,29 @@ class Planner:
     def smallest(self) -> Draft:
         draft = self._draft(self._smallest, None)
         assert draft
+        if len(draft) == 1 or self.use_cache:
+            return draft
+        bound_bytes = self.proof(draft).bound_bytes
+        best = self._descended(draft, bound_bytes)
         # Only some subgraphs set the peak, and the others can use the rest of it.
-        roomier = len(draft) > 1 and not self.use_cache and self.fastest(self.height_bytes(draft))
-        if not roomier or _cycles(roomier) >= _cycles(draft):
+        roomier = best is draft and self.fastest(self.height_bytes(draft))
+        best = roomier if roomier and _cycles(roomier) < _cycles(draft) else best
+        if best is draft:
             return draft
         # No subgraph has now been shown to need its bytes, but the whole still does.
-        bound_bytes = self.proof(draft).bound_bytes
-        return {number: _with_proof(each, bound_bytes=bound_bytes) for number, each in roomier.items()}
+        return {number: _with_proof(each, bound_bytes=bound_bytes) for number, each in best.items()}
+
+    def _descended(self, draft: Draft, bound_bytes: int) -> Draft:
+        """The size that a refusal names must be the least that `fastest` meets, and that may pack a caller better."""
+        unit = step_bytes = self.alignment_bytes
+        while (spare_bytes := self.height_bytes(draft) - bound_bytes) > 0:
+            if smaller := self.fastest(self.height_bytes(draft) - min(step_bytes, spare_bytes)):
+                draft, step_bytes = smaller, 2 * step_bytes
+            elif step_bytes > unit:
+                step_bytes = unit
+            else:
+                break
+        return draft
 
     def hurried(self, budget_bytes: int | None) -> Draft:
         """The first plan that the greedy solver finds among the fewest modes: within the budget, if that is easy."""

@@ -58,7 +58,7 @@ def kernel_launch(kernel: Kernel, plan: KernelPlan, stripe: Stripe, channels: ra
     own = kernel.inputs[: 1 + bool(kernel.ifm2)]
     if operation.is_elementwise:
         inputs = tuple(map(alongside, own))
-    elif operation in (Operation.MATMUL, Operation.GATHER, Operation.TRANSPOSE):
+    elif operation in (Operation.MATMUL, Operation.GATHER) or operation.moves_channels:
         inputs = tuple(map(whole_rows, own))
     else:
         ifm = kernel.ifm

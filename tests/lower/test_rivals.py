@@ -7,6 +7,8 @@ from devkit.builder import Builder
 from devkit.envelope_list import unlisted_traits
 from devkit.fuzz.layers import Grower, computed_weights
 from devkit.tosa.builder import TosaBuilder
+from devkit.tosa.models import wide_moves
+from devkit.tosa.writer import write
 from ethos_cp.ir.program import Operation
 from tests.support import compile_and_verify
 
@@ -99,3 +101,40 @@ def test_an_average_of_one_element_with_a_stride_is_one_kernel_inside_the_envelo
     compilation = compile_and_verify(b.build(pooled), U85, solver="greedy", conservative=conservative)
     assert len(list(compilation.program.kernels)) == 1
     assert not unlisted_traits(compilation.image, conservative)
+
+
+@pytest.mark.parametrize("graph", list(wide_moves()), ids=lambda graph: str(graph.ops[0].options))
+@pytest.mark.parametrize(("npu", "conservative"), [(U85, False), ("ethos-u85-2048", True)])
+def test_u85_rearranges_32_bits_in_one_kernel(graph, npu, conservative):
+    compilation = compile_and_verify(write(graph), npu, solver="greedy", conservative=conservative)
+    (kernel,) = compilation.program.kernels
+    assert kernel.ifm.dtype == "int32"
+    assert not unlisted_traits(compilation.image, conservative=True)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])
+@pytest.mark.parametrize("rounding", ["SINGLE_ROUND", "DOUBLE_ROUND"])
+def test_u85_scales_each_channel_of_32_bits_in_one_kernel(dtype, rounding):
+    b = TosaBuilder()
+    b.rounding = rounding
+    factors = np.geomspace(0.001, 1, 40) * np.iinfo(dtype).max / 2**31
+    (kernel,) = kernels_of(b.build(b.rescale(b.input((1, 5, 6, 40), "int32"), dtype, factors, scale32=True)), U85)
+    assert kernel.operation is Operation.NO_POOL
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_u85_reverses_channels_without_weights(dtype):
+    b = TosaBuilder(dtype)
+    (kernel,) = kernels_of(b.build(b.op("REVERSE", b.input((1, 5, 6, 40)), axis=3)), U85, conservative=True)
+    assert kernel.operation is Operation.REVERSE
+
+
+def test_u85_negates_16_bits_in_the_chain_of_the_layer_before():
+    b = Builder("int16")
+    assert len(kernels_of(b.build(b.unary("NEG", b.conv(b.input(IMAGE), 8, 3))), U85)) == 1
+
+
+def test_u85_chains_a_kernel_after_one_that_keeps_the_low_bits():
+    b = TosaBuilder()
+    narrow = b.op("CAST", b.input(IMAGE, "int32"), dtype="int8")
+    assert len(kernels_of(b.build(b.op("ABS", b.op("CAST", narrow, dtype="int32"))), U85)) == 1

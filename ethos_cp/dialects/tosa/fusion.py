@@ -48,6 +48,9 @@ def _take_terms(op: Op, rewriter: Rewriter) -> Replacement | None:
     found = [_widened(tensor, rewriter) for tensor in op.operands]
     if not any(found):
         return None
+    # A constant that fits the other operand's type may let one kernel take both.
+    dtype = next(each.source.dtype for each in found if each)
+    found = [each or _narrowed(tensor, dtype) for each, tensor in zip(found, op.operands, strict=True)]
     own = map(_Widened, op.operands, op.typed.zero_points, op.typed.terms)
     a, b = (new or old for new, old in zip(found, own, strict=True))
     typed = replace(op.typed, zero_points=(a.zero_point, b.zero_point), terms=(a.term, b.term))
@@ -70,7 +73,7 @@ def _take_factors(op: Op, rewriter: Rewriter) -> Replacement | None:
 
 def _narrowed(tensor: Tensor, dtype: str) -> _Widened | None:
     low, high = type_range(dtype)
-    if tensor.data is None or tensor.data.min() < low or tensor.data.max() > high:
+    if tensor.data is None or tensor.dtype != "int32" or tensor.data.min() < low or tensor.data.max() > high:
         return None
     return _Widened(holding(replace(tensor, dtype=dtype), tensor.data), 0, Term())
 

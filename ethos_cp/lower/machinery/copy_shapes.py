@@ -33,6 +33,11 @@ class CopyShape:
     backwards: int = 0  # elements by which reversed channels start before the move's first element
     transposes: bool = False  # `x` then has the source's columns and the target's, which are its channels
 
+    @property
+    def reverses(self) -> bool:
+        """The channels, as it stores them."""
+        return self.backwards > 0 and self.picks is None
+
     def is_legal(self, element_bytes: int) -> bool:
         """Whether the registers can describe its input, and no two elements of that share a byte."""
         sides = [(self.y.source_stride, self.y.extent * self.taps), (self.x.source_stride, self.x.extent)]
@@ -59,9 +64,12 @@ def cheapest_shape(
     def cycles(shape: CopyShape) -> float:
         return copy_cycles(shape, element_bytes)
 
+    may_convolve &= element_bytes < 4
+
     def best(tried: list[MoveAxis]) -> CopyShape | None:
         shapes = [*_plain(tried, element_bytes), *(_picking(tried, element_bytes, limits) if may_convolve else ())]
-        shapes += _transposing(tried, element_bytes) if limits.transposes else ()
+        if limits.transposes:
+            shapes += (*_transposing(tried, element_bytes), *_reversing(tried, element_bytes))
         return min((shape for shape in shapes if shape.is_legal(element_bytes)), key=cycles, default=None)
 
     in_order = sorted(axes, key=lambda axis: -abs(axis.target_stride))
@@ -107,6 +115,14 @@ def _transposing(axes: list[MoveAxis], size: int) -> Iterator[CopyShape]:
     yield CopyShape(
         y or idle, x, along.extent, across.extent, tuple(axis for axis in others if axis is not y), transposes=True
     )
+
+
+def _reversing(axes: list[MoveAxis], size: int) -> Iterator[CopyShape]:
+    """Rows and columns must then keep their order."""
+    if depth := next((axis for axis in axes if axis.steps_by(size, -size)), None):
+        shape = _spread([axis for axis in axes if axis is not depth], depth.extent, depth.extent, size)
+        if shape.y.target_stride >= shape.x.target_stride > 0 and shape.y.source_stride >= shape.x.source_stride:
+            yield replace(shape, backwards=depth.extent - 1)
 
 
 def _picking(axes: list[MoveAxis], size: int, limits: KernelLimits) -> Iterator[CopyShape]:

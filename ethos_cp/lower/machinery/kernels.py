@@ -56,7 +56,11 @@ def multiply_by_whole(build: Builder, values: View, factor: int) -> View:
 
 
 def scale_channels(build: Builder, values: View, multipliers: Array, shifts: Array, rounding: Rounding) -> View:
-    """A product has one shift, so each pass takes the channels with that shift and leaves zeros in the others."""
+    """Of 32-bit values."""
+    if build.limits.preloads_sums:
+        weights = channel_scales(multipliers, shifts)
+        return build.add(Operation.NO_POOL, values, like(build, values), weights=weights, rounding=rounding)
+    # A product has one shift, so each pass takes the channels with that shift and leaves zeros in the others.
     total = None
     for shift in np.unique(shifts).tolist():
         factors = build.constant(multipliers * (shifts == shift), "int32")
@@ -118,6 +122,11 @@ def uniform_weights(values: Array, scale: Scale = UNSCALED, biases: Array | int 
     """Values as (output, y, x, input), with one scale for every output."""
     columns = (np.full(len(values), column, np.int64) for column in (biases, *scale))
     return Weights(values.astype(np.int16), *columns)
+
+
+def channel_scales(multipliers: Array, shifts: Array) -> Weights:
+    """Of a depthwise kernel that only scales."""
+    return Weights(np.ones((len(shifts), 1, 1, 1), np.int16), np.zeros_like(shifts), multipliers, shifts)
 
 
 def with_zero_point(view: View, zero_point: int) -> View:

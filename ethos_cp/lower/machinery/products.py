@@ -81,6 +81,9 @@ def _narrowing_offset(build: Builder, one: View, other: View) -> int | None:
     """What puts every product within 16 bits, which halves their traffic. Those of two bytes span at most 255 * 255."""
     if one.element_bytes > 1 or build.conservative or one.depth > type_range("int16")[1]:
         return None
+    # Sums of 16 bits are slower to store, and that is most of the work of a short line.
+    if one.depth <= build.limits.channel_lanes:
+        return None
     extremes = ([end - view.zero_point for end in type_range(view.dtype)] for view in (one, other))
     corners, (low, high) = [a * b for a, b in product(*extremes)], type_range("int16")
     return max(low - min(corners), 0) + min(high - max(corners), 0)

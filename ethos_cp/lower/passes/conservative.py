@@ -51,8 +51,25 @@ def _with_plain_inputs(build: Builder, kernel: Kernel) -> list[Kernel]:
 
 
 def with_plain_output(build: Builder, kernel: Kernel) -> list[Kernel]:
-    is_plain = _is_plain(kernel.ofm) or is_copy(kernel) or kernel.operation is Operation.TRANSPOSE
-    return [] if is_plain else with_staged_output(build, kernel)
+    is_wide_copy = kernel.operation is Operation.NO_POOL and not kernel.weights
+    only_moves = is_copy(kernel) or is_wide_copy or kernel.operation is Operation.TRANSPOSE
+    return [] if only_moves or _is_plain(kernel.ofm) else with_staged_output(build, kernel)
+
+
+def with_scalar(build: Builder, kernel: Kernel) -> list[Kernel]:
+    """A register holds the constant, which saves a read from flash."""
+    if not (kernel.operation.is_elementwise and kernel.ifm2 and kernel.ifm2.dtype == kernel.ifm.dtype):
+        return []
+    for view, other, swapped in (
+        (kernel.ifm2, kernel.ifm, kernel.swapped),
+        (kernel.ifm, kernel.ifm2, not kernel.swapped),
+    ):
+        if view.shape == (1, 1, 1) and view.buffer.data is not None:
+            value = int(np.frombuffer(view.buffer.data, view.dtype, 1, view.offset)[0])
+            return [
+                replace(kernel, ifm=other, ifm2=None, scalar=value, scalar_zero_point=view.zero_point, swapped=swapped)
+            ]
+    return []
 
 
 def with_whole_clamp(build: Builder, kernel: Kernel) -> list[Kernel]:

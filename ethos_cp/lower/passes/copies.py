@@ -9,16 +9,18 @@ from itertools import product
 import numpy as np
 
 from ethos_cp.hw.npu import BRICK_CHANNELS, MAX_EXTENT
-from ethos_cp.ir.program import Kernel, Operation, View, Window
+from ethos_cp.ir.program import ELEMENT_BYTES, Choice, Kernel, Operation, Scale, View, Window
 from ethos_cp.lower.capabilities import Capabilities
 from ethos_cp.lower.machinery.builder import Buffers, Builder
-from ethos_cp.lower.machinery.copy_shapes import CopyShape, cheapest_shape
+from ethos_cp.lower.machinery.choices import Choices
+from ethos_cp.lower.machinery.copy_shapes import CopyCycles, CopyShape, cheapest_shape
 from ethos_cp.lower.machinery.filters import Filters, picking_filters, unscaled_filters
 from ethos_cp.lower.machinery.kernels import largest_divisor, spans
 from ethos_cp.lower.machinery.regions import Item, Move, Region, axes_of_move, forwards
 from ethos_cp.lower.machinery.views import natural_shape
 
 _MOST_REPEATS = 8  # commands for one repeated axis; beyond this, repeats are themselves repeated
+_MOST_COMMANDS_APART = 256  # that are worth the memory of a stage
 _LARGE_BYTES = 1024  # worth a second kernel or a set of weights
 _FILL_CHANNELS = range(4, 129)
 _FILL_COMMAND_BYTES = 1024  # of constant that one more command is worth, its cycles included
@@ -26,7 +28,10 @@ _FILL_COMMAND_BYTES = 1024  # of constant that one more command is worth, its cy
 _Cheapest = Callable[..., CopyShape]  # `cheapest_shape`, for this NPU
 
 
-def make_copies(items: Iterable[Item], buffers: Buffers, capabilities: Capabilities) -> Iterator[Kernel]:
+def make_copies(
+    items: Iterable[Item], buffers: Buffers, capabilities: Capabilities, choices: Choices | None
+) -> Iterator[Kernel]:
+    """Without `choices`, none is offered."""
     cheapest = partial(cheapest_shape, limits=capabilities.limits, copy_cycles=capabilities.copy_cycles)
     for item in items:
         if isinstance(item, Kernel):
@@ -36,30 +41,43 @@ def make_copies(items: Iterable[Item], buffers: Buffers, capabilities: Capabilit
         is_done = (
             _in_parts(build, move)
             or _fill(build, move, cheapest)
-            or _in_halves(build, move)
-            or _in_stages(build, move, cheapest)
+            or _in_narrower_parts(build, move, cheapest, capabilities.copy_cycles)
+            or _in_stages(build, move, cheapest, choices)
             or _row_by_row(build, move)
         )
         if not is_done:
             _copy(build, move, cheapest)
-        yield from make_copies(build.items, buffers, capabilities)
+        yield from make_copies(build.items, buffers, capabilities, choices)
 
 
-def _in_halves(build: Builder, move: Move) -> bool:
-    """Only elementwise operations read 32 bits, so a wide element is copied in parts of 16."""
+def _in_narrower_parts(build: Builder, move: Move, cheapest: _Cheapest, copy_cycles: CopyCycles) -> bool:
+    """Pools read at most 16 bits. A wider element is copied in parts, unless the accumulators pass it on faster."""
     size = move.source.element_bytes
     if size < 4:
         return False
 
-    def halves(region: Region) -> Region:
-        if move.source.strides[-1:] == move.target.strides[-1:] == (size,):
-            shape, strides = (*region.shape[:-1], size // 2 * region.shape[-1]), region.strides[:-1]
-        else:
-            shape, strides = (*region.shape, size // 2), region.strides
-        return replace(region, dtype="int16", shape=shape, strides=(*strides, 2))
+    def cycles(each: Move) -> float:
+        return copy_cycles(cheapest(axes_of_move(each), each.source.element_bytes), each.source.element_bytes)
 
-    build.move(halves(move.source), halves(move.target))
+    parts = _retyped(move, "int32" if size > 4 and build.limits.preloads_sums else "int16")
+    if size == 4 and build.limits.preloads_sums and cycles(move) <= cycles(parts):
+        return False
+    build.move(parts.source, parts.target)
     return True
+
+
+def _retyped(move: Move, dtype: str) -> Move:
+    """The same bytes, as smaller elements."""
+    size, part_bytes = move.source.element_bytes, ELEMENT_BYTES[dtype]
+
+    def parts(region: Region) -> Region:
+        if move.source.strides[-1:] == move.target.strides[-1:] == (size,):
+            shape, strides = (*region.shape[:-1], size // part_bytes * region.shape[-1]), region.strides[:-1]
+        else:
+            shape, strides = (*region.shape, size // part_bytes), region.strides
+        return replace(region, dtype=dtype, shape=shape, strides=(*strides, part_bytes))
+
+    return Move(parts(move.source), parts(move.target), move.origin)
 
 
 def _in_parts(build: Builder, move: Move) -> bool:
@@ -103,13 +121,17 @@ def _fill(build: Builder, move: Move, cheapest: _Cheapest) -> bool:
     return True
 
 
-def _in_stages(build: Builder, move: Move, cheapest: _Cheapest) -> bool:
+def _in_stages(build: Builder, move: Move, cheapest: _Cheapest, choices: Choices | None) -> bool:
     """Many repeats of one source are a few repeats of a scratch buffer that holds a few."""
     axes = axes_of_move(move)
     repeated = [index for index, axis in enumerate(axes) if axis.source_stride == 0 and axis.extent > 1]
     loops = cheapest(axes, move.source.element_bytes).loops if repeated else ()
     if math.prod(axis.extent for axis in loops if axis.source_stride == 0) <= _MOST_REPEATS:
         return False
+    if choices and math.prod(axis.extent for axis in loops) <= _MOST_COMMANDS_APART:
+        choices.offer(choice := Choice("apart", move.origin.op_index), [move.target.buffer])
+        if choices.is_taken(choice):
+            return False
     index = repeated[-1]
     count = axes[index].extent
     few = count if len(repeated) > 1 else min(math.isqrt(count), _MOST_REPEATS)
@@ -165,12 +187,16 @@ def _copy(build: Builder, move: Move, cheapest: _Cheapest) -> None:
     for ifm, ofm in _views(move, shape):
         if shape.transposes:
             build.add(Operation.TRANSPOSE, ifm, replace(ofm, width=shape.depth_in))
+        elif shape.reverses:
+            build.add(Operation.REVERSE, ifm, ofm)
         else:
             _add(build, ifm, ofm, filters, window)
 
 
 def _add(build: Builder, ifm: View, ofm: View, filters: Filters | None, window: Window) -> None:
-    if ifm.element_bytes > 2:  # of a fill
+    if ifm.element_bytes == 4 and build.limits.preloads_sums:
+        build.add(Operation.NO_POOL, ifm, ofm, scale=Scale())
+    elif ifm.element_bytes > 2:  # of a fill
         build.move(ifm, ofm)
     elif filters is None:
         build.add(Operation.MAX_POOL, ifm, ofm)  # of one element: the fastest operation that there is

@@ -34,6 +34,7 @@ from ethos_cp.lower.machinery.views import crop, raw, reshape
 
 _SEARCHES_PER_ROW = 128
 _LEAST_SEARCHES = 4
+_LEAST_VALUES = 256
 _MOST_POOLED_CHANNELS = 32  # of more, the greatest is found sooner by halves
 
 
@@ -41,7 +42,8 @@ def lower_by_pool(op: Op, build: Builder) -> None:
     """The NPU searches along columns, so a search of the last axis is first transposed if that fills its lanes."""
     source = raw(gathered(op, build))
     depth = largest_divisor(source.height, _SEARCHES_PER_ROW)
-    if source.depth == 1 and depth >= _LEAST_SEARCHES and not build.takes("apart"):
+    is_worth_a_kernel = depth >= _LEAST_SEARCHES and source.height * source.width >= _LEAST_VALUES
+    if source.depth == 1 and is_worth_a_kernel and not build.takes("apart"):
         turned = place(build, source.dtype, (source.height // depth, source.width, depth))
         build.move(Region.of(reshape(source, (turned.height, depth, source.width))).permuted((0, 2, 1)), turned)
         source = turned

@@ -6,12 +6,12 @@ import numpy as np
 
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.operators import Requantisation, Table, Term
-from ethos_cp.ir.program import Operation, Scale, View, Weights
+from ethos_cp.ir.program import Operation, Scale, View
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.machinery.broadcast import aligned
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.channels import in_rows
-from ethos_cp.lower.machinery.kernels import as_32, combine, convolve, like, low_bits_in, shift_right
+from ethos_cp.lower.machinery.kernels import as_32, channel_scales, combine, convolve, like, low_bits_in, shift_right
 from ethos_cp.lower.machinery.luts import SEGMENT_LENGTH, SEGMENTS, segment_lut, tabulate
 from ethos_cp.lower.machinery.rescaling import input_view, output_view, rescale_32, term_32
 from ethos_cp.lower.machinery.rule import Limit, meaning, values_of
@@ -43,10 +43,9 @@ def _interpolate_unrounded(build: Builder, ifm: View, ofm: View, starts: Array, 
 
 
 def lower_channel_scales(op: Op, build: Builder) -> None:
-    typed, depth = meaning(op, Requantisation), op.outputs[0].shape[-1]
+    typed = meaning(op, Requantisation)
     rescale, (source_type, result_type) = typed.rescale, typed.dtypes(op)
-    multipliers, shifts = np.array(rescale.multipliers), np.array(rescale.shifts)
-    weights = Weights(np.ones((depth, 1, 1, 1), np.int16), np.zeros_like(shifts), multipliers, shifts)
+    weights = channel_scales(np.array(rescale.multipliers), np.array(rescale.shifts))
     whole_ifm = replace(input_view(op, build, op.operands[0]), dtype=source_type)
     for ifm, ofm in in_rows(build, whole_ifm, replace(output_view(op, build), dtype=result_type)):
         if "int32" not in (ifm.dtype, ofm.dtype):

@@ -40,11 +40,14 @@ def _lower_rsqrt(op: Op, build: Builder) -> None:
     if real < 2**-11:  # the reference then shifts right by more than 31 bits
         raise UnsupportedError(f"results must reach 2**-11 output steps, found {real:.3g}: calibrate the model again")
     scale, high = quantise_multiplier(real / 2**RSQRT_FRACTION_BITS), type_range(target.dtype)[1]
+    inputs = centred_values(source)
+    roots = stored_as(target, apply_scale(inverse_square_root(np.maximum(inputs, 1)), scale))
+    results = np.where(inputs > 0, roots, high)
     for ifm, ofm in aligned(build, source, target):
         if source.dtype == "int8":
-            inputs = centred_values(source)
-            roots = stored_as(target, apply_scale(inverse_square_root(np.maximum(inputs, 1)), scale))
-            tabulate(build, ifm, ofm, np.where(inputs > 0, roots, high))
+            tabulate(build, ifm, ofm, results)
+        elif results.min() == high:  # every root is beyond the output's range
+            clamp(build, ifm, ofm, high, high)
         else:
             positive = widen(build, clamp(build, ifm, like(build, ifm), ifm.zero_point + 1, high))
             roots_view = multiply_32(build, _iterate(build, positive), *scale, like(build, ofm))

@@ -93,6 +93,9 @@ def _lower_neg(op: Op, build: Builder) -> None:
         if ifm.element_bytes == 1:
             tabulate(build, ifm, ofm, (-stored_values("int8")).astype("int8").astype("int64"))
             continue
+        if build.limits.wraps:
+            combine(build, Operation.SUB, 0, raw(ifm), raw(ofm), clip_type="int32")
+            continue
         # Of the two least values, 2x + 65535 takes one to -1 and the other to 1; the scale makes those the limits.
         least = clamp(build, ifm, place(build, "int16", ifm.shape), -32768, -32767)
         spread = weighted(2, 3)

@@ -5,9 +5,11 @@ import math
 from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.u55.rates import CHANNEL_GROUP
 from ethos_cp.integers import round_up
+from ethos_cp.ir.program import Kernel, Operation
 from ethos_cp.lower.capabilities import Capabilities
+from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.copy_shapes import CopyShape
-from ethos_cp.lower.passes.conservative import NARROWEST_REWRITES
+from ethos_cp.lower.passes.conservative import NARROWEST_REWRITES, with_scalar
 from ethos_cp.lower.rules import RULES
 
 LIMITS = KernelLimits(
@@ -44,4 +46,10 @@ def _bus_cycles(run_bytes: int, stride: int) -> float:
     return run_bytes / _BUS_BYTES if run_bytes == stride else max(run_bytes / _BUS_BYTES, _BURST_CYCLES)
 
 
-CAPABILITIES = Capabilities(RULES, LIMITS, _copy_cycles, (), NARROWEST_REWRITES)
+def _with_narrow_scalar(build: Builder, kernel: Kernel) -> list[Kernel]:
+    """The register has 16 bits."""
+    is_arithmetic = kernel.operation in (Operation.ADD, Operation.SUB, Operation.MUL)
+    return with_scalar(build, kernel) if is_arithmetic and kernel.ifm.element_bytes <= 2 else []
+
+
+CAPABILITIES = Capabilities(RULES, LIMITS, _copy_cycles, (_with_narrow_scalar,), NARROWEST_REWRITES)

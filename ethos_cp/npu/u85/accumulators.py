@@ -18,6 +18,11 @@ def is_wide(kernel: Kernel) -> bool:
     return kernel.ofm.dtype == "int64" or (kernel.wide_accumulators and kernel.operation is Operation.MATMUL)
 
 
+def is_preloaded(kernel: Kernel) -> bool:
+    """Whether its input goes straight into them, as the command's second input. Pools read at most 16 bits."""
+    return (kernel.operation is Operation.NO_POOL or kernel.operation.moves_channels) and kernel.ifm.element_bytes == 4
+
+
 def encode_scales(kernel: Kernel, channels: slice, group: int) -> bytes:
     weights = kernel.weights
     assert weights

@@ -14,7 +14,7 @@ from ethos_cp.hw.workload import Traversal, WindowAxis
 from ethos_cp.integers import ceil_div, round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Kernel, Operation, Window
-from ethos_cp.npu.u85.accumulators import is_wide
+from ethos_cp.npu.u85.accumulators import is_preloaded, is_wide
 from ethos_cp.npu.u85.orientation import Orientation, orientation_of
 from ethos_cp.schedule.costs import KernelConfig
 
@@ -60,6 +60,7 @@ class KernelShape(NamedTuple):
     orientation: Orientation
     output_rates: tuple[float, ...]
     wide: bool
+    preloaded: bool
 
     @property
     def axes(self) -> tuple[WindowAxis, WindowAxis]:
@@ -82,8 +83,10 @@ def shape_of(kernel: Kernel, npu: U85Npu) -> KernelShape:
 
     shapes = Hwc(*kernel.ofm.shape), Hwc(*kernel.ifm.shape)
     output_rates = tuple(map(output_rate, kernel.members))
+    preloaded = is_preloaded(kernel)
+    size = 1 if preloaded else kernel.ifm.element_bytes  # of the first input, which is then not read
     return KernelShape(
-        kernel.operation, *shapes, kernel.ifm.element_bytes, kernel.window, orientation, output_rates, is_wide(kernel)
+        kernel.operation, *shapes, size, kernel.window, orientation, output_rates, is_wide(kernel), preloaded
     )
 
 
@@ -103,7 +106,7 @@ def computations(npu: U85Npu, shape: KernelShape, rows: int, depth: int, sparse:
             npu, traversal, shape.element_bytes, use or "1x1" * (window.height == window.width == 1)
         ):
             yield Computation(
-                traversal,
+                Traversal.ELEMENTWISE if shape.preloaded else traversal,
                 computed,
                 ifm,
                 shape.element_bytes,
@@ -157,6 +160,8 @@ def _largest(npu: U85Npu, shape: KernelShape) -> Hwc:
     if shape.operation.is_resize:
         widest = buffers.widest_resize_block(npu, shape.element_bytes, shape.window.zoom_x, shape.window.stride_x)
         return Hwc(1, widest, BRICK_CHANNELS)
+    if shape.operation is Operation.REVERSE:
+        return MAX_BLOCK._replace(depth=BRICK_CHANNELS)
     return MAX_BLOCK if shape.orientation.axes[2] == 2 else MAX_BLOCK._replace(depth=MAX_BLOCK.height)
 
 
@@ -170,9 +175,11 @@ def _even_cuts(extent: int, unit: int, most: int) -> list[int]:
 def _fits(npu: U85Npu, shape: KernelShape, work: Computation, height: Any, width: Any, depth: Any) -> Any:
     """The sides are numbers or arrays."""
     size = work.element_bytes
-    if (
-        work.traversal is Traversal.ELEMENTWISE
-    ):  # no buffer holds such a block, but a row of each of Vela's fits this one
+    has_sums = buffers.accumulator_bytes(height, width, depth, shape.wide) <= npu.accumulator_bytes
+    if shape.preloaded:
+        return has_sums
+    if work.traversal is Traversal.ELEMENTWISE:
+        # No buffer holds such a block, but a row of each of Vela's fits this one.
         return width * depth * size <= npu.output_bytes
     job_depth = used = depth
     if work.traversal.mixes_channels:
@@ -182,4 +189,4 @@ def _fits(npu: U85Npu, shape: KernelShape, work: Computation, height: Any, width
     has_input = (
         buffers.input_bytes(npu, work.micro_block, rows, columns, job_depth * size, used * size) <= npu.input_bytes
     )
-    return has_input & (buffers.accumulator_bytes(height, width, depth, shape.wide) <= npu.accumulator_bytes)
+    return has_input & has_sums

@@ -134,11 +134,8 @@ class U85KernelCosts:
 
     def constant_bytes(self, config: KernelConfig, first: int, end: int, bound: bool = False) -> int:
         own = as_u85_config(config)
-        return (
-            self._weight_bytes(own, first, end, bound) + scale_bytes(end - first, own.micro_block.depth)
-            if self._layer
-            else 0
-        )
+        scales = scale_bytes(end - first, own.micro_block.depth) if self.kernel.weights else 0
+        return scales + (self._weight_bytes(own, first, end, bound) if self._layer else 0)
 
     @cached_property
     def _formats(self) -> tuple[WeightFormat, ...]:
@@ -244,10 +241,16 @@ class U85KernelCosts:
             orientation.axes,
             layout(1) if is_matmul else None,
         )
+        if self.shape.preloaded:
+            sums = orientation.computed(Hwc(setting.rows, kernel.ofm.width, depth))
+            place = place._replace(ifm=None, others=(MapOperand(layout(0, orientation.turns_input), sums),))
+        if kernel.weights:
+            place = place._replace(
+                scales=ConstantStream(setting.weight_region, scale_bytes(depth, config.micro_block.depth))
+            )
         if not self._layer:
             return place
         return place._replace(
             weights=ConstantStream(setting.weight_region, self._weight_bytes(config, 0, depth)),
-            scales=ConstantStream(setting.weight_region, scale_bytes(depth, config.micro_block.depth)),
             fast=config.is_fast,
         )

@@ -37,7 +37,7 @@ def orientation_of(kernel: Kernel) -> Orientation:
     computed = "xyc" if turns_input else "yxc"
     first, second, third = "ycx" if kernel.operation is Operation.TRANSPOSE else "yxc"
     stored = (second, first, third) if turns_output else (first, second, third)
-    backwards = reversed_axes(kernel.ofm)
+    backwards = [2] if kernel.operation is Operation.REVERSE else reversed_axes(kernel.ofm)
     return Orientation(
         turns_input, turns_output, tuple(map(computed.index, stored)), backwards[0] if backwards else None
     )

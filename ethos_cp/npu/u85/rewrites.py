@@ -17,7 +17,7 @@ from ethos_cp.lower.machinery.views import crop, is_transposed, reversed_axes
 from ethos_cp.lower.passes import conservative
 from ethos_cp.npu.u85.accumulators import is_wide
 
-_REARRANGERS = (Operation.CONV, Operation.DEPTHWISE, Operation.MAX_POOL, Operation.AVERAGE_POOL)
+_REARRANGERS = (Operation.CONV, Operation.DEPTHWISE, Operation.MAX_POOL, Operation.AVERAGE_POOL, Operation.NO_POOL)
 
 
 def objection(kernel: Kernel) -> str | None:
@@ -47,8 +47,8 @@ def _with_storable_output(build: Builder, kernel: Kernel) -> list[Kernel]:
     """Convolutions and pools can transpose their output or reverse one axis of it, but not both."""
     backwards = reversed_axes(kernel.ofm)
     changes = len(backwards) + (is_transposed(kernel.ofm) or is_transposed(kernel.ifm))
-    if kernel.operation is Operation.TRANSPOSE:
-        is_storable = not backwards
+    if kernel.operation.moves_channels:
+        is_storable = not (backwards if kernel.operation is Operation.TRANSPOSE else changes)
     else:
         is_storable = changes <= (kernel.operation in _REARRANGERS)
     if is_storable:
@@ -62,22 +62,6 @@ def _with_storable_output(build: Builder, kernel: Kernel) -> list[Kernel]:
         first,
         copy_of(kernel, staged, kernel.ofm if is_transposed(kernel.ifm) else crop(kernel.ofm, **flip)),
     ]
-
-
-def _with_scalar(build: Builder, kernel: Kernel) -> list[Kernel]:
-    """A register holds a constant of any width, which saves a read from flash."""
-    if not (kernel.operation.is_elementwise and kernel.ifm2 and kernel.ifm2.dtype == kernel.ifm.dtype):
-        return []
-    for view, other, swapped in (
-        (kernel.ifm2, kernel.ifm, kernel.swapped),
-        (kernel.ifm, kernel.ifm2, not kernel.swapped),
-    ):
-        if view.shape == (1, 1, 1) and view.buffer.data is not None:
-            value = int(np.frombuffer(view.buffer.data, view.dtype, 1, view.offset)[0])
-            return [
-                replace(kernel, ifm=other, ifm2=None, scalar=value, scalar_zero_point=view.zero_point, swapped=swapped)
-            ]
-    return []
 
 
 def _with_built_in_table(build: Builder, kernel: Kernel) -> list[Kernel]:
@@ -164,7 +148,7 @@ REWRITES = (
     _with_short_multipliers,
     _with_plain_inputs,
     _with_storable_output,
-    _with_scalar,
+    conservative.with_scalar,
     _with_whole_clamp,
     _with_built_in_table,
 )

@@ -14,7 +14,7 @@ from ethos_cp.ir.program import BuiltIn, InputScale, Kernel, Operation, Rounding
 from ethos_cp.lower.machinery.scaling import average_scale
 from ethos_cp.npu.blockdep import Jobs, safe_blockdep
 from ethos_cp.npu.stream import BLOCK_SIDES, OFM_SIDES, Accesses, StreamWriter, clamp_of, precision
-from ethos_cp.npu.u85.accumulators import is_wide
+from ethos_cp.npu.u85.accumulators import is_preloaded, is_wide
 from ethos_cp.npu.u85.blocks import as_u85_config
 from ethos_cp.npu.u85.orientation import Orientation, orientation_of, oriented
 from ethos_cp.options import Options
@@ -40,6 +40,7 @@ def blockdep(npu: U85Npu, options: Options, previous: KernelLaunch | None, launc
     depth = slice_depth(npu, config.traversal, size, config.micro_block.depth, config.is_sparse)
     jobs = Jobs(launch, depth, (1, 1), min(MAX_BLOCKDEP, options.max_block_dependency))
     is_in_order = all(orientation_of(each.kernel).is_plain for each in (previous, launch))
+    is_in_order &= not is_preloaded(launch.kernel)  # nothing says how far ahead its sums are fetched
     return safe_blockdep(previous, jobs, conservative=True, is_in_order=is_in_order)
 
 
@@ -72,7 +73,7 @@ class U85Writer(StreamWriter):
             )
             self._set_activation(member, launch.lut_slot)
             area = registers.MICRO_BLOCK_AREAS.index(as_u85_config(launch.plan.config).micro_block[:2])
-            self._set(Code.ACC_FORMAT, is_wide(kernel) | area << 8)
+            self._set(Code.ACC_FORMAT, is_wide(kernel) | registers.FROM_IFM2 * is_preloaded(kernel) << 4 | area << 8)
             if not number:
                 self._await_transfers(launch)
             self.words.append(start)
@@ -102,6 +103,9 @@ class U85Writer(StreamWriter):
         """There is no register to swap them, but either may be broadcast or be the scalar."""
         if kernel.scalar is not None:
             second = _Operand(replace(kernel.ifm, zero_point=kernel.scalar_zero_point), value=kernel.scalar)
+        if is_preloaded(kernel):  # Vela gives the unread first input the same place, as bytes
+            first, second = first._replace(view=replace(first.view, dtype="int8")), first
+            self._set(Code.IFM2_BROADCAST, 0)
         operands = [first] if second is None else [second, first] if kernel.swapped else [first, second]
         for name, operand in zip(("IFM", "IFM2"), operands, strict=False):
             self._set_operand(name, operand)
@@ -157,13 +161,14 @@ class U85Writer(StreamWriter):
         self._set_window(launch, config.traversal is Traversal.PART_KERNEL_FIRST)
         mode = _pool_mode(kernel)
         self._set_scale(Code.OFM_SCALE, Scale() if mode == "AVERAGE" else scale, kernel.rounding)
+        if launch.scales:
+            self._set(Code.SCALE_REGION, launch.scales[0].region)
+            self._set_range(Code.SCALE_BASE, launch.scales[0])
         if mode:
             return registers.POOL_MODES[mode] << 16 | Code.POOL
         self._set(U85Code.WEIGHT_FORMAT, config.is_fast | config.is_sparse << 4)
         if launch.weights:
             self._set(Code.WEIGHT_REGION, launch.weights[0].region)
-            self._set(Code.SCALE_REGION, launch.scales[0].region)
-            self._set_range(Code.SCALE_BASE, launch.scales[0])
         for base, place in zip(registers.WEIGHT_BASES, launch.weights, strict=False):
             self._set_range(base, place)
         return (
@@ -227,7 +232,9 @@ def _pool_mode(kernel: Kernel) -> str | None:
     """A copy is a sum of one element. An average that the NPU can divide by itself may meet padding."""
     window, operation = kernel.window, kernel.operation
     count = window.height * window.width
-    if operation is Operation.TRANSPOSE or (operation is Operation.MAX_POOL and window == Window()):
+    if is_preloaded(kernel):
+        return "NO_POOL"
+    if operation.moves_channels or (operation is Operation.MAX_POOL and window == Window()):
         return "SUM"
     if operation is not Operation.AVERAGE_POOL:
         return operation.name if operation.name in registers.POOL_MODES else None

@@ -104,7 +104,10 @@ class Rebuild:
         kept = places[self._demand.kept(tensor)]
         order = self._order(tensor, places if len(_runs(np.sort(kept))) < len(_runs(kept)) else None)
         output, runs = self._stand_in(tensor, order), _runs(places[order])
-        if len(runs) > max(_MOST_COPIES, len(origin.operands), 2 * len({self._holder(first) for first, _ in runs})):
+        if len(order) > 1 and (np.diff(places[order]) == -1).all():  # one copy can reverse them
+            source = self._run(origin, int(places[order[-1]]), len(order))
+            self.ops.append(gather_channels(origin, source, np.arange(len(order))[::-1], output))
+        elif len(runs) > max(_MOST_COPIES, len(origin.operands), 2 * len({self._holder(first) for first, _ in runs})):
             self.ops.append(self._picked(origin, places[order], output))
         elif len(parts := [self._run(origin, *run) for run in runs]) > 1:
             is_same = output is tensor and tuple(parts) == origin.inputs

@@ -138,3 +138,29 @@ def test_u85_chains_a_kernel_after_one_that_keeps_the_low_bits():
     b = TosaBuilder()
     narrow = b.op("CAST", b.input(IMAGE, "int32"), dtype="int8")
     assert len(kernels_of(b.build(b.op("ABS", b.op("CAST", narrow, dtype="int32"))), U85)) == 1
+
+
+def test_u85_gathers_rows_in_any_order_with_one_dma():
+    b = Builder()
+    b.op("GATHER", [b.input((110, 12)), b.constant(b.rng.permutation(110)[:20])], (20, 12))
+    assert [kernel.operation for kernel in kernels_of(b.build(), U85)] == [Operation.GATHER]
+
+
+@pytest.mark.parametrize("npu", [U55, U85])
+def test_many_repeats_need_no_memory_beyond_their_input_and_output(npu):
+    b = Builder()
+    b.op("BROADCAST_TO", [b.input((1, 29, 1, 48)), b.constant((3, 29, 3, 48))], (3, 29, 3, 48))
+    assert compile_and_verify(b.build(), npu, solver="greedy").sram_bytes <= 29 * 48 * (1 + 9)
+
+
+def test_a_widened_negation_is_one_kernel_without_a_constant_in_flash():
+    b = TosaBuilder("int16")
+    negated = b.op("NEGATE", b.widened(b.input(IMAGE)), *[b.constant([0], "int32")] * 2)
+    (kernel,) = kernels_of(b.build(b.rescale(negated, "int16", 0.7, scale32=True)), U55)
+    assert kernel.ifm2 is None
+
+
+def test_channels_that_share_a_shift_are_scaled_together():
+    b = TosaBuilder()
+    factors = np.concatenate((np.linspace(0.6, 0.9, 8), np.linspace(0.3, 0.45, 8))) * 2**-24
+    assert len(kernels_of(b.build(b.rescale(b.input(IMAGE, "int32"), "int8", factors, scale32=True)), U55)) == 2

@@ -1,4 +1,4 @@
-"""Gathers by computed indices, which a DMA does, and scatters."""
+"""Gathers by indices in memory, which a DMA does, and scatters."""
 
 from dataclasses import replace
 from itertools import product
@@ -18,6 +18,8 @@ from ethos_cp.lower.machinery.views import crop, raw
 from ethos_cp.lower.rules.binary import RuleBody
 from ethos_cp.lower.rules.movement import as_slice, moves_data, progressions
 
+_RUNS_PER_DMA = 4
+
 
 def lower_gather(by_constants: RuleBody) -> RuleBody:
     """Adds computed indices and batches to a rule for constant ones."""
@@ -25,18 +27,22 @@ def lower_gather(by_constants: RuleBody) -> RuleBody:
     def lower(op: Op, build: Builder) -> None:
         source, indices = op.operands
         batch_axes = op.options.get("batch_dims", 0) % max(len(indices.shape) + 1, 1)
-        if indices.data is not None and not batch_axes:
+        axis = op.options.get("axis", 0) % len(source.shape)
+        if indices.data is not None and not batch_axes and not _is_scattered(indices.data, source.shape, axis):
             by_constants(op, build)
             return
-        axis = op.options.get("axis", 0) % len(source.shape)
         batches, outer, depth = (
             prod(source.shape[:batch_axes]),
             prod(source.shape[:axis]),
             prod(source.shape[axis + 1 :]),
         )
         count = indices.size // batches
-        numbers = build.scratch("indices", "int32", (batches, 1, count))
-        build.move(replace(build.region(indices, numbers.shape), dtype="int32"), numbers)  # the low words come first
+        if indices.data is None:
+            numbers = build.scratch("indices", "int32", (batches, 1, count))
+            low_words = replace(build.region(indices, numbers.shape), dtype="int32")  # which come first
+            build.move(low_words, numbers)
+        else:
+            numbers = build.constant(indices.data.reshape(batches, 1, count), "int32")
         rows, results = (
             build.view(source, (outer, source.shape[axis], depth)),
             build.view(op.outputs[0], (outer, count, depth)),
@@ -46,6 +52,13 @@ def lower_gather(by_constants: RuleBody) -> RuleBody:
             _gather_rows(build, crop(rows, row), crop(numbers, slice(own, own + 1)), crop(results, row))
 
     return lower
+
+
+def _is_scattered(indices: Array, shape: tuple[int, ...], axis: int) -> bool:
+    """Whether DMAs take far fewer commands than copies of evenly spaced rows. Channels have a way of their own."""
+    is_sound = indices.min(initial=0) >= 0 and indices.max(initial=0) < shape[axis] < MAX_EXTENT
+    runs = len(list(progressions(indices.ravel().tolist())))
+    return bool(is_sound) and prod(shape[axis + 1 :]) > 1 and runs > _RUNS_PER_DMA * prod(shape[:axis])
 
 
 def _gather_rows(build: Builder, source: View, numbers: View, target: View) -> None:

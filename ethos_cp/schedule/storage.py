@@ -55,8 +55,11 @@ def storage_space(
     layouts = {buffer: _layouts(geometry, buffer in brickable, options) for buffer, geometry in geometries.items()}
     for buffer in reshaped if options.allows("nhwc") else ():
         layouts[buffer] = (False, True) if layouts[buffer] == (True,) else layouts[buffer]
+    spilled_layouts = {buffer: choices[-1] for buffer, choices in layouts.items()}
     # Working in place needs one layout on both sides, so NHWC stays open to the neighbours of a buffer that needs it.
     forwards = [(view.buffer, kernel.ofm.buffer) for kernel in program.kernels for view in in_place_inputs(kernel)]
+    if use_cache:  # nothing works in place outside it
+        forwards = [pair for pair in forwards if ports.isdisjoint(pair)]
     backwards = [(target, source) for source, target in reversed(forwards)]
     for one, other in forwards + backwards if options.allows("nhwc") else ():
         if layouts[one] == (False,) and layouts[other] == (True,):
@@ -68,7 +71,7 @@ def storage_space(
         if buffer in ports or buffer.is_state:
             return (Storage(ARENA),)
         if use_cache:
-            return Storage(ARENA, layouts[buffer][-1]), *(Storage(CACHE, bricked) for bricked in layouts[buffer])
+            return Storage(ARENA, spilled_layouts[buffer]), *(Storage(CACHE, bricked) for bricked in layouts[buffer])
         return tuple(Storage(ARENA, bricked) for bricked in layouts[buffer])
 
     return StorageSpace(

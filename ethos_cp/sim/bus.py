@@ -4,6 +4,7 @@ Each unit is a lane with a clock of its own, on which its work is laid out as if
 runs slower than real time while a port is oversubscribed, and stands still while the lane is empty.
 """
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -36,6 +37,7 @@ class Bus:
     def add(self, lane: Lane, until: float, port_cycles: tuple[float, float]) -> Stretch:
         """Extends a lane to `until`, with the ports' work spread evenly over the new stretch."""
         length = until - lane.horizon
+        assert math.isfinite(length + sum(port_cycles))  # or no amount of time would drain it
         stretch = Stretch(until, (port_cycles[0] / length, port_cycles[1] / length), self.now)
         lane.horizon = until
         lane.pending.append(stretch)

@@ -7,15 +7,11 @@ from ethos_cp.simplify.parts import shaped
 
 
 def with_written_outputs(graph: Graph) -> Graph:
-    """An output that is an input, a constant or another output becomes a copy, since each needs bytes of its own."""
-    outputs: list[Tensor] = []
-    copies = []
-    for tensor in graph.outputs:
-        if tensor in outputs or tensor not in graph.producer:
-            copies.append(Op("IDENTITY", (tensor,), (shaped(tensor, tensor.shape),)))
-            tensor = copies[-1].outputs[0]
-        outputs.append(tensor)
-    return replace(graph, ops=(*graph.ops, *copies), outputs=tuple(outputs))
+    """An output that is an input or a constant becomes a copy, since the NPU must write each."""
+    copies = {tensor: shaped(tensor, tensor.shape) for tensor in graph.outputs if tensor not in graph.producer}
+    ops = (Op("IDENTITY", (tensor,), (copy,)) for tensor, copy in copies.items())
+    outputs = tuple(copies.get(tensor, tensor) for tensor in graph.outputs)
+    return replace(graph, ops=(*graph.ops, *ops), outputs=outputs)
 
 
 def without_repeats(graph: Graph) -> Graph:

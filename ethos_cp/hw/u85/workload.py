@@ -219,7 +219,8 @@ class Tiling:
             if work.traversal.mixes_channels:
                 kept = np.minimum(self.npu.input_bytes // self.job_bytes, self.slices) * (self.sub_kernels == 1)
                 piece, passes = min(self.slice_depth, work.ifm.depth), deep - (deep - 1) * kept / self.slices
-            width = np.minimum(input_side(self.sides[1], work.columns), work.ifm.width)
+            # Another compiler's command may read nothing but padding.
+            width = np.minimum(input_side(self.sides[1], work.columns), max(work.ifm.width, 1))
             moved = self._move(layout, rows * columns * passes, width, work.ifm.depth, piece, write=False)
             self._transfers["ifm", layout] = moved
         return self._transfers["ifm", layout]

@@ -39,10 +39,12 @@ from ethos_cp.lower.machinery.sliding import (
     window_of,
     with_margins,
 )
+from ethos_cp.lower.machinery.unsupported import UnsupportedError
 from ethos_cp.lower.machinery.views import crop
 
 _MOST_EDGE_COLUMNS = 4  # each takes a command; beyond this, a padded copy of the input is cheaper
 _MOST_UNDILATED_SPAN = 32
+_MOST_BUNDLES = 2048  # of groups; each is a kernel that is planned and encoded by itself
 # About as many MACs take as long as starting a command, and as reading one weight from flash.
 _COMMAND_MACS = 50_000
 _WEIGHT_MACS = 64
@@ -89,6 +91,8 @@ def _groups(filters: Filters, depth: int, lanes: int) -> Iterator[tuple[Operatio
         yield Operation.CONV if groups == 1 else Operation.DEPTHWISE, slice(None), slice(None), filters
         return
     group_outputs, bundle = count // groups, max(lanes // group_inputs, 1)
+    if groups > (most := _MOST_BUNDLES * bundle):
+        raise UnsupportedError(f"the channels must form at most {most} groups, found {groups}: split the layer")
     for first in range(0, groups, bundle):
         size = min(bundle, groups - first)
         outputs = slice(first * group_outputs, (first + size) * group_outputs)

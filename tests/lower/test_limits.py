@@ -183,3 +183,10 @@ def test_an_output_that_a_custom_operator_sizes_itself_is_left_to_the_runtime():
     program = lowered(b.graph(b.unary("RELU", unsized)))
     assert _layout(program) == ["CUSTOM", "RELU"]
     assert unsized not in program.ports
+
+
+def test_a_depth_multiplier_on_tens_of_thousands_of_channels_stays_on_the_cpu():
+    b = Builder()
+    b.depthwise(b.input((1, 1, 1, 20_000)), 1, multiplier=2)
+    (step,) = lowered(read(b.build()).graph).cpu_ops
+    assert "at most 16384 groups, found 20000" in step.reason

@@ -164,3 +164,9 @@ def test_channels_that_share_a_shift_are_scaled_together():
     b = TosaBuilder()
     factors = np.concatenate((np.linspace(0.6, 0.9, 8), np.linspace(0.3, 0.45, 8))) * 2**-24
     assert len(kernels_of(b.build(b.rescale(b.input(IMAGE, "int32"), "int8", factors, scale32=True)), U55)) == 2
+
+
+def test_a_result_that_is_two_outputs_is_written_once():
+    b = TosaBuilder()
+    result = b.op("REVERSE", b.input(IMAGE), axis=1)
+    assert len(kernels_of(b.build(result, result), U55)) == 1

@@ -3,9 +3,11 @@
 import pytest
 
 from devkit.simulation import find_hazards
+from devkit.targets import target_for
 from ethos_cp.hw.registers import LUT_REGION
 from ethos_cp.hw.u85.registers import ELEMENTWISE_MODES, POOL_MODES, UNCLAMPED
 from ethos_cp.sim.findings import Kind
+from ethos_cp.sim.registry import simulator_for
 from ethos_cp.sim.u85.hazards import RULES
 from tests.sim import streams
 from tests.sim.streams import SHAPE, A, B, C, D, dma
@@ -190,3 +192,9 @@ def test_a_planted_fault_is_caught(name):
     words, faulty, sound = FAULTS[name]
     assert find_hazards(image(*sound), strict=True) == ()
     assert any(words in str(hazard) for hazard in find_hazards(image(*faulty), strict=True))
+
+
+def test_a_kernel_that_reads_only_padding_can_be_timed():
+    sound, empty = image(pool()), image(pool(IFM_PAD_LEFT=SHAPE[1]))
+    cycles = [simulator_for(each).time(each, target_for(NPU)).cycles for each in (empty, sound)]
+    assert 0 < cycles[0] <= cycles[1]

@@ -169,7 +169,7 @@ def transpose(b, x):
 
 
 def reverse(b, x):
-    return b.op("REVERSE_V2", [x, b.constant([number(b, 0, len(x.shape) - 1)])])
+    return b.op("REVERSE_V2", [x, b.constant([pick(b, -1, number(b, 0, len(x.shape) - 1)) % len(x.shape)])])
 
 
 def tile(b, x):

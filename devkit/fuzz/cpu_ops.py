@@ -1,8 +1,11 @@
 """Which operators of a generated model have a right to stay on the CPU. It asks nothing of the compiler's rules."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ethos_cp.ir.graph import Op, Tensor
+from ethos_cp.ir.control import callees
+from ethos_cp.ir.graph import Graph, Op, Tensor
 from ethos_cp.ir.program import CpuOp
 from ethos_cp.options import Options
 
@@ -29,6 +32,13 @@ def may_stay(step: CpuOp, options: Options) -> bool:
         or (op.kind == "EXP" and _reach(op.operands[0]) > _LARGEST_EXPONENT)
         or (options.conservative and "--conservative" in step.reason)
     )
+
+
+def may_share_state(subgraphs: Sequence[Graph]) -> bool:
+    """Whether a subgraph has several callers, and one that is called has a variable tensor."""
+    called = [number for graph in subgraphs for op in graph.ops for number in callees(op)]
+    tensors = (tensor for number in called for op in subgraphs[number].ops for tensor in op.operands)
+    return len(set(called)) < len(called) and any(tensor.is_variable for tensor in tensors)
 
 
 def follows_shapes(step: CpuOp) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import ethos_cp
 from devkit.envelope_list import unlisted_traits
 from devkit.fuzz.case import Case
-from devkit.fuzz.cpu_ops import follows_shapes, may_stay
+from devkit.fuzz.cpu_ops import follows_shapes, may_share_state, may_stay
 from devkit.fuzz.pairs import looser_requests, stricter_requests
 from devkit.fuzz.reports import unsound_reports
 from devkit.simulation import machine_for
@@ -170,6 +170,8 @@ def _broken(case: Case, compilation: Compilation) -> Iterator[Fault]:
 def _strays(case: Case, compilation: Compilation) -> Iterator[Fault]:
     has_control_flow = any(callees(step.op) for step in compilation.program.cpu_ops)
     for step in compilation.program.cpu_ops:
+        if "passed through whole" in step.reason and may_share_state(case.subgraphs):
+            continue
         if not (may_stay(step, case.options) or (has_control_flow and follows_shapes(step))):
             yield Fault("an operator is on the CPU for no good reason", f"{step.op.kind}: {step.reason}")
     for trait in sorted(unlisted_traits(compilation.image, case.options.conservative)):

@@ -3,7 +3,7 @@
 from ethos_cp.errors import InputError
 from ethos_cp.formats.limits import MAX_TENSOR_BYTES
 from ethos_cp.formats.tflite.reader import TfliteFile
-from ethos_cp.formats.tflite.subgraphs import require_no_recursion
+from ethos_cp.formats.tflite.subgraphs import require_no_recursion, require_one_caller
 from ethos_cp.formats.tflite.vocabulary import listed
 from ethos_cp.formats.wiring import require_wired
 from ethos_cp.ir.graph import Graph, Tensor
@@ -37,6 +37,7 @@ def require_compilable(source: TfliteFile) -> None:
 def require_plannable(source: TfliteFile, number: int) -> None:
     graph = source.subgraphs[number]
     _require_fixed_inputs(source, number)
+    require_one_caller(source, number)
     for tensor in _tensors(graph):
         _require_sound(tensor)
     require_wired(graph)

@@ -12,7 +12,7 @@ from ethos_cp.formats.tflite.reader import TfliteFile
 from ethos_cp.formats.tflite.vocabulary import Record, changed, listed, store_options, text
 from ethos_cp.hw.config_values import choose
 from ethos_cp.ir.control import callees, references, unreferenced
-from ethos_cp.ir.graph import Op
+from ethos_cp.ir.graph import Graph, Op
 
 
 def require_no_recursion(model: TfliteFile) -> None:
@@ -29,11 +29,28 @@ def require_no_recursion(model: TfliteFile) -> None:
         raise InputError(f"subgraphs are nested more than {MAX_NESTING} deep: export the model with fewer levels")
 
 
+def require_one_caller(source: TfliteFile, number: int) -> None:
+    """Only a subgraph that keeps state still has several, after `unshared`."""
+    if not _keeps_state(source.subgraphs[number]):
+        return
+    if sum(callees(op).count(number) for op in source.all_ops) + (number in _entries(source)) > 1:
+        raise InputError("several callers share the state that it keeps: export a subgraph for each")
+
+
+def _entries(source: TfliteFile) -> set[int]:
+    return {0, *(signature.subgraphIndex for signature in listed(source.model.signatureDefs))}
+
+
+def _keeps_state(graph: Graph) -> bool:
+    """From one run to the next, which a copy would keep apart. A custom kernel may."""
+    return any(op.kind == "CUSTOM" or any(t.is_variable for t in (*op.operands, *op.outputs)) for op in graph.ops)
+
+
 def unshared(source: TfliteFile) -> bytes | None:
     """With a subgraph of its own for each caller, as its addresses depend on that. None for no copy."""
     records = list(source.model.subgraphs)
     originals = list(range(len(records)))
-    taken = {0, *(signature.subgraphIndex for signature in listed(source.model.signatureDefs))}
+    taken = _entries(source)
     pending, copied_ops = unreferenced(originals, source.all_ops), 0
     pending += sorted(taken.difference(pending))
     for number in pending:
@@ -41,6 +58,8 @@ def unshared(source: TfliteFile) -> bytes | None:
         for position, op in enumerate(source.subgraphs[originals[number]].ops):
             own = references(op) if callees(op) else {}
             for key, callee in own.items():
+                if callee in taken and _keeps_state(source.subgraphs[callee]):
+                    continue
                 if callee in taken:
                     own[key] = len(records)
                     records.append(source.model.subgraphs[callee])

@@ -15,9 +15,10 @@ from ethos_cp.pipeline.budgets import limit_of, over_budget, overflows
 from ethos_cp.pipeline.build import Budget, Build
 from ethos_cp.pipeline.compiler import Compiler
 from ethos_cp.pipeline.curve import DEFAULT_POINTS, curve, knee_of
-from ethos_cp.pipeline.limits import budgets_above, is_hopeless, misses, plans_below
+from ethos_cp.pipeline.limits import budgets_above, is_hopeless, misses, near_misses, plans_below
 from ethos_cp.pipeline.notes import notes_on
 from ethos_cp.pipeline.planner import Draft, Planner
+from ethos_cp.pipeline.tuning import tuned
 from ethos_cp.plan import bounds, cost
 from ethos_cp.plan.problem import Limits
 
@@ -160,6 +161,11 @@ class _Goal:
             tried.append(found)
             if found.proof.stopped_by == "interrupt":
                 break
+        else:
+            for near in near_misses(self.options, tried):
+                tried.append(tuned(self.compiler, near, self.options.max_cycles or 0))
+                if self._is_met_by(tried[-1]):
+                    return tried[-1]
         cycles, file_bytes = min(each.cycles for each in (first, *tried)), min(e.file_bytes for e in (first, *tried))
         missed = misses(self.options, top.target, cycles, file_bytes, has_budget=self.limit_bytes is not None)
         raise UnmetRequestError("; ".join(missed) or "no plan keeps the limits on cycles and flash at once: raise one")

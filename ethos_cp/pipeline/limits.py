@@ -4,7 +4,7 @@ Those limits hold for the finished file, whose figures wander by a little around
 most memory need not be the fastest or the smallest, and any nearly as good may keep a limit that it misses.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +13,11 @@ from ethos_cp.options import Options
 from ethos_cp.pipeline.build import Build
 
 MAX_BUDGETS = 32
+MAX_QUICK_BUDGETS = 80  # for a model of few commands that the solver is soon done with
+QUICK_COMMANDS = 48
+QUICK_SECONDS = 0.1  # of the solver's deterministic time
+MOST_TUNED = 6
+TUNABLE = 1.05  # times the limit on cycles
 ROOMIER = (1.1, 1.4, 2)
 NEAR_MISS = 0.001  # closer than this to the limits is no more promising
 WANDER = 1.1  # a plan this much slower than the best is beyond the planner's error, and so are those with less SRAM
@@ -43,6 +48,15 @@ def misses(options: Options, target: Target, cycles: int, file_bytes: int, has_b
         )
     if options.max_flash is not None and file_bytes > options.max_flash:
         yield f"the smallest file found has {file_bytes} bytes, over the limit of {options.max_flash}: raise it"
+
+
+def near_misses(options: Options, plans: Iterable[Build]) -> list[Build]:
+    """The fastest few that keep the limit on flash, and that tuning may bring within the one on cycles."""
+    if options.max_cycles is None or not options.allows("neighbours"):
+        return []
+    small = (plan for plan in plans if plan.file_bytes <= (options.max_flash or plan.file_bytes))
+    by_cycles = {plan.cycles: plan for plan in small if plan.cycles <= TUNABLE * options.max_cycles}
+    return [by_cycles[cycles] for cycles in sorted(by_cycles)[:MOST_TUNED]]
 
 
 class _Tried(NamedTuple):
@@ -80,7 +94,9 @@ def plans_below(
     too_few_bytes = least_bytes - unit_bytes
     tried = [_Tried(too_few_bytes, too_few_bytes), _Tried(top.sram_bytes, top.sram_bytes, _miss(top))]
     best_cycles = top.cycles
-    for attempt in range(MAX_BUDGETS):
+    seconds = max((step.seconds for step in top.proof.history), default=0)
+    is_quick = len(top.timing.commands) <= QUICK_COMMANDS and seconds <= QUICK_SECONDS
+    for attempt in range(MAX_QUICK_BUDGETS if is_quick else MAX_BUDGETS):
         # A range can hide a second plan of the same size, so the later attempts go inside the ranges.
         only_caps = [each._replace(low_bytes=each.high_bytes) for each in tried]
         tried = tried if _gaps(tried, unit_bytes) and attempt != MAX_BUDGETS // 2 else only_caps

@@ -1,6 +1,6 @@
 """What scheduling needs to know about an NPU. Each family's back end answers."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, Protocol
 
 from ethos_cp.hw.npu import Hwc
@@ -67,6 +67,9 @@ class KernelCosts(Hashable, Protocol):
 
     def best(self, setting: CommandSetting) -> tuple[BlockCost, ...]:
         """The best few configs, fastest first."""
+
+    def rivals(self, setting: CommandSetting, config: KernelConfig, count: int) -> Sequence[KernelConfig]:
+        """The best other blocks that read the same weight stream."""
 
     def constant_bytes(self, config: KernelConfig, first: int, end: int, bound: bool = False) -> int:
         """The weights and scales of some output channels: their likely size, or one to reserve."""

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from itertools import pairwise
@@ -5,10 +6,12 @@ from itertools import pairwise
 import pytest
 
 import ethos_cp
+from devkit.builder import Builder
 from devkit.bundled import MODELS
 from devkit.targets import U55_NPUS, target_for
 from ethos_cp import BudgetError, Options, UnmetRequestError
 from ethos_cp.formats.tflite import read_image
+from ethos_cp.pipeline import goals
 from ethos_cp.verify import judge, run_reference, without_softmax
 from tests.support import compile_and_verify
 
@@ -120,3 +123,17 @@ def test_real_models_verify_under_both_solvers_also_without_their_softmax(corpus
         verdict = judge(run_reference(model), compilation.model)
         assert verdict.ok, str(verdict)
         assert not compilation.program.cpu_ops
+
+
+def test_a_cycle_limit_that_every_plan_just_misses_is_kept_by_tuning(monkeypatch):
+    b = Builder()
+    model = b.build(b.conv(b.depthwise(b.conv(b.input((1, 9, 7, 8)), 24, 3)), 8))
+    request = {"solver": "greedy", "arena_cache_size": 4000}
+    with monkeypatch.context() as patch:
+        patch.setattr(goals, "near_misses", lambda *_: [])
+        with pytest.raises(UnmetRequestError) as refusal:
+            build(model, max_cycles=build(model, **request).cycles * 19 // 20, **request)
+    limit = int(re.search(r"takes (\d+) cycles", str(refusal.value))[1]) - 1
+    tuned = compile_and_verify(model, max_cycles=limit, **request)
+    assert tuned.cycles <= limit
+    assert ethos_cp.rebuild(model, tuned.plan_json.encode()).model == tuned.model

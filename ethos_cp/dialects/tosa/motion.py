@@ -32,6 +32,8 @@ def _narrow_first(op: Op, rewriter: Rewriter) -> Replacement | None:
         return None
     if op.kind == "QUANTIZE_CHANNELS" and not _keeps_channels(before):
         return None
+    if wide.dtype == "int32" and wide in rewriter.graph.outputs:  # it must be made anyway
+        return None
     maps = before.operands if before.kind in ("MAXIMUM", "MINIMUM") else before.operands[:1]
     narrowings = [rewired(op, {0: tensor}, _retyped(tensor, result)) for tensor in maps]
     return [*narrowings, rewired(before, {at: each.outputs[0] for at, each in enumerate(narrowings)}, result)]

@@ -24,7 +24,7 @@ from ethos_cp.lower.translator import Translation, Translator
 def lower(graph: Graph, translator: Translator, taken: Set[Choice] = frozenset()) -> Program:
     """`translator` may have seen some of the operators already."""
     buffers, options, unsized = translator.buffers, translator.options, _unsized(graph)
-    choices = Choices(taken)
+    choices = Choices(taken if options.allows("views") else {*taken, Choice("copied")})
 
     def verdict(op: Op) -> Translation | str:
         found = translator.verdict(op)

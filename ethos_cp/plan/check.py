@@ -80,7 +80,7 @@ def _addresses(problem: Problem, limits: Limits, plan: Plan, modes: list[Mode]) 
             yield f"{key} is misaligned"
         if not box.spilled and address + box.size_bytes > limits.memory_bytes:
             yield f"{key} ends beyond the memory limit"
-        for turn in range(box.first, box.last + 1):
+        for turn in range(box.first, box.last + 1) if box.size_bytes else ():  # one in a separate region has none
             live[turn].append(key)
     for turn, (mode, keys) in enumerate(zip(modes, live, strict=True)):
         excused = set()

@@ -11,6 +11,7 @@ from ethos_cp.options import Options
 
 _VARIABLES = ("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
 _CONTROL_FLOW = ("IF", "LESS", "WHILE")
+_COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _MOST_STEPS = 1 << 30
 _USUAL_SCALES = 1e-7, 1e2
@@ -82,6 +83,8 @@ def has_odd_scales(op: Op) -> bool:
     constants = [t.quantisation for t in op.operands if t.quantisation and t.data is not None]
     if any(max(quantisation.scales) > _USUAL_SCALES[1] for quantisation in constants):
         return True
+    if op.kind in _COMPARISONS and any(t.quantisation and t.quantisation.scale >= 1 for t in op.operands):
+        return True  # the reference then shifts by a negative count
     if not all(_USUAL_SCALES[0] < scale < _USUAL_SCALES[1] for scale in (*inputs, *outputs)):
         return True
     return bool(inputs and outputs) and max(inputs) > _USUAL_RATIO * min(outputs)

@@ -20,8 +20,7 @@ from ethos_cp.analysis.compilation import Compilation
 from ethos_cp.analysis.figures import file_figures
 from ethos_cp.formats.registry import read_compiled
 from ethos_cp.ir.control import callees
-from ethos_cp.ir.graph import Graph, Op
-from ethos_cp.options import LEVERS, Options
+from ethos_cp.options import LEVERS
 from ethos_cp.report.footprint import Footprint
 from ethos_cp.verify import judge, run_reference
 from ethos_cp.verify.verdict import as_compiled
@@ -173,18 +172,10 @@ def _strays(case: Case, compilation: Compilation) -> Iterator[Fault]:
     for step in compilation.program.cpu_ops:
         if "passed through whole" in step.reason and may_share_state(case.subgraphs):
             continue
-        if may_stay(step, case.options):
-            continue
-        if not (has_control_flow and (follows_shapes(step) or _is_unrunnable(case, step.op))):
+        if not (may_stay(step, case.options) or (has_control_flow and follows_shapes(step))):
             yield Fault("an operator is on the CPU for no good reason", f"{step.op.kind}: {step.reason}")
     for trait in sorted(unlisted_traits(compilation.image, case.options.conservative)):
         yield Fault("a command is outside the envelope", trait)
-
-
-def _is_unrunnable(case: Case, op: Op) -> bool:
-    """By the reference, which shows that only for a branch that is taken."""
-    inputs = tuple(dict.fromkeys(tensor for tensor in op.operands if tensor.data is None))
-    return not has_reference(Case((Graph((op,), inputs, op.outputs),), case.system, Options()))
 
 
 def _broken_pairs(case: Case, compilation: Compilation) -> Iterator[Fault]:

@@ -146,7 +146,8 @@ class _Goal:
                 failed_bytes = middle_bytes
         # Plans in all the SRAM that is allowed would meet the request too, so the bounds must cover them.
         proof = best.proof.bounded_by(top.proof.bound_cycles)
-        return replace(best, proof=replace(proof, bound_bytes=self.planner.least_bytes), budget=top.budget)
+        bound_bytes = min(self.planner.least_bytes, first.proof.bound_bytes, proof.bound_bytes)
+        return replace(best, proof=replace(proof, bound_bytes=bound_bytes), budget=top.budget)
 
     @property
     def _eased(self) -> Budget:

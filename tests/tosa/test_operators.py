@@ -74,7 +74,9 @@ def test_outputs_may_be_inputs_constants_and_each_other():
     x = b.input(IMAGE)
     y = blocks.clamp(b, x)
     image = compile_and_verify(b.build(x, y, y, b.random((3, 5)))).image
-    assert len({image.offsets[tensor] for tensor in image.outputs}) == 4
+    given, computed, repeated, constant = (image.offsets[tensor] for tensor in image.outputs)
+    assert computed == repeated
+    assert len({given, computed, constant}) == 3
 
 
 def test_a_32_bit_product_wraps():

@@ -170,3 +170,12 @@ def test_a_result_that_is_two_outputs_is_written_once():
     b = TosaBuilder()
     result = b.op("REVERSE", b.input(IMAGE), axis=1)
     assert len(kernels_of(b.build(result, result), U55)) == 1
+
+
+@pytest.mark.parametrize("npu", [U55, U85])
+@pytest.mark.parametrize("shape", [(1, 1, 70_000, 2), (1, 70_000, 1, 1), (1, 1, 1, 70_000)])
+def test_an_axis_too_long_for_a_kernel_still_works_in_place(npu, shape):
+    b = Builder()
+    x = b.input(shape)
+    compilation = compile_and_verify(b.build(b.op("RELU_N1_TO_1", [x], shape)), npu, solver="greedy", optimise="Size")
+    assert compilation.sram_bytes == np.prod(shape)

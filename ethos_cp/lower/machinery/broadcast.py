@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ethos_cp.hw.npu import BRICK_CHANNELS, MAX_EXTENT
+from ethos_cp.integers import ceil_div, round_up
 from ethos_cp.ir.graph import Op, Tensor
 from ethos_cp.ir.program import View
 from ethos_cp.ir.semantics import zero_point_of
@@ -40,6 +42,8 @@ def aligned(build: Builder, *tensors: Tensor) -> Iterator[tuple[View, ...]]:
         regions[0], shapes[0] = _repeat(build, regions[0], whole), whole
     natural = _merge(shapes, kept_axes=2)
     shapes = natural if len(natural[0]) == 3 else _merge(shapes, kept_axes=0)
+    if max(shapes[-1]) > MAX_EXTENT:
+        shapes = _folded(_merge(shapes, kept_axes=0)) or shapes
     regions = [Region.dense(r.buffer, r.dtype, shape) for r, shape in zip(regions, shapes, strict=True)]
     # Any axes beyond three take a kernel for each index, so the shortest go first.
     *outer, depth_axis = range(len(shapes[-1]))
@@ -63,6 +67,26 @@ def _merge(shapes: Shapes, kept_axes: int) -> Shapes:
     groups = itertools.groupby((a for a in axes[:split] if max(a) > 1), key=lambda a: [extent > 1 for extent in a])
     merged = [tuple(map(math.prod, zip(*group, strict=True))) for _, group in groups] + axes[split:]
     return list(zip(*[(1,) * len(shapes)] * (3 - len(merged)), *merged, strict=True))
+
+
+def _folded(shapes: Shapes) -> Shapes | None:
+    """Makes two axes of each that is too long, if one kernel can then do it all: only such a kernel works in place."""
+    axes = []
+    for axis in (axis for axis in zip(*shapes, strict=True) if max(axis) > 1):
+        if max(axis) > MAX_EXTENT:
+            inner = _inner_extent(max(axis))
+            axes += [tuple(max(1, extent // inner) for extent in axis), tuple(min(extent, inner) for extent in axis)]
+        else:
+            axes.append(axis)
+    if len(axes) > 3 or max(map(max, axes)) > MAX_EXTENT:
+        return None
+    return list(zip(*[(1,) * len(shapes)] * (3 - len(axes)), *axes, strict=True))
+
+
+def _inner_extent(count: int) -> int:
+    """A divisor that leaves few enough runs, and fills the NPU's lanes if one does; 1 if there is none."""
+    divisors = [n for n in range(ceil_div(count, MAX_EXTENT), MAX_EXTENT + 1) if count % n == 0]
+    return min(divisors, key=lambda n: round_up(n, BRICK_CHANNELS) / n, default=1)
 
 
 def _view(region: Region, cut: Sequence[slice], zero_point: int) -> View:

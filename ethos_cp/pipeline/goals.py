@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -182,14 +182,17 @@ class _Goal:
             yield from _Goal(self.compiler, planner.without_solver(), self.options)._plans_by_default()
         yield from filter(None, (self._fastest(Budget(size_bytes)) for size_bytes in budgets_above(top, limit_bytes)))
 
-        # A flash limit changes which plan a budget gives, so the budgets are explored without it.
-        def untightened(size_bytes: int | None) -> Build | None:
-            return self._fastest(Budget(size_bytes), tighten=False)
+        # A flash limit changes which plan a budget gives. So the budgets are explored with the fastest plans, or with
+        # the smallest files if flash alone is limited, and a tighter limit meets the same plans as a looser one.
+        has_flash_limit, has_cycle_limit = self.options.max_flash is not None, self.options.max_cycles is not None
+        realise = self._realised if has_cycle_limit else self._in_least_flash
 
-        has_flash_limit = self.options.max_flash is not None
-        start = (untightened(limit_bytes) if has_flash_limit else None) or top
-        for plan in plans_below(start, planner.least_bytes, planner.alignment_bytes, untightened):
-            yield (self._fastest(Budget(plan.sram_bytes)) if has_flash_limit else None) or plan
+        def plan_within(size_bytes: int | None) -> Build | None:
+            return self._fastest(Budget(size_bytes), realise=realise)
+
+        start = (plan_within(limit_bytes) if has_flash_limit else None) or top
+        for plan in plans_below(start, planner.least_bytes, planner.alignment_bytes, plan_within):
+            yield (self._fastest(Budget(plan.sram_bytes)) if has_flash_limit and has_cycle_limit else None) or plan
 
     def _plans_by_default(self) -> Iterator[Build]:
         if found := self._by_default():
@@ -208,17 +211,24 @@ class _Goal:
         fills_limit = limit_bytes is not None and (self.planner.use_cache or limit_bytes < default_bytes)
         return self.limit if fills_limit else Budget(default_bytes, "default")
 
-    def _fastest(self, budget: Budget, is_quick: bool = False, tighten: bool = True) -> Build | None:
+    def _fastest(
+        self, budget: Budget, is_quick: bool = False, realise: Callable[[Draft], Build] | None = None
+    ) -> Build | None:
         if not (draft := self.planner.fastest(budget.size_bytes, is_quick)):
             return None
-        best = self._within_flash(draft) if tighten else self._realised(draft)
+        best = (realise or self._within_flash)(draft)
         return replace(best, budget=budget._replace(is_narrow=any(each.is_narrow for each in draft.values())))
 
+    def _in_least_flash(self, draft: Draft) -> Build:
+        return self._shrunk(draft, 0)
+
     def _within_flash(self, draft: Draft) -> Build:
+        max_flash = self.options.max_flash
+        return self._realised(draft) if max_flash is None else self._shrunk(draft, max_flash)
+
+    def _shrunk(self, draft: Draft, max_flash: int) -> Build:
         """The modes' flash sizes are estimates, so the limit on them is tightened by what the real file is over."""
         first = best = self._realised(draft)
-        if (max_flash := self.options.max_flash) is None:
-            return best
         for entry in self.compiler.subgraphs.entries:  # any other's size has gone into its caller's problem
             solved = draft[entry.number]
             problem, search, cap_bytes = solved.built.problem, solved.search, solved.cap_bytes
@@ -228,10 +238,12 @@ class _Goal:
                 if best.file_bytes <= max_flash or planned <= least_flash:
                     break
                 cut_bytes = planned if attempt == FLASH_TRIES - 1 else (best.file_bytes - max_flash + 16) << attempt
+                flash_bytes = max(least_flash, planned - cut_bytes)
                 with self.compiler.stage("search"):
-                    tighter = search.fastest(Limits(cap_bytes, max(least_flash, planned - cut_bytes)))
+                    tighter = search.fastest(Limits(cap_bytes, flash_bytes))
                 if tighter is None:
-                    break
+                    least_flash = (flash_bytes + planned + 1) // 2
+                    continue
                 draft = {**draft, entry.number: solved._replace(result=tighter)}
                 best = min(best, self._realised(draft), key=lambda build: build.file_bytes)
         # A plan over the tightened limit may be within the real one, so only the first bound holds.

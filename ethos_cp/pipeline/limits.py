@@ -68,6 +68,8 @@ class _Tried(NamedTuple):
 
 
 def _miss(plan: Build) -> float:
+    if plan.options.max_cycles is None:  # the smallest files differ by chance, so none is more promising
+        return NEAR_MISS
     figures = (plan.cycles, plan.options.max_cycles), (plan.file_bytes, plan.options.max_flash)
     return max([NEAR_MISS, *(figure / limit - 1 for figure, limit in figures if limit)])
 

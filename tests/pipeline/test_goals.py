@@ -73,6 +73,25 @@ def test_a_limit_that_cannot_be_kept_is_refused_with_the_best_figure(limit):
         build(**limit)
 
 
+def test_near_limits_on_flash_are_sought_among_the_same_budgets(monkeypatch):
+    b = Builder()
+    model = b.build(b.conv(b.conv(b.conv(b.input((1, 12, 8, 4)), 16, 3), 24, 3), 4, 1))
+    budgets, fastest = [], goals.Planner.fastest
+    monkeypatch.setattr(goals.Planner, "fastest", lambda *args: budgets.append(args[1]) or fastest(*args))
+
+    def refused(max_flash):
+        budgets.clear()
+        with pytest.raises(UnmetRequestError) as refusal:
+            build(model, solver="greedy", max_flash=max_flash)
+        return int(re.search(r"has (\d+) bytes", str(refusal.value))[1]), list(budgets)
+
+    least_bytes, _ = refused(100)
+    least_bytes, explored = refused(least_bytes - 400)
+    assert len(explored) > 5
+    assert refused(least_bytes - 1) == (least_bytes, explored)
+    assert build(model, solver="greedy", max_flash=least_bytes).file_bytes == least_bytes
+
+
 def test_a_stricter_request_does_not_beat_a_looser_ones_bound():
     loose = build(arena_cache_size=200_000)
     for limits in ({"arena_cache_size": loose.sram_bytes - 16}, {"max_flash": len(loose.model) - 64}):

@@ -66,7 +66,7 @@ def _merge(shapes: Shapes, kept_axes: int) -> Shapes:
     split = len(axes) - kept_axes
     groups = itertools.groupby((a for a in axes[:split] if max(a) > 1), key=lambda a: [extent > 1 for extent in a])
     merged = [tuple(map(math.prod, zip(*group, strict=True))) for _, group in groups] + axes[split:]
-    return list(zip(*[(1,) * len(shapes)] * (3 - len(merged)), *merged, strict=True))
+    return _shapes_of(merged, len(shapes))
 
 
 def _folded(shapes: Shapes) -> Shapes | None:
@@ -80,7 +80,12 @@ def _folded(shapes: Shapes) -> Shapes | None:
             axes.append(axis)
     if len(axes) > 3 or max(map(max, axes)) > MAX_EXTENT:
         return None
-    return list(zip(*[(1,) * len(shapes)] * (3 - len(axes)), *axes, strict=True))
+    return _shapes_of(axes, len(shapes))
+
+
+def _shapes_of(axes: Sequence[Sequence[int]], tensors: int) -> Shapes:
+    """Each axis gives every tensor's extent. Leading ones make up three axes."""
+    return list(zip(*[(1,) * tensors] * (3 - len(axes)), *axes, strict=True))
 
 
 def _inner_extent(count: int) -> int:

@@ -8,7 +8,8 @@ from ethos_cp.errors import InputError
 from ethos_cp.hw.registry import NPUS
 from ethos_cp.hw.workload import Traversal, WindowAxis
 from ethos_cp.ir.program import Window
-from ethos_cp.npu.u85.weights import Ordering, alphabet_of, encode_weights, fast_bytes
+from ethos_cp.npu.u85.costs import Layer
+from ethos_cp.npu.u85.weights import Ordering, alphabet_of, encode_weights, fast_bytes, stream_shape
 from ethos_cp.sim.u85.weights import WeightLayout, fast_coding, read_weights
 
 
@@ -74,3 +75,13 @@ def test_three_weights_in_four_are_not_sparse():
     assert not alphabet_of(values).is_sparse
     with pytest.raises(InputError, match="marked as sparse"):
         read_back(encode_weights(values, ordering, npu, False), values, ordering, window, npu, False)
+
+
+@pytest.mark.parametrize("outputs", [3, 17, 34, 49, 51, 92])
+@pytest.mark.parametrize("traversal", [Traversal.DEPTH_FIRST, Traversal.PART_KERNEL_FIRST])
+def test_a_buffer_holds_the_zeros_of_a_part_filled_micro_block(outputs, traversal):
+    npu, values = NPUS["ethos-u85-2048"], np.random.default_rng(outputs).normal(0, 40, (outputs, 3, 3, 64))
+    values = values.round().clip(-127, 127).astype(np.int16)
+    ordering = Ordering(traversal, 128, 64, 1, WindowAxis(3), WindowAxis(3))
+    real = sum(map(len, encode_weights(values, ordering, npu, fast=False)))
+    assert real <= Layer(values).bound_bytes(stream_shape(ordering, npu, 64), 0, outputs) <= 1.4 * real

@@ -12,7 +12,7 @@ from ethos_cp.npu.mlw.search import MAX_SLICE, SWITCH_BITS
 
 _BAND = 16  # output channels that share a histogram; depth slices start at multiples of it
 _NEVER = 1e12  # bits
-_SPARE_BITS = 0.5  # for each zero of an output that only fills a micro-block
+_SPARE_RUN = 8  # values that an output gives before the next one's turn
 _ZERO_SLICE_BITS = 2 * SWITCH_BITS + 24  # leaving a coding for a slice of zeros, and coming back
 _TYPICAL_SHARE = 0.985  # of the predicted bits: the encoder also adapts within a band
 _MARGIN = 1.004
@@ -28,7 +28,7 @@ class StreamShape(NamedTuple):
     stretches: tuple[tuple[int, int], ...]  # of unbroken padding in one group: how many, and how long each is
     passes: int  # through the outputs of one block
     block_depth: int
-    output_multiple: int = 1  # if that is more than a band of outputs
+    output_multiple: int = 1  # if all streams are padded to whole micro-blocks
 
 
 class _Sums(NamedTuple):
@@ -77,23 +77,37 @@ class SizeEstimator:
             sums = self._sums[shape] = self._running_totals(shape)
         low, high = first // _BAND, -(-last // _BAND)
         single = sums.opened[high] - sums.by_coding[low]
-        bits = min(float(single[single.argmin()]), sums.adapted[high] - sums.adapted[low])
         # A part of a band has its share of the band's bits.
-        group = shape.group * shape.streams
-        covered = min(high * _BAND, self._shape[0]) - low * _BAND
-        spare = round_up(round_up(last - first, group), shape.output_multiple) - round_up(last - first, group)
-        return bits * round_up(last - first, group) / round_up(covered, group) + spare * shape.values * _SPARE_BITS
+        group = 1 if shape.output_multiple > 1 else shape.group * shape.streams
+        outputs = round_up(last - first, group)
+        share = outputs / round_up(min(high * _BAND, self._shape[0]) - low * _BAND, group)
+        bits = share * min(float(single[single.argmin()]), sums.adapted[high] - sums.adapted[low])
+        if spare := -outputs % shape.output_multiple:
+            # Outputs that only fill the last micro-block put runs of zeros among its weights, and no others.
+            mixed = share * single * (outputs % shape.output_multiple) / outputs
+            bits += (mixed + self._spare_bits(shape, spare)).min() - mixed.min()
+        return bits
+
+    def _spare_bits(self, shape: StreamShape, spare: int) -> Array:
+        """By coding."""
+        runs, length = shape.streams * shape.values / _SPARE_RUN, spare * _SPARE_RUN / shape.streams
+        return runs * self._run_bits(length)
+
+    def _run_bits(self, length: float) -> Array:
+        """By coding, for a run of zeros: in that coding, or in a slice of its own."""
+        bits: Array = np.minimum(length * self._zero_bits, _ZERO_SLICE_BITS + self._palette_bits + length / 8)
+        return bits
 
     def _running_totals(self, shape: StreamShape) -> _Sums:
         outputs, height, width, inputs = self._shape
         group, streams = shape.group, shape.streams
         channels = np.minimum(_BAND, outputs - _BAND * np.arange(len(self._band_bits)))
         groups = sum(-(-((channels - core + streams - 1) // streams) // group) for core in range(streams))
+        groups = channels / group if shape.output_multiple > 1 else groups  # `_bits` adds the spare outputs
         values = groups * group * shape.values
         bits = self._band_bits + np.outer(values - channels * height * width * inputs, self._zero_bits)
         for count, length in shape.stretches:
-            saved = length * self._zero_bits - (_ZERO_SLICE_BITS + self._palette_bits + length / 8)
-            bits -= np.outer(groups * count, np.maximum(saved, 0))
+            bits -= np.outer(groups * count, length * self._zero_bits - self._run_bits(length))
         bits += np.reshape(values, (-1, 1)) / MAX_SLICE * SWITCH_BITS
         # The bands of a deep block take turns in the stream, and each turn may need a header.
         turns = shape.streams * (shape.passes if shape.block_depth > _BAND else 1)

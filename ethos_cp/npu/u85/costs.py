@@ -43,9 +43,9 @@ class Layer:
         return SizeEstimator(self.values, conservative=True)
 
     def bound_bytes(self, shape: StreamShape, first: int, end: int) -> int:
-        """U85 pads with many short runs of zeros, whose cost is hard to foresee. Each zero gets 1/4 bit more."""
+        """U85 pads with many short runs of zeros, whose cost is hard to foresee. Each zero gets 1/8 bit more."""
         zeros = shape.values * round_up(end - first, shape.output_multiple) - self.values[first:end].size
-        margin_bytes = round_up(zeros // 32, ALIGNMENT_BYTES) + shape.streams * ALIGNMENT_BYTES
+        margin_bytes = round_up(zeros // 64, ALIGNMENT_BYTES) + shape.streams * ALIGNMENT_BYTES
         return self.estimator.bound_bytes(shape, first, end) + margin_bytes
 
 

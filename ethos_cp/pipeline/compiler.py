@@ -101,8 +101,9 @@ class Compiler:
                 {n: resolve(self.backend.cost_model, each.built, each.result.plan) for n, each in draft.items()}
             ]
             commands = sum(len(turn.stripes) for schedule in schedules[0].values() for turn in schedule.turns)
-            # It gains little for its time, so it belongs to the slower search that a named budget gets.
-            if commands <= MOST_REBLOCKED_COMMANDS and options.allows("neighbours") and options.names_budget:
+            # It gains little for its time, so it belongs to the slower search that a budget or a deadline gets.
+            is_thorough = options.names_budget or options.max_cycles is not None
+            if commands <= MOST_REBLOCKED_COMMANDS and options.allows("neighbours") and is_thorough:
                 reblock = self.backend.reblock
                 suited = {
                     n: with_suited_blocks(draft[n].built.program, each, reblock) for n, each in schedules[0].items()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 from ethos_cp.errors import BudgetError, UnmetRequestError
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
@@ -191,8 +192,10 @@ class _Goal:
             return self._fastest(Budget(size_bytes), realise=realise)
 
         start = (plan_within(limit_bytes) if has_flash_limit else None) or top
-        for plan in plans_below(start, planner.least_bytes, planner.alignment_bytes, plan_within):
-            yield (self._fastest(Budget(plan.sram_bytes)) if has_flash_limit and has_cycle_limit else None) or plan
+        for plan in chain([start], plans_below(start, planner.least_bytes, planner.alignment_bytes, plan_within)):
+            yield plan
+            if has_flash_limit and has_cycle_limit:
+                yield from filter(None, [self._fastest(Budget(plan.sram_bytes))])
 
     def _plans_by_default(self) -> Iterator[Build]:
         if found := self._by_default():

@@ -4,6 +4,7 @@ Those limits hold for the finished file, whose figures wander by a little around
 most memory need not be the fastest or the smallest, and any nearly as good may keep a limit that it misses.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,7 +18,7 @@ MAX_QUICK_BUDGETS = 80  # for a model of few commands that the solver is soon do
 QUICK_COMMANDS = 48
 QUICK_SECONDS = 0.1  # of the solver's deterministic time
 MOST_TUNED = 6
-TUNABLE = 1.05  # times the limit on cycles
+TUNABLE = 1.05  # times each limit
 ROOMIER = (1.1, 1.4, 2)
 NEAR_MISS = 0.001  # closer than this to the limits is no more promising
 WANDER = 1.1  # a plan this much slower than the best is beyond the planner's error, and so are those with less SRAM
@@ -51,12 +52,16 @@ def misses(options: Options, target: Target, cycles: int, file_bytes: int, has_b
 
 
 def near_misses(options: Options, plans: Iterable[Build]) -> list[Build]:
-    """The fastest few that keep the limit on flash, and that tuning may bring within the one on cycles."""
+    """The fastest few that tuning may bring within the limits. It shrinks a file too, when it drops a transfer."""
     if options.max_cycles is None or not options.allows("neighbours"):
         return []
-    small = (plan for plan in plans if plan.file_bytes <= (options.max_flash or plan.file_bytes))
-    by_cycles = {plan.cycles: plan for plan in small if plan.cycles <= TUNABLE * options.max_cycles}
-    return [by_cycles[cycles] for cycles in sorted(by_cycles)[:MOST_TUNED]]
+    max_flash = options.max_flash or math.inf
+    near = {
+        (plan.file_bytes > max_flash, plan.cycles): plan
+        for plan in plans
+        if plan.cycles <= TUNABLE * options.max_cycles and plan.file_bytes <= TUNABLE * max_flash
+    }
+    return [near[key] for key in sorted(near)[:MOST_TUNED]]
 
 
 class _Tried(NamedTuple):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 
 from ethos_cp.errors import BudgetError, UnmetRequestError
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
@@ -177,25 +176,31 @@ class _Goal:
         yield top
         if is_hopeless(self.options, top):
             return
-        planner, limit_bytes = self.planner, self.limit_bytes
         yield from self._plans_by_default()
-        if planner.is_reordered:  # a lesser request may then get the greedy solver's plan
-            yield from _Goal(self.compiler, planner.without_solver(), self.options)._plans_by_default()
-        yield from filter(None, (self._fastest(Budget(size_bytes)) for size_bytes in budgets_above(top, limit_bytes)))
+        if self.planner.is_reordered:  # a lesser request may then get the greedy solver's plan
+            yield from _Goal(self.compiler, self.planner.without_solver(), self.options)._plans_by_default()
+        has_both_limits = None not in (self.options.max_flash, self.options.max_cycles)
+        for plan in self._plans_at_other_budgets(top):
+            yield plan
+            if has_both_limits:
+                yield from filter(None, [self._fastest(Budget(plan.sram_bytes))])
 
-        # A flash limit changes which plan a budget gives. So the budgets are explored with the fastest plans, or with
-        # the smallest files if flash alone is limited, and a tighter limit meets the same plans as a looser one.
-        has_flash_limit, has_cycle_limit = self.options.max_flash is not None, self.options.max_cycles is not None
-        realise = self._realised if has_cycle_limit else self._in_least_flash
+    def _plans_at_other_budgets(self, top: Build) -> Iterator[Build]:
+        """A flash limit changes which plan a budget gives. So these are the fastest plans, or the smallest files if
+        flash alone is limited, and a tighter limit meets the same plans as a looser one.
+        """
+        planner, limit_bytes = self.planner, self.limit_bytes
+        realise = self._in_least_flash if self.options.max_cycles is None else self._realised
 
         def plan_within(size_bytes: int | None) -> Build | None:
             return self._fastest(Budget(size_bytes), realise=realise)
 
-        start = (plan_within(limit_bytes) if has_flash_limit else None) or top
-        for plan in chain([start], plans_below(start, planner.least_bytes, planner.alignment_bytes, plan_within)):
-            yield plan
-            if has_flash_limit and has_cycle_limit:
-                yield from filter(None, [self._fastest(Budget(plan.sram_bytes))])
+        start = (plan_within(limit_bytes) if self.options.max_flash is not None else None) or top
+        yield start
+        for found in filter(None, map(plan_within, budgets_above(start, limit_bytes))):
+            if limit_bytes is None or found.sram_bytes <= limit_bytes:
+                yield found
+        yield from plans_below(start, planner.least_bytes, planner.alignment_bytes, plan_within)
 
     def _plans_by_default(self) -> Iterator[Build]:
         if found := self._by_default():

@@ -88,10 +88,10 @@ def _promise(gap: tuple[_Tried, _Tried]) -> float:
     return (above.low_bytes - below.high_bytes) / min(below.miss, above.miss)
 
 
-def budgets_above(top: Build, limit_bytes: int | None) -> list[int]:
-    """A few that `top` would fit as well. Room that a plan leaves unused still steers the search to it."""
+def budgets_above(top: Build, limit_bytes: int | None) -> list[int | None]:
+    """A few that `top` would fit as well. Unused room steers the search to a plan, even room beyond the limit."""
     budgets = [round(top.sram_bytes * factor) for factor in ROOMIER]
-    return [size_bytes for size_bytes in budgets if limit_bytes is None or size_bytes < limit_bytes]
+    return [*budgets] if limit_bytes is None else [*budgets, None]
 
 
 def plans_below(

@@ -33,7 +33,7 @@ def _layer(b, depth, weight=127, bias=0, dtype="int8", zero_point=0):
 
 
 def _computed(b, dtype):
-    return b.op("FULLY_CONNECTED", [b.input((2, 3), dtype), b.input((4, 3), "int8", (0.01, 0))], (2, 4))
+    return b.op("FULLY_CONNECTED", [b.input((2, 512), dtype), b.input((4, 512), "int8", (0.01, 0))], (2, 4))
 
 
 def _gather(b, index):
@@ -50,7 +50,7 @@ EDGES = [
     (lambda b, n: _layer(b, n, weight=-128), 65024, 65025, "weights must be 0 to 8323072, found 8323200"),
     (lambda b, n: _layer(b, 2, bias=n, dtype="int16"), 2**39 - 1, 2**39, f"found {2**39}: calibrate"),
     (lambda b, n: _layer(b, 2, dtype="int16", zero_point=n), 0, 1, "int16 zero points must be 0, found 1"),
-    (_computed, "int8", "int16", "computed weights the input must have 8 bits, found int16"),
+    (_computed, "int8", "int16", "computed weights, int16 sums must fit 32 bits, found up to 2.15e+09"),
     (lambda b, n: b.depthwise(b.input((1, n, n, 2)), n, padding="VALID"), 64, 65, "must be 1 to 64, found 65"),
     (lambda b, n: b.depthwise(b.input((1, 1, n, 2)), (1, n), 1, "VALID"), 4096, 4097, "1 to 4096, found 4097"),
     (lambda b, n: b.max_pool(b.input((1, n, n, 1)), n), 256, 257, "must be 1 to 256, found 257"),

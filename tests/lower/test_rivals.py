@@ -84,6 +84,16 @@ def test_u85_runs_layers_whose_weights_are_computed(seed):
     compile_and_verify(b.build(computed_weights(b, b.input((1, 5, 6, 12)))), U85, solver="greedy")
 
 
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(("npu", "conservative"), [(U55, False), (U55, True), (U85, False)])
+def test_16_bit_layers_whose_weights_are_computed_run_if_their_sums_fit(seed, npu, conservative):
+    b = Grower("int16", seed, 0)
+    model = b.build(computed_weights(b, b.input((1, 2, 3, 8))))
+    compilation = compile_and_verify(model, npu, solver="greedy", conservative=conservative, cpu_ops=None)
+    excuses = "must be constant", "found a computed bias", "found groups"
+    assert all(any(excuse in step.reason for excuse in excuses) for step in compilation.cpu_ops)
+
+
 def test_a_tall_map_that_feeds_a_few_rows_takes_few_commands():
     b = Builder("int16")
     x = b.unary("TANH", b.input((1, 20_000, 1, 1)))

@@ -4,17 +4,17 @@ from functools import reduce
 from itertools import product
 
 from ethos_cp.ir.graph import Op
-from ethos_cp.ir.operators import Weighted, input_zero_point
+from ethos_cp.ir.operators import Weighted
 from ethos_cp.ir.program import Operation, Scale, View
 from ethos_cp.lower.machinery.builder import Builder
-from ethos_cp.lower.machinery.kernels import combine, with_zero_point
+from ethos_cp.lower.machinery.kernels import combine
 from ethos_cp.lower.machinery.products import sum_products
 from ethos_cp.lower.machinery.rescaling import input_view, output_view, rescale_32
 from ethos_cp.lower.machinery.rule import Limit, meaning, operand, optional_operand
 from ethos_cp.lower.machinery.sliding import Axis, axes_of, images, with_margins
-from ethos_cp.lower.machinery.views import crop, raw, reshape
+from ethos_cp.lower.machinery.views import crop, reshape
 from ethos_cp.lower.rules.binary import RuleBody
-from ethos_cp.lower.rules.matmul import has_computed_weights, require_headroom_for_terms
+from ethos_cp.lower.rules.matmul import bias_view, has_computed_weights, require_headroom_for_terms, weights_view
 
 
 def or_computed(by_constants: RuleBody) -> RuleBody:
@@ -30,12 +30,12 @@ def _lower(op: Op, build: Builder) -> None:
     is_depthwise, (y, x) = op.kind == "DEPTHWISE_CONV_2D", axes_of(op, layer.sliding, tuple(taps))
     require_headroom_for_terms(op, y.taps * x.taps if is_depthwise else weights.size // count)
     shape = (y.taps, x.taps, weights.shape[3]) if is_depthwise else (1, count, weights.size // count)
-    filters = with_zero_point(build.view(weights, shape), input_zero_point(op, 1))
+    filters = weights_view(op, build, shape)
     for ifm, ofm, image_y in images(input_view(op, build, operand(op, 0)), output_view(op, build), y):
         seen = _seen_by_taps(build, ifm, image_y, x)
         sums = _by_channel(build, seen, filters) if is_depthwise else _by_patch(build, seen, filters)
         if bias:
-            sums = combine(build, Operation.ADD, sums, raw(build.view(bias, (1, 1, bias.size))))
+            sums = combine(build, Operation.ADD, sums, bias_view(build, bias))
         rescale_32(build, sums, layer.rescale, ofm)
 
 
@@ -73,13 +73,11 @@ def _by_patch(build: Builder, seen: list[View], filters: View) -> View:
 
 def _unfit(op: Op) -> str | None:
     source, weights = operand(op, 0), operand(op, 1)
-    if not has_computed_weights(op):
-        return None
-    return source.dtype if source.dtype == "int16" else "groups" if weights.shape[-1] != source.shape[-1] else None
+    return "groups" if has_computed_weights(op) and weights.shape[-1] != source.shape[-1] else None
 
 
-PLAIN_BYTES = Limit(
-    "with computed weights, the input must have 8 bits, and the channels neither groups nor a multiplier",
+PLAIN_CHANNELS = Limit(
+    "with computed weights, the channels must have neither groups nor a multiplier",
     _unfit,
     "export the model with frozen weights",
 )

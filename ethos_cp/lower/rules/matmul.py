@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from ethos_cp.hw.npu import MAX_EXTENT
 from ethos_cp.ir.graph import Array, Op, Tensor
 from ethos_cp.ir.operators import Weighted, input_zero_point
 from ethos_cp.ir.program import OperandScaling, Operation, Scale, View
-from ethos_cp.ir.semantics import zero_point_of
+from ethos_cp.ir.semantics import type_range, zero_point_of
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.filters import (
     Filters,
@@ -20,7 +19,7 @@ from ethos_cp.lower.machinery.filters import (
     unscaled_filters,
 )
 from ethos_cp.lower.machinery.headroom import reach, require_headroom
-from ethos_cp.lower.machinery.kernels import combine, like, with_zero_point
+from ethos_cp.lower.machinery.kernels import combine, like, widen, with_zero_point
 from ethos_cp.lower.machinery.products import sum_products
 from ethos_cp.lower.machinery.regions import Region
 from ethos_cp.lower.machinery.rescaling import clamp_of, input_view, output_view, rescale_32
@@ -33,10 +32,11 @@ from ethos_cp.lower.machinery.rule import (
     operand,
     optional_operand,
     same,
+    values_of,
 )
 from ethos_cp.lower.machinery.sliding import Axis
 from ethos_cp.lower.machinery.unsupported import UnsupportedError
-from ethos_cp.lower.machinery.views import crop, natural_shape, reshape
+from ethos_cp.lower.machinery.views import Shape, crop, natural_shape, raw, reshape
 from ethos_cp.lower.machinery.wide_sums import LARGEST_PART, LOW_BITS, scale_wide
 from ethos_cp.lower.rules.convolution import convolve
 
@@ -49,7 +49,7 @@ def _lower_fully_connected(op: Op, build: Builder) -> None:
     rows = source.size // depth
     if has_computed_weights(op):
         ifm, ofm = input_view(op, build, source, (1, rows, depth)), output_view(op, build, (1, rows, units))
-        _multiply(op, build, ifm, build.view(weights, (1, units, depth)), ofm, bias)
+        _multiply(op, build, ifm, weights_view(op, build, (1, units, depth)), ofm, bias)
         return
     height, width = _pixels(source, rows, depth)
     filters = layer_filters(op, source, centred(op).reshape(units, 1, 1, depth), bias)
@@ -85,7 +85,8 @@ def _lower_batch_matmul(op: Op, build: Builder) -> None:
     if left.dtype == "int16" and not build.limits.multiplies_matrices:
         _multiply_wide(op, build, ifm, ofm)
     elif _is_computed(right) or left.dtype == "int16":
-        _multiply(op, build, ifm, _matrices(build, right, batch, not adjoint_right), ofm, None)
+        matrices = with_zero_point(_matrices(build, right, batch, not adjoint_right), input_zero_point(op, 1))
+        _multiply(op, build, ifm, matrices, ofm, None)
     else:
         _weigh(op, build, ifm, ofm, centred(op), lambda values: layer_filters(op, left, values, None))
 
@@ -139,7 +140,7 @@ def _matrices(build: Builder, tensor: Tensor, batch: list[int], transposed: bool
 def _multiply(op: Op, build: Builder, left: View, right: View, ofm: View, bias: Tensor | None) -> None:
     """`ofm[b, m, n]` is the scaled sum over `k` of `left[b, m, k] * right[b, n, k]`."""
     require_headroom_for_terms(op, left.depth)
-    right, rescale = with_zero_point(right, input_zero_point(op, 1)), meaning(op, Weighted).rescale
+    rescale = meaning(op, Weighted).rescale
     if bias is None:
         sum_products(
             build, left, right, ofm, rescale.scale, clamp=clamp_of(rescale, ofm.dtype), rounding=rescale.rounding
@@ -147,9 +148,21 @@ def _multiply(op: Op, build: Builder, left: View, right: View, ofm: View, bias: 
         return
     sums = build.scratch("sums", "int32", ofm.shape)
     sum_products(build, left, right, sums, scale=Scale())
-    offsets = replace(build.view(bias, (1, 1, ofm.depth)), zero_point=0)
+    offsets = bias_view(build, bias)
     biased = build.add(Operation.ADD, sums, build.scratch("biased", "int32", ofm.shape), ifm2=offsets, scale=Scale())
     rescale_32(build, biased, rescale, ofm)
+
+
+def weights_view(op: Op, build: Builder, shape: Shape) -> View:
+    """A layer's weights as a feature map. Both sides of a product must have one type."""
+    weights = with_zero_point(build.view(operand(op, 1), shape), input_zero_point(op, 1))
+    return widen(build, weights, "int16") if operand(op, 0).dtype == "int16" else weights
+
+
+def bias_view(build: Builder, bias: Tensor) -> View:
+    if bias.data is not None and bias.dtype != "int32":
+        return build.constant(bias.data.reshape(-1), "int32")
+    return raw(build.view(bias, (1, 1, bias.size)))
 
 
 def require_headroom_for_terms(op: Op, terms: int) -> None:
@@ -166,8 +179,16 @@ def has_computed_weights(op: Op) -> bool:
     return _is_computed(operand(op, 1)) or _is_computed(optional_operand(op, 2))
 
 
-def _computed_wide(op: Op) -> str | None:
-    return "int16" if has_computed_weights(op) and operand(op, 0).dtype == "int16" else None
+def _wide_computed_sums(op: Op) -> str | None:
+    source, weights, bias = operand(op, 0), operand(op, 1), optional_operand(op, 2)
+    if not has_computed_weights(op) or source.dtype != "int16":
+        return None
+    if bias and bias.data is None:
+        return "a computed bias"
+    terms = weights.size // op.outputs[0].shape[-1]
+    largest = terms * reach(source) * (128 + abs(input_zero_point(op, 1)))
+    largest += int(np.abs(values_of(bias).astype(np.float64)).max()) if bias else 0
+    return None if largest <= type_range("int32")[1] else f"up to {largest:.3g}"
 
 
 def _extra_scales(op: Op) -> int | None:
@@ -192,7 +213,7 @@ def _unfit_weights(op: Op) -> tuple[int, ...] | None:
 
 
 WIDE_TERMS = Limit(f"an int16 sum must have at most {_MAX_WIDE_TERMS} terms", _excess_terms, "quantise it to int8")
-COMPUTED_BYTES = Limit("with computed weights the input must have 8 bits", _computed_wide, "quantise it to int8")
+COMPUTED_SUMS = Limit("with computed weights, int16 sums must fit 32 bits", _wide_computed_sums, "quantise it to int8")
 
 RULES = (
     Rule(
@@ -207,11 +228,11 @@ RULES = (
                 ("DEFAULT",),
                 "convert the model without shuffled weights",
             ),
-            COMPUTED_BYTES,
+            COMPUTED_SUMS,
             Limit("computed or uint8 weights must have one scale", _extra_scales, "quantise them per tensor"),
             FUSED_ACTIVATION,
         ),
-        note="With an 8-bit input, the weights and bias may be computed.",
+        note="The weights and bias may be computed.",
     ),
     Rule(
         ("BATCH_MATMUL",),

@@ -38,7 +38,7 @@ def tosa_rules(shared: Mapping[str, Rule]) -> Iterator[Rule]:
     yield like("CONV_2D", "CONV2D, CONV3D", _NARROW, CONSTANT_FILTERS, note=f"Any stride, dilation and batch. {_FUSED}")
     yield like("DEPTHWISE_CONV_2D", "DEPTHWISE_CONV2D", _NARROW, CONSTANT_FILTERS, note=f"Any multiplier. {_FUSED}")
     note = "A 1x1 kernel on 1x1 images, as for `nn.Linear`. Its weights may be computed."
-    yield like("FULLY_CONNECTED", "CONV2D", _NARROW, matmul.COMPUTED_BYTES, note=note)
+    yield like("FULLY_CONNECTED", "CONV2D", _NARROW, matmul.COMPUTED_SUMS, note=note)
     limits = constant("weights and bias", 1, 3), *transpose_conv.STRIDES
     yield like("TRANSPOSE_CONV", "TRANSPOSE_CONV2D", _NARROW, *limits, note=f"The two strides may differ. {_FUSED}")
     yield like("BATCH_MATMUL", "MATMUL", _NARROW, matmul.WIDE_TERMS, note="Either side may be computed.")

@@ -8,9 +8,9 @@ from ethos_cp.ir.operators import Resampling
 from ethos_cp.lower.machinery.rule import QUANTISED_TYPES, Limit, Rule
 from ethos_cp.lower.rules import arg_max, indexed, logic, reduce, resampling
 from ethos_cp.lower.rules.binary import NO_INT32_PRODUCT, RuleBody, or_plain
-from ethos_cp.lower.rules.computed_filters import PLAIN_BYTES, or_computed
+from ethos_cp.lower.rules.computed_filters import PLAIN_CHANNELS, or_computed
 from ethos_cp.lower.rules.convolution import CONSTANT_FILTERS
-from ethos_cp.lower.rules.matmul import WIDE_TERMS
+from ethos_cp.lower.rules.matmul import COMPUTED_SUMS, WIDE_TERMS
 from ethos_cp.lower.rules.tosa import tosa_rules
 
 _INTEGERS = (*QUANTISED_TYPES, "int32")
@@ -80,5 +80,5 @@ def wider_tosa_rules(shared: Mapping[str, Rule]) -> Iterator[Rule]:
 
 
 def _with_computed_filters(rule: Rule) -> Rule:
-    limits = (*(limit for limit in rule.limits if limit is not CONSTANT_FILTERS), PLAIN_BYTES)
+    limits = (*(limit for limit in rule.limits if limit is not CONSTANT_FILTERS), PLAIN_CHANNELS, COMPUTED_SUMS)
     return replace(rule, limits=limits, note=f"{rule.note} The weights and bias may be computed.")

@@ -7,6 +7,7 @@ from ethos_cp.plan.problem import Limits, Problem
 from ethos_cp.plan.solution import Plan, Selection
 
 PACKING_TRIES = 11
+SLACK_SHARES = (1 / 8, 1 / 4, 1 / 2, 3 / 4)  # of the bytes between the least and the limit
 MAX_RESELECTIONS = 3
 RESELECTION_TRIES = 2
 NOTABLE_SHARE = 0.005  # of all cycles: a loss in placing that is worth selecting again
@@ -27,6 +28,20 @@ def packable(placer: Placer, costed: Problem, limits: Limits, tries: int = PACKI
         if lower_caps is None:
             return None
         step_caps, selection = lower_caps, greedy.select(costed, limits, lower_caps)
+    return None
+
+
+def with_slack(placer: Placer, limits: Limits, least_bytes: int) -> Placed | None:
+    """Leaves ever more bytes free at every step. A long model can be tight in more places than `packable` can mend."""
+    problem, failed = placer.problem, None
+    for share in SLACK_SHARES:
+        step_bytes = limits.memory_bytes - round(share * (limits.memory_bytes - least_bytes))
+        selection = greedy.select(problem, limits, [step_bytes] * len(problem.steps))
+        if selection is None:
+            break
+        if selection != failed and isinstance(found := placer.place(selection, limits.memory_bytes), Placed):
+            return found
+        failed = selection
     return None
 
 

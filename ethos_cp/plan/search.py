@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_DESCENTS = 8
 MAX_BISECTIONS = 16
+ROOMY = 1.01  # times the least memory; a lower limit has no slack worth trying
 LONG_STEPS = 300  # with more, a second plan takes too long to be made for a few cycles
 
 
@@ -103,7 +104,10 @@ class Search:
         return self._improve(limits, self._greedy(limits, self._placer.without_solver))
 
     def _greedy(self, limits: Limits, placer: Placer) -> Placed | None:
-        if found := repair.packable(placer, self.problem, limits):
+        found = repair.packable(placer, self.problem, limits)
+        if not found and limits.memory_bytes > ROOMY * self.least_bytes:
+            found = repair.with_slack(placer.without_solver, limits, self.least_bytes)
+        if found:
             self._history.note("greedy", found.cycles, bounds.least_cycles(self.problem, limits.memory_bytes))
         return found
 

@@ -7,7 +7,7 @@ from ethos_cp.options import Options
 from ethos_cp.plan import bounds
 from ethos_cp.plan.cpsat.selection import Selector
 from ethos_cp.plan.prefetch import Prefetched
-from ethos_cp.plan.problem import LutSpec
+from ethos_cp.plan.problem import LutSpec, Mode, Problem, Step
 from ethos_cp.plan.search import Search
 from ethos_cp.plan.solution import status_of
 from tests.plan.problems import (
@@ -68,6 +68,12 @@ def test_a_selection_that_cannot_be_placed_is_cut_off_and_the_proof_still_holds(
     result = fastest(sliding_problem(), 3 * UNIT)
     assert (result.plan.cycles, status(result), result.proof.cuts) == (30, "optimal", 1)
     assert fastest(sliding_problem(), 4 * UNIT).plan.cycles == 20
+
+
+def test_a_selection_that_cannot_be_mended_gives_way_to_one_with_slack_and_not_to_the_smallest(monkeypatch):
+    modes = tuple(Mode(0, 0, 100 - size, size * UNIT, scratch=(size * UNIT,)) for size in (2, 8, 10))
+    monkeypatch.setattr("ethos_cp.plan.repair.packable", lambda *_: None)
+    assert fastest(Problem((Step("a"),), (), modes), 10 * UNIT, solver="greedy").plan.cycles == 92
 
 
 @pytest.mark.parametrize(("streamed_cycles", "cycles"), [(50, 140), (20, 120)])

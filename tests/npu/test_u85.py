@@ -112,3 +112,12 @@ def test_a_roomy_cache_takes_a_layers_weights_whole_while_the_layer_before_strea
     model = b.build(b.fully_connected(b.fully_connected(b.input((1, 256)), 256), 96))
     roomy = compile_and_verify(model, "ethos-u85-512", "Dedicated_Sram", arena_cache_size=1 << 18)
     assert [command.weights[0].region for command in commands_of(roomy)] == [0, 2]
+
+
+@pytest.mark.parametrize("depth", [3, 11, 20])
+def test_the_buffer_of_a_padded_layer_has_the_size_of_its_stream(depth):
+    b = Builder()
+    model = b.build(b.conv(b.conv(b.input((1, 40, 40, 8)), depth, 3), 240, 1))
+    compilation = compile_and_verify(model, NPU, solver="greedy", arena_cache_size=1 << 20, disable=("forms",))
+    (plan,) = compilation.schedule.turns[-1].kernels
+    assert [buffer.size_bytes for buffer in plan.weight_buffers] == [compilation.weight_bytes[-1]]

@@ -27,9 +27,10 @@ from ethos_cp.schedule.launches import DmaLaunch, KernelLaunch
 
 def u85_backend(target: Target, options: Options) -> Backend:
     npu = as_u85(target.npu)
-    model = _CostModel(target, options)
+    encode = ByContents(encode_weights)
+    model = _CostModel(target, options, encode)
     reblock = Reblocker(target, model.costs_of, partial(blockdep, npu, options))
-    return Backend(capabilities_of(npu), model, _Encoder(npu, options), U85Config, reblock)
+    return Backend(capabilities_of(npu), model, _Encoder(npu, options, encode), U85Config, reblock)
 
 
 class _CostModel:
@@ -37,12 +38,12 @@ class _CostModel:
     shallow_depth = rates.CHANNELS_PER_CYCLE // 2
     lut_clash_cycles = rates.KERNEL_START_CYCLES
 
-    def __init__(self, target: Target, options: Options) -> None:
+    def __init__(self, target: Target, options: Options, encode: ByContents) -> None:
         self.target, self._npu, self._options = target, as_u85(target.npu), options
         self.transfer_rate = rates.dma_bytes_per_cycle(target, target.constants)
         self.row_granule = min(self._npu.micro_block.height, 2)
         self._tilings = cache(partial(Tilings, target=target, options=options))
-        self._layer_of = ByIdentity(Layer)
+        self._layer_of = ByIdentity(partial(Layer, encode=encode))
         self._known: dict[object, U85KernelCosts] = {}
 
     def costs_of(self, kernel: Kernel) -> U85KernelCosts:
@@ -70,9 +71,8 @@ class _CostModel:
 
 
 class _Encoder:
-    def __init__(self, npu: U85Npu, options: Options) -> None:
-        self._npu, self._options = npu, options
-        self._encode = ByContents(encode_weights)
+    def __init__(self, npu: U85Npu, options: Options, encode: ByContents) -> None:
+        self._npu, self._options, self._encode = npu, options, encode
 
     def weight_streams(self, kernel: Kernel, config: KernelConfig, channels: range) -> WeightStreams:
         own, part = as_u85_config(config), slice(channels.start, channels.stop)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache, cached_property
 
 import numpy as np
@@ -26,13 +27,16 @@ from ethos_cp.schedule.costs import BlockCost, CommandSetting, KernelConfig
 MOST_COMPUTATIONS = 3  # pairs of traversal and micro-block whose blocks are ranked
 SLOWEST_COMPUTATION = 1.3  # of the quickest
 FLASH_CYCLES_PER_BYTE = 0.25  # among near-equal configs, this prefers the smaller weight stream
+NOTABLY_PADDED = 1.2  # values in the stream for each weight
+MOST_ENCODED_VALUES = 1 << 15
 
 
 class Layer:
     """What is known of one array of weights."""
 
-    def __init__(self, values: Array) -> None:
-        self.values = values
+    def __init__(self, values: Array, encode: Callable[..., tuple[bytes, ...]] = weights.encode_weights) -> None:
+        self.values, self._encode = values, encode
+        self.exact_bytes = cache(self._exact_bytes)
 
     @cached_property
     def alphabet(self) -> weights.Alphabet:
@@ -43,10 +47,17 @@ class Layer:
         return SizeEstimator(self.values, conservative=True)
 
     def bound_bytes(self, shape: StreamShape, first: int, end: int) -> int:
-        """U85 pads with many short runs of zeros, whose cost is hard to foresee. Each zero gets 1/8 bit more."""
+        """U85 pads with many short runs of zeros, whose cost is hard to foresee. Each zero gets 1/4 bit more."""
         zeros = shape.values * round_up(end - first, shape.output_multiple) - self.values[first:end].size
-        margin_bytes = round_up(zeros // 64, ALIGNMENT_BYTES) + shape.streams * ALIGNMENT_BYTES
+        margin_bytes = round_up(zeros // 32, ALIGNMENT_BYTES) + shape.streams * ALIGNMENT_BYTES
         return self.estimator.bound_bytes(shape, first, end) + margin_bytes
+
+    def _exact_bytes(self, ordering: weights.Ordering, npu: U85Npu) -> int | None:
+        """Of the whole layer, if padding makes an estimate unsure and it is small enough to encode for the purpose."""
+        count = ordering.values_per_output(npu, self.values.shape[3]) * round_up(len(self.values), ordering.group)
+        if not NOTABLY_PADDED * self.values.size <= count <= MOST_ENCODED_VALUES:
+            return None
+        return sum(map(len, self._encode(self.values, ordering, npu, False)))
 
 
 def ordering_of(shape: KernelShape, config: U85Config) -> weights.Ordering:
@@ -207,9 +218,12 @@ class U85KernelCosts:
         return size_bytes * per_byte * setting.rows / self.shape.ofm.height
 
     def _weight_bytes(self, config: U85Config, first: int, end: int, bound: bool = False) -> int:
+        assert self._layer
+        is_whole_buffer = bound and end - first == len(self._layer.values) and not config.is_fast
+        if is_whole_buffer and (exact := self._layer.exact_bytes(ordering_of(self.shape, config), self.npu)):
+            return exact
         key = config[1:], first, end, bound
         if key not in self._sizes:
-            assert self._layer
             ordering, inputs = ordering_of(self.shape, config)._replace(block_depth=0), self._layer.values.shape[3]
             if config.is_fast:
                 count = ordering.values_per_output(self.npu, inputs) * round_up(end - first, ordering.group)

@@ -179,6 +179,9 @@ class _Goal:
         yield from self._plans_by_default()
         if self.planner.is_reordered:  # a lesser request may then get the greedy solver's plan
             yield from _Goal(self.compiler, self.planner.without_solver(), self.options)._plans_by_default()
+        smallest = self.planner.smallest()
+        if self.limit_bytes is None or self.planner.height_bytes(smallest) <= self.limit_bytes:
+            yield self._within_flash(smallest)
         has_both_limits = None not in (self.options.max_flash, self.options.max_cycles)
         for plan in self._plans_at_other_budgets(top):
             yield plan

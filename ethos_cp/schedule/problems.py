@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
+from dataclasses import replace
 from functools import cache, cached_property
-from itertools import islice
 
 from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.target import ARENA, CACHE
@@ -15,7 +15,7 @@ from ethos_cp.plan.greedy import estimate
 from ethos_cp.schedule.costs import CostModel
 from ethos_cp.schedule.ordering import Variant
 from ethos_cp.schedule.pricing import Pricer
-from ethos_cp.schedule.sequenced import BuiltProblem, Shared
+from ethos_cp.schedule.sequenced import BuiltProblem, Sequenced, Shared
 from ethos_cp.schedule.spans import Patterns
 from ethos_cp.schedule.variants import Reshaper
 
@@ -28,6 +28,7 @@ VARIANT_WORK = 3000  # kernels, of all the variants that are tried for a lower p
 MOST_VARIANTS = 12
 CROWDED_SHARE = 0.8  # of the peak
 FEW_KERNELS = 16
+RIVALS_SOLVED = 3  # for a model of few kernels, where one table load can mislead an estimate
 QUICK_RIVAL_WORK = 64  # kernels, of all the variants that are tried for fewer cycles
 NAMED_RIVAL_WORK = 160
 
@@ -115,17 +116,19 @@ class ProblemBuilder:
         fastest, most_work = self._fastest, QUICK_WORK if is_quick else NAMED_WORK
         rivals = [each for each in self._rivals(is_quick) if each.fits_unstriped(cap_bytes)]
         is_hurried = is_quick or self._kernel_count > WIDE_KERNELS
+        solved = RIVALS_SOLVED if self._kernel_count <= FEW_KERNELS else 1
         if fastest.fits_unstriped(cap_bytes) and (is_hurried or fastest.smallest.wide_work > most_work):
-            return _by_estimate([each.by_cycles(cap_bytes).roomy(cap_bytes) for each in rivals], cap_bytes)[:1]
+            return _by_estimate([each.by_cycles(cap_bytes).roomy(cap_bytes) for each in rivals], cap_bytes)[:solved]
         # The order with the least peak need not be the fastest within a cap.
-        spare = fastest.all_orders if self._kernel_count <= FEW_KERNELS else []
+        spare = self._spare_orders(fastest)
         bricked = fastest.in_bricks if 2 * self._kernel_count <= _rival_work(is_quick) else None
         in_bricks = [order] if bricked and (order := bricked.within(cap_bytes)) else []
         if is_hurried:
             orders = [order for each in self._rivals(is_quick) if (order := each.within(cap_bytes))] + in_bricks
             orders += [order for order in spare if order not in orders and order.path_within(cap_bytes)]
-            smaller = filter(None, (each.within(cap_bytes) for each in self._ever_smaller()))
-            return _by_estimate([order.tight(cap_bytes) for order in orders or islice(smaller, 1)], cap_bytes)[:1]
+            orders = orders or self._smaller_orders(cap_bytes)
+            return _by_estimate([self._quickly_posed(order, cap_bytes) for order in orders], cap_bytes)[:solved]
+        spare = [*spare, *self._spare_orders(self._shrinking[-1])]
         variants = dict.fromkeys([*self._shrinking, self._variant(frozenset()), *rivals])
         orders = [each.by_cycles(cap_bytes) if each.fits_unstriped(cap_bytes) else each.smallest for each in variants]
         orders = [order for order in dict.fromkeys([*orders, *spare]) if order.is_under(cap_bytes + 1)]
@@ -142,6 +145,23 @@ class ProblemBuilder:
 
     def kernels_without_forced_block(self, program: Program) -> int:
         return sum(self._shared.pricer.costs_of(kernel, False).forced_block is None for kernel in program.kernels)
+
+    def _spare_orders(self, variant: Variant) -> list[Sequenced]:
+        return variant.all_orders if self._kernel_count <= FEW_KERNELS else []
+
+    def _smaller_orders(self, cap_bytes: int) -> list[Sequenced]:
+        """Of the first variant that fits."""
+        for variant in self._ever_smaller():
+            if first := variant.within(cap_bytes):
+                others = (order for order in self._spare_orders(variant) if order.path_within(cap_bytes))
+                return list(dict.fromkeys([first, *others]))
+        return []
+
+    def _quickly_posed(self, order: Sequenced, cap_bytes: int) -> BuiltProblem:
+        """A few kernels need no shortlist of cascades. It is still narrow, since not every order is solved."""
+        if self._kernel_count <= FEW_KERNELS and order.wide_work <= QUICK_WORK:
+            return replace(order.wide, is_narrow=True)
+        return order.tight(cap_bytes)
 
     def _with_cache(self, cap_bytes: int, is_quick: bool) -> list[BuiltProblem]:
         orders = [each.by_cycles(cap_bytes) for each in self._rivals(is_quick)]

@@ -47,9 +47,13 @@ class Layer:
         return SizeEstimator(self.values, conservative=True)
 
     def bound_bytes(self, shape: StreamShape, first: int, end: int) -> int:
-        """U85 pads with many short runs of zeros, whose cost is hard to foresee. Each zero gets 1/4 bit more."""
-        zeros = shape.values * round_up(end - first, shape.output_multiple) - self.values[first:end].size
-        margin_bytes = round_up(zeros // 32, ALIGNMENT_BYTES) + shape.streams * ALIGNMENT_BYTES
+        """U85 pads with many short runs of zeros, whose cost is hard to foresee. Each zero gets 1/4 bit more.
+
+        Those of spare outputs come in longer runs, and get half of that.
+        """
+        zeros = shape.values * (end - first) - self.values[first:end].size
+        spare_zeros = shape.values * ((first - end) % shape.output_multiple)
+        margin_bytes = round_up(zeros // 32 + spare_zeros // 64, ALIGNMENT_BYTES) + shape.streams * ALIGNMENT_BYTES
         return self.estimator.bound_bytes(shape, first, end) + margin_bytes
 
     def _exact_bytes(self, ordering: weights.Ordering, npu: U85Npu) -> int | None:

@@ -79,7 +79,7 @@ class _Goal:
                 return found
         draft = planner.smallest()
         least_bytes = planner.height_bytes(draft)
-        if limit_bytes is not None and least_bytes > limit_bytes:
+        if not self._allows(least_bytes):
             raise over_budget(self.compiler, self.options, self.limit, draft, least_bytes)
         build = self._within_flash(draft)
         is_size = self.options.optimise == "Size" and not planner.use_cache
@@ -118,7 +118,7 @@ class _Goal:
         """None if the first plan that comes does not keep the limits."""
         budget = self.limit if self.is_named else self._default
         draft = self.planner.hurried(None if self.options.optimise == "Size" else budget.size_bytes)
-        if self.limit_bytes is not None and self.planner.height_bytes(draft) > self.limit_bytes:
+        if not self._allows(self.planner.height_bytes(draft)):
             return None
         build = self._realised(draft)
         proof = replace(build.proof, bound_cycles=0, bound_bytes=0, stopped_by="interrupt")
@@ -127,6 +127,9 @@ class _Goal:
     def _realised(self, draft: Draft) -> Build:
         build = self.compiler.realise(draft, self.options)
         return replace(build, sram_bytes=build.schedule.height_bytes(CACHE if self.planner.use_cache else ARENA))
+
+    def _allows(self, sram_bytes: int) -> bool:
+        return self.limit_bytes is None or sram_bytes <= self.limit_bytes
 
     def _is_met_by(self, build: Build) -> bool:
         return not any(misses(self.options, build.target, build.cycles, build.file_bytes))
@@ -180,12 +183,14 @@ class _Goal:
         if self.planner.is_reordered:  # a lesser request may then get the greedy solver's plan
             yield from _Goal(self.compiler, self.planner.without_solver(), self.options)._plans_by_default()
         smallest = self.planner.smallest()
-        if self.limit_bytes is None or self.planner.height_bytes(smallest) <= self.limit_bytes:
+        if self._allows(self.planner.height_bytes(smallest)):
             yield self._within_flash(smallest)
         has_both_limits = None not in (self.options.max_flash, self.options.max_cycles)
+        sizes_tried = set()
         for plan in self._plans_at_other_budgets(top):
             yield plan
-            if has_both_limits:
+            if has_both_limits and plan.sram_bytes not in sizes_tried:
+                sizes_tried.add(plan.sram_bytes)
                 yield from filter(None, [self._fastest(Budget(plan.sram_bytes))])
 
     def _plans_at_other_budgets(self, top: Build) -> Iterator[Build]:
@@ -198,11 +203,14 @@ class _Goal:
         def plan_within(size_bytes: int | None) -> Build | None:
             return self._fastest(Budget(size_bytes), realise=realise)
 
-        start = (plan_within(limit_bytes) if self.options.max_flash is not None else None) or top
-        yield start
+        start = top
+        if self.options.max_flash is not None:
+            start = plan_within(limit_bytes) or top
+            yield start
         for found in filter(None, map(plan_within, budgets_above(start, limit_bytes))):
-            if limit_bytes is None or found.sram_bytes <= limit_bytes:
-                yield found
+            if self._allows(found.sram_bytes):
+                # Its prediction counts on room for prefetch beyond the limit. Within it, the bound holds.
+                yield replace(found, predicted_cycles=max(found.predicted_cycles, top.proof.bound_cycles))
         yield from plans_below(start, planner.least_bytes, planner.alignment_bytes, plan_within)
 
     def _plans_by_default(self) -> Iterator[Build]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ethos_cp.hw.npu import BRICK_CHANNELS
@@ -44,6 +45,12 @@ class Pattern(NamedTuple):
     rings: tuple[Ring, ...]
     pairs: tuple[int, ...]  # counted back from its last step
     lead: _Lead | None
+    is_widened: bool  # running bottom-up takes more lines of some ring
+
+    @property
+    def net_bytes(self) -> int:
+        """What its rings take, less what its overlap saves."""
+        return sum(ring.size_bytes for ring in self.rings) - max(self.lead.saved_bytes if self.lead else 0, 0)
 
     def cascades(self, liveness: Liveness, span: StepSpan, stripe_rows: int) -> Iterator[Cascade]:
         """Without an overlap, and with one if that saves memory."""
@@ -71,11 +78,29 @@ def patterns_of(
 
     It ends early, once a kernel would take too many commands.
     """
-    space = liveness.space
     has_parts = any(span.last in liveness.last_parts for span in spans[:1])  # which are listed from the top
-    directions = (
-        (False, True) if options.allows("bottom-up") and options.allows("overlap") and not has_parts else (False,)
-    )
+    may_turn = options.allows("bottom-up") and options.allows("overlap") and not has_parts
+    grown = partial(_grown, liveness, spans, stripe_rows, paired, options)
+    top_down = enumerate(grown((False,)))  # worked out only as far as it is needed
+    for index, pattern in enumerate(grown((False, True) if may_turn else (False,))):
+        if pattern and pattern.is_widened:
+            # The placement picks the direction, so rings serve both. That may cost more than the choice saves.
+            plain = next((each for at, each in top_down if at == index), None)
+            yield plain if plain and plain.net_bytes < pattern.net_bytes else pattern
+        else:
+            yield pattern
+
+
+def _grown(
+    liveness: Liveness,
+    spans: Sequence[StepSpan],
+    stripe_rows: int,
+    paired: bool,
+    options: Options,
+    directions: tuple[bool, ...],
+) -> Iterator[Pattern | None]:
+    """Patterns that may run in any of the directions, in which True is bottom-up."""
+    space, is_widened = liveness.space, False
     timelines = [Timeline(stripe_rows, bottom_up) for bottom_up in directions]
     cuts: list[Cuts] = []  # like the timelines' kernels, among which a pair is one
     slice_rows: dict[int, int] = {}  # by the position of a pair
@@ -103,8 +128,9 @@ def patterns_of(
                 size_bytes = space.aligned(rows * between.width * BRICK_CHANNELS * between.element_bytes)
                 rings += (Ring(rows, True, size_bytes),)  # a slice is as dense as a brick, and never wraps
                 continue
-            lines = max(timeline.ring_lines(buffer) for timeline in timelines)
-            rings += (smallest_ring(space, buffer, lines, timelines[0], options.allows("nhcwb16")),)
+            lines = [timeline.ring_lines(buffer) for timeline in timelines]
+            is_widened |= max(lines) > lines[0]
+            rings += (smallest_ring(space, buffer, max(lines), timelines[0], options.allows("nhcwb16")),)
             if stripe_rows > 1:  # or there is nothing to cut
                 stop_at_wraps(timelines[0], buffer, space.geometries[buffer].lines, rings[-1])
                 for position in timelines[0].extra_edges:
@@ -114,7 +140,7 @@ def patterns_of(
             continue
         may_overlap = span.dying and span.born and options.allows("overlap")
         lead = _lead(liveness, timelines, span.dying[0], span.born[0]) if may_overlap else None
-        yield Pattern(_by_kernel(cuts, slice_rows), rings, pairs, lead)
+        yield Pattern(_by_kernel(cuts, slice_rows), rings, pairs, lead, is_widened)
 
 
 def _cuts_of(heights: list[int]) -> Cuts:

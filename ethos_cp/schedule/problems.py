@@ -59,6 +59,7 @@ class ProblemBuilder:
         self._shrinker = self._shrink()
         self._plain = self.program(frozenset())
         self._kernel_count = sum(1 for _ in self._plain.kernels)
+        self._has_few_kernels = self._kernel_count <= FEW_KERNELS
 
     @property
     def is_reordered(self) -> bool:
@@ -113,26 +114,29 @@ class ProblemBuilder:
         """
         if self._shared.use_cache:
             return self._with_cache(cap_bytes, is_quick)
-        fastest, most_work = self._fastest, QUICK_WORK if is_quick else NAMED_WORK
+        fastest = self._fastest
         rivals = [each for each in self._rivals(is_quick) if each.fits_unstriped(cap_bytes)]
         is_hurried = is_quick or self._kernel_count > WIDE_KERNELS
-        solved = RIVALS_SOLVED if self._kernel_count <= FEW_KERNELS else 1
-        if fastest.fits_unstriped(cap_bytes) and (is_hurried or fastest.smallest.wide_work > most_work):
-            return _by_estimate([each.by_cycles(cap_bytes).roomy(cap_bytes) for each in rivals], cap_bytes)[:solved]
+        if fastest.fits_unstriped(cap_bytes) and (is_hurried or fastest.smallest.wide_work > NAMED_WORK):
+            return self._likeliest([each.by_cycles(cap_bytes).roomy(cap_bytes) for each in rivals], cap_bytes)
+        return self._narrow(cap_bytes, is_quick) if is_hurried else self._thorough(cap_bytes, rivals)
+
+    def _narrow(self, cap_bytes: int, is_quick: bool) -> list[BuiltProblem]:
         # The order with the least peak need not be the fastest within a cap.
-        spare = self._spare_orders(fastest)
-        bricked = fastest.in_bricks if 2 * self._kernel_count <= _rival_work(is_quick) else None
-        in_bricks = [order] if bricked and (order := bricked.within(cap_bytes)) else []
-        if is_hurried:
-            orders = [order for each in self._rivals(is_quick) if (order := each.within(cap_bytes))] + in_bricks
-            orders += [order for order in spare if order not in orders and order.path_within(cap_bytes)]
-            orders = orders or self._smaller_orders(cap_bytes)
-            return _by_estimate([self._quickly_posed(order, cap_bytes) for order in orders], cap_bytes)[:solved]
+        spare, in_bricks = self._spare_orders(self._fastest), self._in_bricks(cap_bytes, is_quick)
+        orders = [order for each in self._rivals(is_quick) if (order := each.within(cap_bytes))] + in_bricks
+        orders += [order for order in spare if order not in orders and order.path_within(cap_bytes)]
+        orders = orders or self._smaller_orders(cap_bytes)
+        return self._likeliest([self._quickly_posed(order, cap_bytes) for order in orders], cap_bytes)
+
+    def _thorough(self, cap_bytes: int, rivals: list[Variant]) -> list[BuiltProblem]:
+        """Wide problems for every order that fits, unless they are too much work."""
+        spare, in_bricks = self._spare_orders(self._fastest), self._in_bricks(cap_bytes, is_quick=False)
         spare = [*spare, *self._spare_orders(self._shrinking[-1])]
         variants = dict.fromkeys([*self._shrinking, self._variant(frozenset()), *rivals])
         orders = [each.by_cycles(cap_bytes) if each.fits_unstriped(cap_bytes) else each.smallest for each in variants]
         orders = [order for order in dict.fromkeys([*orders, *spare]) if order.is_under(cap_bytes + 1)]
-        if sum(order.wide_work for order in orders) <= most_work:
+        if sum(order.wide_work for order in orders) <= NAMED_WORK:
             return _by_estimate([order.wide for order in orders + in_bricks], cap_bytes)
         return _by_estimate([order.tight(cap_bytes) for order in orders[:3] + in_bricks], cap_bytes)[:1]
 
@@ -146,8 +150,15 @@ class ProblemBuilder:
     def kernels_without_forced_block(self, program: Program) -> int:
         return sum(self._shared.pricer.costs_of(kernel, False).forced_block is None for kernel in program.kernels)
 
+    def _likeliest(self, problems: list[BuiltProblem], cap_bytes: int) -> list[BuiltProblem]:
+        return _by_estimate(problems, cap_bytes)[: RIVALS_SOLVED if self._has_few_kernels else 1]
+
+    def _in_bricks(self, cap_bytes: int, is_quick: bool) -> list[Sequenced]:
+        bricked = self._fastest.in_bricks if 2 * self._kernel_count <= _rival_work(is_quick) else None
+        return [order] if bricked and (order := bricked.within(cap_bytes)) else []
+
     def _spare_orders(self, variant: Variant) -> list[Sequenced]:
-        return variant.all_orders if self._kernel_count <= FEW_KERNELS else []
+        return variant.all_orders if self._has_few_kernels else []
 
     def _smaller_orders(self, cap_bytes: int) -> list[Sequenced]:
         """Of the first variant that fits."""
@@ -159,7 +170,7 @@ class ProblemBuilder:
 
     def _quickly_posed(self, order: Sequenced, cap_bytes: int) -> BuiltProblem:
         """A few kernels need no shortlist of cascades. It is still narrow, since not every order is solved."""
-        if self._kernel_count <= FEW_KERNELS and order.wide_work <= QUICK_WORK:
+        if self._has_few_kernels and order.wide_work <= QUICK_WORK:
             return replace(order.wide, is_narrow=True)
         return order.tight(cap_bytes)
 

@@ -30,6 +30,11 @@ class StreamShape(NamedTuple):
     block_depth: int
     output_multiple: int = 1  # if all streams are padded to whole micro-blocks
 
+    @property
+    def has_spare_outputs(self) -> bool:
+        """Whether such padding is costed apart from the groups."""
+        return self.output_multiple > 1
+
 
 class _Sums(NamedTuple):
     """Running totals of bits over the bands."""
@@ -78,7 +83,7 @@ class SizeEstimator:
         low, high = first // _BAND, -(-last // _BAND)
         single = sums.opened[high] - sums.by_coding[low]
         # A part of a band has its share of the band's bits.
-        group = 1 if shape.output_multiple > 1 else shape.group * shape.streams
+        group = 1 if shape.has_spare_outputs else shape.group * shape.streams
         outputs = round_up(last - first, group)
         share = outputs / round_up(min(high * _BAND, self._shape[0]) - low * _BAND, group)
         bits = share * min(float(single[single.argmin()]), sums.adapted[high] - sums.adapted[low])
@@ -103,7 +108,7 @@ class SizeEstimator:
         group, streams = shape.group, shape.streams
         channels = np.minimum(_BAND, outputs - _BAND * np.arange(len(self._band_bits)))
         groups = sum(-(-((channels - core + streams - 1) // streams) // group) for core in range(streams))
-        groups = channels / group if shape.output_multiple > 1 else groups  # `_bits` adds the spare outputs
+        groups = channels / group if shape.has_spare_outputs else groups  # `_bits` adds the spare outputs
         values = groups * group * shape.values
         bits = self._band_bits + np.outer(values - channels * height * width * inputs, self._zero_bits)
         for count, length in shape.stretches:

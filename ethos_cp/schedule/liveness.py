@@ -162,8 +162,17 @@ class Liveness:
         step = self.steps[span.first]
         if isinstance(step, CpuOp) or self.index[step.ofm.buffer] not in span.born:
             return None
-        sources = (self.index[view.buffer] for view in in_place_inputs(step))
-        return next((source for source in sources if source in span.dying), None)
+        dying = (view.buffer for view in in_place_inputs(step) if self.index[view.buffer] in span.dying)
+        return next((self.index[each] for each in dying if self.space.in_place_choices(each, step.ofm.buffer)), None)
+
+    def in_place_saving(self, span: StepSpan) -> int:
+        """The bytes that this saves at best. A storage that both values allow may be larger than the smallest."""
+        if (source := self.in_place_source(span)) is None:
+            return 0
+        target = self.writes[span.first][0]
+        choices = self.space.in_place_choices(self.buffers[source], self.buffers[target])
+        joint_bytes = min(self.values[target].storages[choice].budget_bytes for _, choice in choices)
+        return max(0, self.unspilled_bytes[source] + self.unspilled_bytes[target] - joint_bytes)
 
     def _reads_last_part(self, step: int) -> bool:
         """Whether it is the last of the kernels that each make one row of a few rows of a buffer."""

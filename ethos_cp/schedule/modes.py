@@ -142,10 +142,9 @@ class Candidates:
         return tuple(stored[self.liveness.index[b]] if b.data is None else Storage(CONSTANTS) for b in buffers)
 
     def _in_place(self, choices: StorageChoices, source: int, target: int) -> Overlap | None:
-        liveness, space = self.liveness, self.liveness.space
-        one, other = (space.storages[liveness.buffers[index]][choices[index]] for index in (source, target))
-        geometries = {space.geometries[liveness.buffers[index]] for index in (source, target)}
-        if one != other or one.region != space.budget_region or (one.bricked and len(geometries) > 1):
+        liveness = self.liveness
+        allowed = liveness.space.in_place_choices(liveness.buffers[source], liveness.buffers[target])
+        if (choices[source], choices[target]) not in allowed:
             return None
         size_bytes = liveness.values[source].storages[choices[source]].size_bytes
         return Overlap(source, target, size_bytes, size_bytes, in_place=True)

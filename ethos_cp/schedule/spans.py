@@ -48,8 +48,8 @@ class Spans:
         liveness, found = self.liveness, []
         for step in range(len(liveness.steps)):
             span = next(liveness.spans_ending_at(step))
-            source = liveness.in_place_source(span) if self._options.allows("in-place") else None
-            found.append(liveness.whole_bytes(step) - (0 if source is None else liveness.unspilled_bytes[source]))
+            saved_bytes = liveness.in_place_saving(span) if self._options.allows("in-place") else 0
+            found.append(liveness.whole_bytes(step) - saved_bytes)
         return found
 
     def heights(self, last: int) -> list[int]:

@@ -36,6 +36,16 @@ class StorageSpace:
         """The smallest storage in the budget's region, which cascades use; the only storage if it has none."""
         return int(len(self.storages[buffer]) > 1 and self.storages[buffer][0].region != self.budget_region)
 
+    def in_place_choices(self, source: Buffer, target: Buffer) -> list[tuple[int, int]]:
+        """The storages in which two buffers can lie at one address, element for element."""
+        return [
+            (choice, self.storages[target].index(storage))
+            for choice, storage in enumerate(self.storages[source])
+            if storage.region == self.budget_region
+            and storage in self.storages[target]
+            and not (storage.bricked and self.geometries[source] != self.geometries[target])
+        ]
+
     def in_bricks(self) -> "StorageSpace":
         """Every buffer that has the choice takes NHCWB16."""
         storages = {

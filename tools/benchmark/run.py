@@ -95,4 +95,4 @@ def _is_failure(row: Row) -> bool:
 
 def _machine(jobs: int) -> str:
     system = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-    return f"{system}, Python {platform.python_version()}, {jobs} models at a time"
+    return f"{system}, Python {platform.python_version()}, {jobs} model{'s' * (jobs > 1)} at a time"

@@ -86,7 +86,7 @@ def _hard_swish(op: Op, centred: Array) -> Array:
     if exponent > 0:
         raise UnsupportedError("the input scale must be under 128 output scales, found more: calibrate it again")
     gate_multiplier, gate_exponent = _short_multiplier(fine_scale / np.float32(3 / 32768))
-    if not (min(exponent, gate_exponent) >= -14 and gate_exponent <= 15 and multiplier and gate_multiplier):
+    if not (min(exponent, gate_exponent) >= -15 and gate_exponent <= 15 and multiplier and gate_multiplier):
         raise UnsupportedError("the scales must need shifts of under 16 bits, found more: calibrate it again")
     fine = centred << 7
     gate = multiply(shift_left(fine, max(gate_exponent - 1, 0), 16), gate_multiplier, 15)

@@ -121,3 +121,10 @@ def test_a_chain_of_byte_functions_costs_no_kernel():
     x = b.unary("HARD_SWISH", b.conv(b.input((1, 4, 4, 8)), 8))
     y = b.mul(b.add(x, b.quantised(3.0), "RELU6"), b.quantised(1 / 6))
     assert len(kernels_of(compile_and_verify(b.build(y)))) == 1
+
+
+@pytest.mark.parametrize("scales", [(0.03, 14.0), (0.001, 0.4), (3e-7, 1e-7)])
+def test_hard_swish_may_shift_by_15_bits(scales):
+    b = Builder()
+    x = b.input((1, 4, 4, 128), quant=(scales[0], -21))
+    compile_and_verify(b.build(b.unary("HARD_SWISH", x, quant=(scales[1], 3))), cpu_ops=[])

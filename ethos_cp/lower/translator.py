@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Set
+from dataclasses import replace
 from functools import cache
 from types import MappingProxyType
 from typing import NamedTuple
@@ -103,20 +104,28 @@ class Translator:
 
 def _apply(rule: Rule, op: Op, build: Builder, capabilities: Capabilities) -> list[Item]:
     _refuse(_tensor_objections(rule, op))
-    may_assign = op.kind == "RESHAPE" and build.limits.holds_variables
-    if any((tensor.is_variable and not may_assign) or tensor.data is not None for tensor in op.outputs):
-        raise UnsupportedError("outputs must be plain tensors, found a variable or a constant: convert the model again")
+    if any(tensor.data is not None for tensor in op.outputs):
+        raise UnsupportedError("outputs must be computed tensors, found a constant: convert the model again")
     _refuse(limit.objection(op) for limit in rule.limits)
     require_headroom(largest_steps(op))
     _refuse(violations(op))
     with np.errstate(all="ignore"):
-        rule.lower(op, build)
+        _lower(rule, op, build)
     _refuse(
         out_of_range(item, build.limits) or capabilities.objection(item)
         for item in build.items
         if isinstance(item, Kernel)
     )
     return build.items
+
+
+def _lower(rule: Rule, op: Op, build: Builder) -> None:
+    """Passes take a buffer to be written once, so only a move may write a variable. A RESHAPE is one already."""
+    variables = [tensor for tensor in op.outputs if tensor.is_variable and op.kind != "RESHAPE"]
+    results = {each: replace(each, name=f"{each.name}/next", is_variable=False, index=None) for each in variables}
+    rule.lower(replace(op, outputs=tuple(results.get(each, each) for each in op.outputs)) if results else op, build)
+    for variable, result in results.items():
+        build.move(build.region(result), build.region(variable))
 
 
 def _refuse(objections: Iterator[str | None]) -> None:

@@ -62,7 +62,26 @@ def test_a_variable_that_a_later_operator_writes_carries_over_to_the_next_run(go
     total = b.add(x, state, quant=(0.1, 0))
     result = b.fully_connected(total, 4)
     b.ops.append(Op("QUANTIZE", (total,), (state,)))
-    compile_and_verify(b.build(result), cpu_ops=None, optimise=goal)
+    compile_and_verify(b.build(result), cpu_ops=[], optimise=goal)
+
+
+@pytest.mark.parametrize("npu", ["ethos-u55-128", "ethos-u85-256"])
+@pytest.mark.parametrize("options", [{}, {"optimise": "Size"}, {"runtime_state": True}])
+@pytest.mark.parametrize("writer", ["window", "sum", "slice"])
+def test_any_operator_may_write_a_variable(npu, options, writer):
+    b = Builder(seed=1)
+    x = b.input((1, 24, 8, 16), quant=(0.05, 0))
+    state = b.variable(x.shape, "int8", (0.05, 0))
+    total = b.add(x, state, quant=(0.05, 0))
+    if writer == "window":
+        b.conv(total, 16, 3)
+    elif writer == "sum":
+        b.add(state, x)
+    else:
+        b.op("SLICE", [b.concatenate([state, x], 1), b.constant((0, 5, 0, 0)), b.constant(x.shape)], x.shape)
+    b.ops[-1] = replace(b.ops[-1], outputs=(state,))
+    copies = ["RESHAPE"] * 2 * ("runtime_state" in options)
+    compile_and_verify(b.build(total), npu, cpu_ops=copies, **options)
 
 
 def test_weights_stored_after_the_flatbuffer_verify():

@@ -12,16 +12,28 @@ from ethos_cp.simplify.evaluate import EVALUATORS, evaluate
 from ethos_cp.simplify.parts import POOLS, RESHAPES, RESIZES, has_values, holding, integers, kinds, same_meaning, values
 
 _FREE_GROWTH = 1 << 14  # elements by which a folded result may outgrow its operands, since it goes to flash
+_FREE_WIDENING_BYTES = 1024
 
 
 def outgrows_operands(op: Op) -> bool:
     return sum(tensor.size for tensor in op.outputs) > sum(tensor.size for tensor in op.operands) + _FREE_GROWTH
 
 
-def _fold(op: Op, _: Rewriter) -> Replacement | None:
+def _is_better_widened_late(op: Op, rewriter: Rewriter) -> bool:
+    """Flash is slow, so a large constant stays narrow there, unless a reader gains by knowing it."""
+    result = op.outputs[0]
+    if op.kind != "CAST" or (result.size_bytes or 0) <= (op.operands[0].size_bytes or 0) + _FREE_WIDENING_BYTES:
+        return False
+    return rewriter.on_npu(op) and all(
+        rewriter.on_npu(reader) and any(tensor.data is None for tensor in reader.operands if tensor is not result)
+        for reader in rewriter.graph.consumers(result)
+    )
+
+
+def _fold(op: Op, rewriter: Rewriter) -> Replacement | None:
     if op.typed or not all(map(has_values, op.operands)) or any(tensor.size_bytes is None for tensor in op.outputs):
         return None
-    if outgrows_operands(op):
+    if outgrows_operands(op) or _is_better_widened_late(op, rewriter):
         return None
     results = evaluate(op, [values(tensor) for tensor in op.operands])
     return list(map(holding, op.outputs, results)) if results else None

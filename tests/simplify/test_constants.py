@@ -144,3 +144,11 @@ def test_time_grows_with_the_graph_and_no_faster():
         return time.process_time() - start
 
     assert seconds(500) < 30 * seconds(50)
+
+
+@pytest.mark.parametrize(("count", "kinds"), [(64, ["ADD"]), (2048, ["CAST", "ADD"])])
+def test_a_large_constant_stays_narrow_in_flash(count, kinds):
+    b = Builder()
+    wide = b.op("CAST", [b.constant(np.arange(count) % 100, "int8")], dtype="int32")
+    graph = resolve(b.graph(b.op("ADD", [b.input((count,), "int32"), wide])))
+    assert [op.kind for op in simplify(graph, Options(), lambda op: True).ops] == kinds

@@ -33,13 +33,25 @@ def meet_goal(compiler: Compiler, options: Options | None = None) -> Build:
     try:
         best = _Goal(compiler, compiler.planner, options).best()
     except UnmetRequestError:
-        # With no limit on cycles, Size plans without the cache, and that plan may keep the limit too.
-        if compiler.uses_cache and options.optimise == "Size":
+        # With no limit on cycles or flash, these requests can get a plan without the cache. It may keep the limit too.
+        if compiler.uses_cache and (options.optimise == "Size" or options.tensor_arena_size is not None):
             with suppress(UnmetRequestError):
                 return _without_cache(compiler, options, "no plan with the cache was found to keep the limits")
         raise
     if overflows(compiler, options, best):  # what a cache does not hold is spilled, and no limit bears on that
         return _without_cache(compiler, options, "what a plan with the cache spills does not fit --tensor-arena-size")
+    is_finished = best.proof.stopped_by != "interrupt"
+    if compiler.uses_cache and options.tensor_arena_size is not None and is_finished:
+        return _bounded_without_cache(compiler, options, best)
+    return best
+
+
+def _bounded_without_cache(compiler: Compiler, options: Options, best: Build) -> Build:
+    """A smaller cache may spill too much, and that request then gets a plan with none. So the bound covers those."""
+    planner = compiler.new_planner(use_cache=False).without_solver()
+    with suppress(KeyboardInterrupt):
+        if draft := planner.fastest(limit_of(compiler, options, use_cache=False).size_bytes):
+            return replace(best, proof=best.proof.bounded_by(planner.proof(draft).bound_cycles))
     return best
 
 

@@ -30,6 +30,7 @@ def may_stay(step: CpuOp, options: Options) -> bool:
         or has_odd_scales(op)
         or _has_computed_constants(op)
         or _has_vast_sums(op)
+        or (op.kind == "SQUARED_DIFFERENCE" and _has_vast_squares(op))
         or (op.kind == "EXP" and _reach(op.operands[0]) > _LARGEST_EXPONENT)
         or (options.conservative and "--conservative" in step.reason)
     )
@@ -60,6 +61,10 @@ def _has_vast_sums(op: Op) -> bool:
     products = np.prod(weights.shape) // result.shape[-1]
     largest = _reach(source) * _reach_of_weights(weights)
     return products * largest / result.quantisation.scale >= _MOST_STEPS
+
+
+def _has_vast_squares(op: Op) -> bool:
+    return sum(map(_reach, op.operands)) ** 2 / op.outputs[0].quantisation.scale >= _MOST_STEPS
 
 
 def _reach_of_weights(weights: Tensor) -> float:

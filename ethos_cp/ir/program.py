@@ -319,10 +319,10 @@ class Choice(NamedTuple):
         return self in taken or Choice(self.kind) in taken
 
 
-# Each kind, and whether it is for speed. The others are for memory.
+# Each kind, and whether the search for speed starts with it. The others are for memory, or seldom pay.
 CHOICES = {
     **dict.fromkeys(("gathered", "two-pass"), True),
-    **dict.fromkeys(("copied", "apart", "summed", "upright", "repacked", "unchained"), False),
+    **dict.fromkeys(("copied", "apart", "summed", "upright", "repacked", "unchained", "staged"), False),
 }
 
 

@@ -50,7 +50,7 @@ class ProblemBuilder:
     ) -> None:
         pricer = Pricer(model, limits, options, CACHE if use_cache else ARENA)
         self._shared = Shared(options, use_cache, pricer, Patterns(), {}, report)
-        reshaper = Reshaper(model, limits, options)
+        reshaper = Reshaper(model, limits, options, use_cache)
         self.program = cache(lambda taken: reshaper.variant(lowered(taken), taken))
         self._variants: dict[Taken, Variant] = {}
         self._original: ProblemBuilder | None = None
@@ -176,11 +176,11 @@ class ProblemBuilder:
 
     def _with_cache(self, cap_bytes: int, is_quick: bool) -> list[BuiltProblem]:
         orders = [each.by_cycles(cap_bytes) for each in self._rivals(is_quick)]
-        narrow = _by_estimate([order.cached(cap_bytes) for order in orders], cap_bytes)[0]
-        if is_quick or sum(kernel.ofm.height > 1 for kernel in narrow.program.kernels) > WIDE_CACHE_KERNELS:
-            return [narrow]
-        # The narrow problem is solved far sooner, so it also goes before the wide ones.
-        return [narrow, *(order.wide_with_cache for order in orders)]
+        narrow = self._likeliest([order.cached(cap_bytes) for order in orders], cap_bytes)
+        if is_quick or sum(kernel.ofm.height > 1 for kernel in narrow[0].program.kernels) > WIDE_CACHE_KERNELS:
+            return narrow
+        # A narrow problem is solved far sooner, so one also goes before the wide ones.
+        return [narrow[0], *(order.wide_with_cache for order in orders)]
 
     def _variant(self, taken: Taken) -> Variant:
         if taken not in self._variants and self._original:
@@ -197,11 +197,17 @@ class ProblemBuilder:
         """Those that may be the fastest. A view can cost more than its copy, by its layout or its memory."""
         fastest = self._fastest.taken
         copies = [choice for choice in self._plain.choices if choice.kind == "copied"]
+        copied, unchained, staged = (
+            frozenset(Choice(kind) for choice in self._plain.choices if choice.kind == kind)
+            for kind in ("copied", "unchained", "staged")
+        )
         changes: list[Taken] = [
             frozenset(),
-            frozenset({Choice("copied")} if copies else ()),
+            staged,
+            copied,
             fastest,
-            frozenset(Choice(choice.kind) for choice in self._plain.choices if choice.kind == "unchained"),
+            unchained,
+            copied | unchained,
             *(frozenset({each}) for each in copies),
         ]
         most = _rival_work(is_quick) // max(self._kernel_count, 1)

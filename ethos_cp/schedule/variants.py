@@ -16,6 +16,7 @@ from ethos_cp.schedule.costs import CostModel
 from ethos_cp.schedule.geometry import RowGeometry, geometries_of, geometry_of
 from ethos_cp.schedule.partial_sums import summed
 from ethos_cp.schedule.spans import MAX_KERNELS
+from ethos_cp.schedule.staged_reads import picked_from, with_copies
 
 NOTABLE_SHARE = 1 / 8
 MAX_WINDOW_ROWS = 64
@@ -37,10 +38,11 @@ def choices_named(name: str) -> frozenset[Choice] | None:
 class Reshaper:
     """Takes the choices that need the NPU's costs."""
 
-    def __init__(self, model: CostModel, limits: KernelLimits, options: Options) -> None:
+    def __init__(self, model: CostModel, limits: KernelLimits, options: Options, use_cache: bool) -> None:
         self._model, self._limits, self._folds = model, limits, options.allows("column-folding")
         self._repacks = options.allows("cascades") and not options.conservative
         self._sums = options.allows("partial-sums") and not options.conservative
+        self._stages = use_cache and not options.conservative
         self._turned: dict[Weights, Weights] = {}
 
     def variant(self, program: Program, taken: Set[Choice]) -> Program:
@@ -84,7 +86,16 @@ class Reshaper:
             is_taken = offer(Choice("repacked", kernel.origin.op_index), [writer, kernel])
             return _repacked(kernel) if is_taken else [kernel]
 
-        return replace(_with_each(program, repacked), choices=choices)
+        def staged(step: Segment) -> Segment:
+            picked = picked_from(step, ports) if self._stages else set()
+            # It saves no memory, so it bears on no buffer.
+            is_taken = picked and offer(Choice("staged"), [])
+            return replace(step, kernels=tuple(with_copies(step, picked))) if is_taken else step
+
+        steps = tuple(
+            staged(step) if isinstance(step, Segment) else step for step in _with_each(program, repacked).steps
+        )
+        return replace(program, steps=steps, choices=choices)
 
 
 def _with_each(program: Program, rewritten: Callable[[Kernel], Iterable[Kernel]]) -> Program:

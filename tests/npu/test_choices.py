@@ -179,3 +179,14 @@ def test_a_cascade_runs_through_the_transpose_of_a_planar_input():
     compilation = compile_and_verify(b.build(), optimise="Size")
     assert "repacked" in compilation.schedule.variant
     assert compilation.sram_bytes < 1.5 * x.size
+
+
+def test_an_input_outside_the_cache_is_copied_in_before_its_elements_are_picked():
+    b = Builder()
+    b.conv(b.transpose(b.input((1, 16, 16, 16)), (0, 3, 1, 2)), 5)
+    model, target = b.build(), target_for("ethos-u65-256", "Dedicated_Sram")
+    staged = compile_and_verify(model, "ethos-u65-256", "Dedicated_Sram", **ROOMY)
+    direct = ethos_cp.compile(model, target, ethos_cp.Options(arena_cache_size=0))
+    assert "staged" in staged.schedule.variant
+    assert staged.cycles < direct.cycles / 2
+    assert ethos_cp.rebuild(model, staged.plan_json.encode()).model == staged.model

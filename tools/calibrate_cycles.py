@@ -29,6 +29,7 @@ from ethos_cp.hw.u85 import workload as u85_workload
 from ethos_cp.hw.workload import by_port
 from ethos_cp.ir.image import Image
 from ethos_cp.sim.registry import simulator_for
+from ethos_cp.sim.u55.family import U55
 
 RESULTS = Path(__file__).parent.parent / "results"
 CALIBRATION, IDEAL_MEMORY = "cycle_calibration.csv", "cycle_ideal_memory.csv"
@@ -45,11 +46,16 @@ CORPUS_NAMES = {
 BUILD_COLUMNS = ("model", "accelerator", "system_config", "memory_mode", "compiled_sha256")
 PUBLISHED_COLUMNS = (*BUILD_COLUMNS, "platform", "memory_setup", "cycles", "axi0_beats", "axi1_read_beats")
 FITTED = {
-    CALIBRATION: (rates, ("OUTPUT_EXTRA_CYCLES", "WEIGHT_BYTES_IN_FLIGHT", "KERNEL_START_CYCLES")),
-    CALIBRATION_U85: (
-        u85_rates,
-        ("KERNEL_START_CYCLES", "START_LATENCIES", "JOB_CYCLES", "WEIGHT_WINDOW_SHARE", "EARLY_SCALE_BYTES"),
-    ),
+    CALIBRATION: [
+        (rates, ("OUTPUT_EXTRA_CYCLES", "WEIGHT_BYTES_IN_FLIGHT", "KERNEL_START_CYCLES")),
+        (U55, ("command_window_bytes",)),  # the simulator's own copy of COMMAND_BYTES_IN_FLIGHT
+    ],
+    CALIBRATION_U85: [
+        (
+            u85_rates,
+            ("KERNEL_START_CYCLES", "START_LATENCIES", "JOB_CYCLES", "WEIGHT_WINDOW_SHARE", "EARLY_SCALE_BYTES"),
+        )
+    ],
 }
 
 
@@ -172,14 +178,14 @@ def report(cases: Sequence[Case], path: Path) -> list[dict[str, str]]:
     return results
 
 
-def report_sensitivity(cases: Sequence[Case], module: object, names: Sequence[str]) -> None:
+def report_sensitivity(cases: Sequence[Case], owner: object, names: Sequence[str]) -> None:
     def forget() -> None:
         kernel_cost.cache_clear()
         u85_workload.kernel_cost.cache_clear()
 
     for name in names:
-        for value in (getattr(module, name) / 2, getattr(module, name) * 2):
-            with mock.patch.object(module, name, value):
+        for value in (getattr(owner, name) / 2, getattr(owner, name) * 2):
+            with mock.patch.dict(vars(owner), {name: value}):
                 forget()
                 print(f"{name} = {value:g}: {summary(errors(list(map(compare, cases))))}")
     forget()
@@ -197,7 +203,8 @@ def calibrate(arguments: argparse.Namespace, folder: Path) -> bool:
         if table in FITTED:
             is_within &= fmean(cycle_errors) <= MEAN_LIMIT and max(cycle_errors) <= WORST_LIMIT
         if table in FITTED and arguments.sensitivity:
-            report_sensitivity(own, *FITTED[table])
+            for owner, names in FITTED[table]:
+                report_sensitivity(own, owner, names)
     return is_within
 
 

@@ -118,7 +118,7 @@ def _in_each_set(load: Load, measure: Measure) -> Iterator[pd.DataFrame]:
 
 
 def checks(load: Load) -> str:
-    default = load("default").query(_CPSAT).set_index("model")
+    default, small = (load(suite).query(_CPSAT).set_index("model") for suite in ("default", "size"))
     tried = pd.concat(map(_wanted, _available(load, BUILDING_SUITES).values()), ignore_index=True)
     solved = tried.query(_CPSAT + " and cycles > 0").set_index("model")
     errors = (solved.predicted_cycles / solved.cycles - 1).abs()
@@ -130,6 +130,7 @@ def checks(load: Load) -> str:
         ("Builds that compile and verify", f"{tried.verified.sum()} of {len(tried)}"),
         ("Default compiles proved optimal", f"{(default.status == 'optimal').sum()} of {len(default)}"),
         ("Largest gap of a default compile", _worst(default.gap, ".2%")),
+        ("Size compiles proved least", _proved_least(small)),
         ("Predicted against simulated cycles, mean error", f"{errors.mean():.1%}"),
         ("The same, largest error", _worst(errors, ".1%")),
         ("Builds that the wall-clock guard stopped", f"{(tried.stopped_by.astype(str) == 'wall clock').sum()}"),
@@ -168,7 +169,7 @@ def integer_io(load: Load) -> str:
     rows = [(model, usual.sram_bytes[model], row.sram_bytes, row.vela_sram_bytes) for model, row in changed.iterrows()]
     mean = f"{_mean(_ratios(builds, 'sram_bytes')):.3f}"
     return (
-        f"{_table(('Model', 'Least SRAM', 'With `--integer-io`', 'Vela, with the conversions'), rows)}\n\n"
+        f"{_table(('Model', 'SRAM with Size', 'With `--integer-io`', 'Vela, with the conversions'), rows)}\n\n"
         f"{builds.verified.sum()} of {len(builds)} files verify. Their geometric mean is {mean} of Vela's."
     )
 
@@ -283,6 +284,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         page.write_text(filled(page.read_text(), arguments.results))
 
 
+def _proved_least(small: pd.DataFrame) -> str:
+    unproved = small[small.status != "optimal"]
+    gaps = "".join(f"; {model} has a gap of {row.gap:.2%}" for model, row in unproved.iterrows())
+    return f"{len(small) - len(unproved)} of {len(small)}{gaps}"
+
+
 def _per_model(load: Load, same_cpu_operators: bool) -> str:
     small, default = (load(suite).query(_CPSAT).set_index("model") for suite in ("size", "default"))
     ratios = [
@@ -301,8 +308,9 @@ def _per_model(load: Load, same_cpu_operators: bool) -> str:
                 "" if pd.isna(seconds) else f"{seconds:.1f}",
             )
 
-    cycles = ("Cycles, U55-128", "U55-256", "U65-256", "In the least SRAM")
-    return _table(("Model", "Least SRAM", "Vela's", "Ratio", *cycles, "File", "CPU ops / Vela's", "Seconds"), rows())
+    cycles = ("Cycles, U55-128", "U55-256", "U65-256", "In Vela's least SRAM")
+    sram = ("SRAM with Size", "Vela's", "Ratio")
+    return _table(("Model", *sram, *cycles, "File", "CPU ops / Vela's", "Seconds"), rows())
 
 
 def _available(load: Load, suites: Iterable[str]) -> dict[str, pd.DataFrame]:

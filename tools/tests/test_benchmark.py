@@ -26,6 +26,7 @@ def test_a_run_verifies_resumes_and_names_no_path(tmp_path):
     assert [(tmp_path / name).read_text() for name in ("default.csv", "size.csv")] == first  # times too
     page = tables.filled((ROOT / "docs/benchmark.md").read_text(), tmp_path)
     assert "| Builds that compile and verify | 4 of 4 |" in page
+    assert "| Size compiles proved least | 1 of 1 |" in page
     assert "the `levers` suite has not been run" in page
 
 

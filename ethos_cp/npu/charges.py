@@ -37,7 +37,9 @@ def charges(cost: KernelCost, spatial_blocks: Any, setting: CommandSetting) -> t
     mac_cycles = larger(cost.mac.total, cost.weight_cycles)
     first_block = cost.mac.first * mac_cycles / larger(cost.mac.total, 1)
     alone = larger(larger(head + mac_cycles + cost.output.last, head + first_block + cost.output.total), head + busiest)
-    return steady, exposure(spatial_blocks) * (alone + cost.write_latency - busiest)
+    drain = alone + cost.write_latency - busiest
+    # A drain hides behind work. More blocks make no more of that, so they cannot help a short kernel.
+    return steady, larger(exposure(spatial_blocks) * drain, exposure(1) * (drain - busiest))
 
 
 def pace_cycles(cost: KernelCost) -> Cycles:

@@ -176,11 +176,11 @@ class ProblemBuilder:
 
     def _with_cache(self, cap_bytes: int, is_quick: bool) -> list[BuiltProblem]:
         orders = [each.by_cycles(cap_bytes) for each in self._rivals(is_quick)]
-        narrow = self._likeliest([order.cached(cap_bytes) for order in orders], cap_bytes)
-        if is_quick or sum(kernel.ofm.height > 1 for kernel in narrow[0].program.kernels) > WIDE_CACHE_KERNELS:
-            return narrow
-        # A narrow problem is solved far sooner, so one also goes before the wide ones.
-        return [narrow[0], *(order.wide_with_cache for order in orders)]
+        narrow = _by_estimate([order.cached(cap_bytes) for order in orders], cap_bytes)[0]
+        if is_quick or sum(kernel.ofm.height > 1 for kernel in narrow.program.kernels) > WIDE_CACHE_KERNELS:
+            return [narrow]
+        # The narrow problem is solved far sooner, so it also goes before the wide ones.
+        return [narrow, *(order.wide_with_cache for order in orders)]
 
     def _variant(self, taken: Taken) -> Variant:
         if taken not in self._variants and self._original:

@@ -101,9 +101,7 @@ class Compiler:
                 {n: resolve(self.backend.cost_model, each.built, each.result.plan) for n, each in draft.items()}
             ]
             commands = sum(len(turn.stripes) for schedule in schedules[0].values() for turn in schedule.turns)
-            # It gains little for its time, so it belongs to the slower search that a budget or a deadline gets.
-            is_thorough = options.names_budget or options.max_cycles is not None
-            if commands <= MOST_REBLOCKED_COMMANDS and options.allows("neighbours") and is_thorough:
+            if commands <= MOST_REBLOCKED_COMMANDS and options.allows("neighbours") and is_thorough(options):
                 reblock = self.backend.reblock
                 suited = {
                     n: with_suited_blocks(draft[n].built.program, each, reblock) for n, each in schedules[0].items()
@@ -162,6 +160,11 @@ class Compiler:
 
     def _floor_bytes(self) -> int:
         return max(_floor_bytes(entry.program, self.options.preserve_inputs) for entry in self.subgraphs.entries)
+
+
+def is_thorough(options: Options) -> bool:
+    """Whether to refine a finished plan. That gains little for its time, so only a budget or a deadline asks for it."""
+    return options.names_budget or options.max_cycles is not None
 
 
 def prepared(source: Source, options: Options) -> Source:

@@ -13,11 +13,12 @@ from ethos_cp.integers import round_up
 from ethos_cp.options import Options
 from ethos_cp.pipeline.budgets import limit_of, over_budget, overflows
 from ethos_cp.pipeline.build import Budget, Build
-from ethos_cp.pipeline.compiler import Compiler
+from ethos_cp.pipeline.compiler import Compiler, is_thorough
 from ethos_cp.pipeline.curve import DEFAULT_POINTS, curve, knee_of
 from ethos_cp.pipeline.limits import budgets_above, is_hopeless, misses, near_misses, plans_below
 from ethos_cp.pipeline.notes import notes_on
 from ethos_cp.pipeline.planner import Draft, Planner
+from ethos_cp.pipeline.reordering import reordered
 from ethos_cp.pipeline.tuning import tuned
 from ethos_cp.plan import bounds, cost
 from ethos_cp.plan.problem import Limits
@@ -248,6 +249,8 @@ class _Goal:
         if not (draft := self.planner.fastest(budget.size_bytes, is_quick)):
             return None
         best = (realise or self._within_flash)(draft)
+        if is_thorough(self.options) and self.options.allows("order"):
+            best = reordered(self.planner, draft, best, self._realised)
         return replace(best, budget=budget._replace(is_narrow=any(each.is_narrow for each in draft.values())))
 
     def _in_least_flash(self, draft: Draft) -> Build:

@@ -116,6 +116,20 @@ class Planner:
                 break
         return draft
 
+    def swapped(self, draft: Draft, step: int) -> Draft | None:
+        """A plan of as many cycles with this step after the next, if the greedy solver finds one. For one subgraph."""
+        (number, solved), *others = draft.items()
+        with self._stage("pose"):
+            built = None if others else solved.builder.swapped(solved.built, step)
+        if not built:
+            return None
+        with self._stage("search"):
+            search = Search(built.problem, replace(self._options, solver="greedy"))
+            result = search.fastest(Limits(solved.cap_bytes))
+        if not result or result.plan.cycles != solved.result.plan.cycles:
+            return None
+        return {number: solved._replace(built=built, search=search, result=result)}
+
     def hurried(self, budget_bytes: int | None) -> Draft:
         """The first plan that the greedy solver finds among the fewest modes: within the budget, if that is easy."""
         draft = self._draft(self._hurried, budget_bytes)

@@ -178,7 +178,9 @@ class Candidates:
         has_slot = len(plans) == 1 or (with_lut == 1 and not self.target.npu.shares_lut_memory)
         if span.first == 0 or self.steps[span.first - 1].is_barrier:
             # Nothing runs while the first commands are fetched.
-            cycles += transfer_cycles(self.model, self.model.command_bytes.first) + self.target.constants.read_latency
+            # Rounded apart, so that orders which differ in nothing else tie.
+            first_cycles = round(transfer_cycles(self.model, self.model.command_bytes.first))
+            cycles = round(cycles) + first_cycles + self.target.constants.read_latency
         if cascade and with_lut and not has_slot:
             cycles += self._lut_cycles(cascade, wipes, detail.keeps_luts)
         mode = Mode(

@@ -59,14 +59,14 @@ class Variant:
         """Those of the heuristics, the least unstriped peak first, and among equals the file's."""
         may_reorder = self._shared.options.allows("order")
         orders = candidate_orders(self.program) if may_reorder else [file_order(self.program)]
-        return sorted(map(self._sequenced, orders), key=lambda each: each.unstriped_bytes)
+        return sorted(map(self.sequenced, orders), key=lambda each: each.unstriped_bytes)
 
     @cached_property
     def by_peak(self) -> Sequenced:
         """The least unstriped peak that CP-SAT finds."""
         best = self.orders[0]
         if self._may_solve:
-            other = self._sequenced(
+            other = self.sequenced(
                 for_least_peak(best.liveness, best.spans.unstriped_bytes, self._shared.options, self._shared.windows)
             )
             best = min(best, other, key=lambda each: each.unstriped_bytes)
@@ -102,7 +102,7 @@ class Variant:
 
     @cached_property
     def all_orders(self) -> list[Sequenced]:
-        in_file = self._sequenced(file_order(self.program))  # a converter's order tends to suit cascades
+        in_file = self.sequenced(file_order(self.program))  # a converter's order tends to suit cascades
         return list(dict.fromkeys([in_file, *self.orders, self.by_peak]))
 
     def by_cycles(self, cap_bytes: int) -> Sequenced:
@@ -124,14 +124,14 @@ class Variant:
         if sum(losses.cycles) <= NOTABLE_SHARE * losses.total_cycles:
             return best
         if self._may_solve and not self._shared.use_cache:
-            fitting.append(self._sequenced(for_fewest_cycles(best.liveness, losses, cap_bytes, self._shared.options)))
+            fitting.append(self.sequenced(for_fewest_cycles(best.liveness, losses, cap_bytes, self._shared.options)))
         least_cycles = losses.total_cycles * (1 - NOTABLE_SHARE / 3)
         for other in dict.fromkeys(fitting[1:]):
             if other is not best and (cycles := estimate(other.unstriped.problem, cap_bytes)) < least_cycles:
                 best, least_cycles = other, cycles
         return best
 
-    def _sequenced(self, order: Order) -> Sequenced:
+    def sequenced(self, order: Order) -> Sequenced:
         if order not in self._known:
             liveness = Liveness(self.program, order, self._space, self._shared.options.preserve_inputs)
             peak_bytes = next((first.liveness for first in self._known.values()), liveness).whole_peak_bytes

@@ -37,6 +37,17 @@ def candidate_orders(program: Program) -> list[Order]:
     return list(dict.fromkeys([file_order(program), *(_applied(program, method) for method in methods)]))
 
 
+def with_swap(program: Program, order: Order, step: int) -> Order | None:
+    """With this step after the next. None unless both are kernels of one segment, and neither needs the other."""
+    pair = [each for each in order[step : step + 2] if isinstance(each, Kernel)]
+    segments = (each for each in program.steps if isinstance(each, Segment))
+    if len(pair) < 2 or not any(set(pair) <= set(segment.kernels) for segment in segments):
+        return None
+    if any(dependences(kernels).number_of_edges() for kernels in (pair, pair[::-1])):
+        return None
+    return (*order[:step], *pair[::-1], *order[step + 2 :])
+
+
 def dependences(kernels: Sequence[Kernel]) -> nx.DiGraph[int]:
     """By the kernels' indices. An edge runs from each to those that must come after it."""
     graph: nx.DiGraph[int] = nx.DiGraph()

@@ -14,6 +14,7 @@ from ethos_cp.options import Options
 from ethos_cp.plan.greedy import estimate
 from ethos_cp.schedule.costs import CostModel
 from ethos_cp.schedule.ordering import Variant
+from ethos_cp.schedule.orders import with_swap
 from ethos_cp.schedule.pricing import Pricer
 from ethos_cp.schedule.sequenced import BuiltProblem, Sequenced, Shared
 from ethos_cp.schedule.spans import Patterns
@@ -146,6 +147,12 @@ class ProblemBuilder:
         if self._shared.use_cache or (cap_bytes is not None and first.unstriped_bytes <= cap_bytes):
             return first.unstriped
         return [self._fastest, *self._shrunk][-1].smallest.plainest
+
+    def swapped(self, built: BuiltProblem, step: int) -> BuiltProblem | None:
+        """Without cascades, and with this step after the next, if it can be."""
+        variant = next(each for each in self._variants.values() if each.program is built.program)
+        order = with_swap(built.program, built.liveness.steps, step)
+        return variant.sequenced(order).unstriped if order else None
 
     def kernels_without_forced_block(self, program: Program) -> int:
         return sum(self._shared.pricer.costs_of(kernel, False).forced_block is None for kernel in program.kernels)

@@ -8,6 +8,7 @@ import ethos_cp
 from devkit.builder import Builder
 from devkit.targets import target_for
 from ethos_cp.pipeline.plan_file import sealed
+from ethos_cp.pipeline.planner import Planner
 from tests.support import compile_and_verify
 
 ROOMY = {"arena_cache_size": 1 << 20}
@@ -153,6 +154,28 @@ def test_blocks_suit_their_neighbours():
         x = b.conv(b.depthwise(b.conv(x, depth)), 8)
     suited, plain = with_and_without(b, "neighbours", **ROOMY)
     assert suited.cycles < plain.cycles
+
+
+def two_short_branches():
+    b = Builder()
+    ends = [b.fully_connected(b.fully_connected(b.input((1, 16)), 16), 16) for _ in range(2)]
+    b.add(*ends)
+    return b
+
+
+def test_short_branches_take_turns_so_that_neither_waits():
+    mixed, in_file = with_and_without(two_short_branches(), "order", mode="Sram_Only", **ROOMY)
+    assert mixed.cycles < in_file.cycles
+    assert (mixed.predicted_cycles, mixed.status) == (in_file.predicted_cycles, "optimal")
+
+
+def test_ctrl_c_among_the_orders_keeps_the_plan_so_far(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Planner, "swapped", interrupt)
+    compilation = compile_and_verify(two_short_branches().build(), **ROOMY)
+    assert (compilation.status, compilation.proof.stopped_by) == ("optimal", "interrupt")
 
 
 @pytest.mark.parametrize("optimise", ["Performance", "Size"])

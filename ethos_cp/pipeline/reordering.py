@@ -20,6 +20,8 @@ def reordered(planner: Planner, draft: Draft, first: Build, realise: Callable[[D
     """Predicted cycles stay the same and no memory grows, so the first plan's proof and limits still hold."""
     if len(first.timing.commands) > MOST_COMMANDS or first.proof.stopped_by == "interrupt":
         return first
+    if not _keeps_flash(first):  # it will be refused, however fast
+        return first
     best = first
     try:
         for faster in _ever_faster(planner, draft, first, realise):
@@ -47,5 +49,9 @@ def _may_replace(first: Build, other: Build) -> bool:
         other.predicted_cycles == first.predicted_cycles
         and other.image.arena_bytes <= first.image.arena_bytes
         and other.image.cache_bytes <= first.image.cache_bytes
-        and other.file_bytes <= max(first.options.max_flash or math.inf, first.file_bytes)
+        and _keeps_flash(other)
     )
+
+
+def _keeps_flash(build: Build) -> bool:
+    return build.file_bytes <= (build.options.max_flash or math.inf)

@@ -23,7 +23,7 @@ from ethos_cp.options import LEVERS
 
 SYSTEM = "ethos-u55-128", "Ethos_U55_High_End_Embedded", "Shared_Sram"
 FAULTS = sorted(Path(__file__).with_name("faults").glob("*.json"))
-# Its fault was a false bound. The prediction is still off, which a campaign counts but does not fail on.
+# The prediction for these is off, which a campaign counts but does not fail on.
 MISPREDICTED = {"copies_chain_only_without_views"}
 LOSSES = sorted(Path(__file__).with_name("losses").glob("*.json"))
 

@@ -25,6 +25,7 @@ from ethos_cp.plan.problem import Limits
 
 EASING = 1.25
 FLASH_TRIES = 6
+MOST_SHRUNK = 16  # budgets that are planned a second time, for less flash, when cycles are limited too
 NOTABLE_SLOWDOWN = 1.1
 
 
@@ -199,10 +200,10 @@ class _Goal:
         if self._allows(self.planner.height_bytes(smallest)):
             yield self._within_flash(smallest)
         has_both_limits = None not in (self.options.max_flash, self.options.max_cycles)
-        sizes_tried = set()
+        sizes_tried: set[int] = set()
         for plan in self._plans_at_other_budgets(top):
             yield plan
-            if has_both_limits and plan.sram_bytes not in sizes_tried:
+            if has_both_limits and plan.sram_bytes not in sizes_tried and len(sizes_tried) < MOST_SHRUNK:
                 sizes_tried.add(plan.sram_bytes)
                 yield from filter(None, [self._fastest(Budget(plan.sram_bytes))])
 

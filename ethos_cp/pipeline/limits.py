@@ -4,7 +4,6 @@ Those limits hold for the finished file, whose figures wander by a little around
 most memory need not be the fastest or the smallest, and any nearly as good may keep a limit that it misses.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -40,6 +39,10 @@ def _fixed_bytes(plan: Build) -> int:
     return plan.file_bytes - sum(len(call.payload) for call in plan.image.calls)
 
 
+def keeps_flash(options: Options, file_bytes: float) -> bool:
+    return options.max_flash is None or file_bytes <= options.max_flash
+
+
 def misses(options: Options, target: Target, cycles: int, file_bytes: int, has_budget: bool = False) -> Iterator[str]:
     if options.max_cycles is not None and cycles > options.max_cycles:
         more = " or allow more SRAM" * has_budget
@@ -47,7 +50,7 @@ def misses(options: Options, target: Target, cycles: int, file_bytes: int, has_b
             f"the fastest plan found takes {cycles} cycles ({milliseconds(cycles, target)}), over the limit of "
             f"{options.max_cycles} ({milliseconds(options.max_cycles, target)}): raise it{more}"
         )
-    if options.max_flash is not None and file_bytes > options.max_flash:
+    if not keeps_flash(options, file_bytes):
         yield f"the smallest file found has {file_bytes} bytes, over the limit of {options.max_flash}: raise it"
 
 
@@ -55,11 +58,10 @@ def near_misses(options: Options, plans: Iterable[Build]) -> list[Build]:
     """The fastest few that tuning may bring within the limits. It shrinks a file too, when it drops a transfer."""
     if options.max_cycles is None or not options.allows("neighbours"):
         return []
-    max_flash = options.max_flash or math.inf
     near = {
-        (plan.file_bytes > max_flash, plan.cycles): plan
+        (not keeps_flash(options, plan.file_bytes), plan.cycles): plan
         for plan in plans
-        if plan.cycles <= TUNABLE * options.max_cycles and plan.file_bytes <= TUNABLE * max_flash
+        if plan.cycles <= TUNABLE * options.max_cycles and keeps_flash(options, plan.file_bytes / TUNABLE)
     }
     return [near[key] for key in sorted(near)[:MOST_TUNED]]
 

@@ -4,12 +4,12 @@ The planner charges a kernel alike whichever comes before it. In a run of a few 
 for each other.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import cycle, islice
 
 from ethos_cp.pipeline.build import Build
+from ethos_cp.pipeline.limits import keeps_flash
 from ethos_cp.pipeline.planner import Draft, Planner
 
 MOST_COMMANDS = 24  # each order is planned, emitted and timed
@@ -20,7 +20,7 @@ def reordered(planner: Planner, draft: Draft, first: Build, realise: Callable[[D
     """Predicted cycles stay the same and no memory grows, so the first plan's proof and limits still hold."""
     if len(first.timing.commands) > MOST_COMMANDS or first.proof.stopped_by == "interrupt":
         return first
-    if not _keeps_flash(first):  # it will be refused, however fast
+    if not keeps_flash(first.options, first.file_bytes):  # it will be refused, however fast
         return first
     best = first
     try:
@@ -46,12 +46,8 @@ def _ever_faster(planner: Planner, draft: Draft, first: Build, realise: Callable
 
 def _may_replace(first: Build, other: Build) -> bool:
     return (
-        other.predicted_cycles == first.predicted_cycles
+        other.predicted_cycles == first.predicted_cycles  # they differ if the first was slowed to save flash
         and other.image.arena_bytes <= first.image.arena_bytes
         and other.image.cache_bytes <= first.image.cache_bytes
-        and _keeps_flash(other)
+        and keeps_flash(other.options, other.file_bytes)
     )
-
-
-def _keeps_flash(build: Build) -> bool:
-    return build.file_bytes <= (build.options.max_flash or math.inf)

@@ -143,7 +143,8 @@ def test_time_grows_with_the_graph_and_no_faster():
         assert len(simplify(resolve(b.graph()), Options(), lambda op: True).ops) == 2 * blocks
         return time.process_time() - start
 
-    assert seconds(500) < 30 * seconds(50)
+    # The best of three, since one collection of the whole test process's garbage can outlast the work.
+    assert min(seconds(500) for _ in range(3)) < 30 * seconds(50)
 
 
 @pytest.mark.parametrize(("count", "kinds"), [(64, ["ADD"]), (2048, ["CAST", "ADD"])])

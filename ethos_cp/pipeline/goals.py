@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Literal
 
 from ethos_cp.errors import BudgetError, UnmetRequestError
 from ethos_cp.hw.npu import ALIGNMENT_BYTES
@@ -13,12 +14,20 @@ from ethos_cp.integers import round_up
 from ethos_cp.options import Options
 from ethos_cp.pipeline.budgets import limit_of, over_budget, overflows
 from ethos_cp.pipeline.build import Budget, Build
-from ethos_cp.pipeline.compiler import Compiler, is_thorough
+from ethos_cp.pipeline.compiler import Compiler
 from ethos_cp.pipeline.curve import DEFAULT_POINTS, curve, knee_of
-from ethos_cp.pipeline.limits import budgets_above, is_hopeless, misses, near_misses, plans_below
+from ethos_cp.pipeline.limits import (
+    budget_count,
+    budgets_above,
+    is_hopeless,
+    keeps_flash,
+    misses,
+    near_misses,
+    plans_below,
+)
 from ethos_cp.pipeline.notes import notes_on
 from ethos_cp.pipeline.planner import Draft, Planner
-from ethos_cp.pipeline.reordering import reordered
+from ethos_cp.pipeline.reordering import is_worth_reordering, reordered
 from ethos_cp.pipeline.tuning import tuned
 from ethos_cp.plan import bounds, cost
 from ethos_cp.plan.problem import Limits
@@ -201,21 +210,20 @@ class _Goal:
             yield self._within_flash(smallest)
         has_both_limits = None not in (self.options.max_flash, self.options.max_cycles)
         sizes_tried: set[int] = set()
-        for plan in self._plans_at_other_budgets(top):
+        for plan in self._plans_at_other_budgets(top, smallest):
             yield plan
             if has_both_limits and plan.sram_bytes not in sizes_tried and len(sizes_tried) < MOST_SHRUNK:
                 sizes_tried.add(plan.sram_bytes)
                 yield from filter(None, [self._fastest(Budget(plan.sram_bytes))])
 
-    def _plans_at_other_budgets(self, top: Build) -> Iterator[Build]:
+    def _plans_at_other_budgets(self, top: Build, smallest: Draft) -> Iterator[Build]:
         """A flash limit changes which plan a budget gives. So these are the fastest plans, or the smallest files if
         flash alone is limited, and a tighter limit meets the same plans as a looser one.
         """
         planner, limit_bytes = self.planner, self.limit_bytes
-        realise = self._in_least_flash if self.options.max_cycles is None else self._realised
 
         def plan_within(size_bytes: int | None) -> Build | None:
-            return self._fastest(Budget(size_bytes), realise=realise)
+            return self._fastest(Budget(size_bytes), flash="least" if self.options.max_cycles is None else "any")
 
         start = top
         if self.options.max_flash is not None:
@@ -225,7 +233,8 @@ class _Goal:
             if self._allows(found.sram_bytes):
                 # Its prediction counts on room for prefetch beyond the limit. Within it, the bound holds.
                 yield replace(found, predicted_cycles=max(found.predicted_cycles, top.proof.bound_cycles))
-        yield from plans_below(start, planner.least_bytes, planner.alignment_bytes, plan_within)
+        count = budget_count(start, planner.problem_count(smallest, start.sram_bytes))
+        yield from plans_below(start, planner.least_bytes, planner.alignment_bytes, count, plan_within)
 
     def _plans_by_default(self) -> Iterator[Build]:
         if found := self._by_default():
@@ -245,25 +254,35 @@ class _Goal:
         return self.limit if fills_limit else Budget(default_bytes, "default")
 
     def _fastest(
-        self, budget: Budget, is_quick: bool = False, realise: Callable[[Draft], Build] | None = None
+        self, budget: Budget, is_quick: bool = False, flash: Literal["limit", "least", "any"] = "limit"
     ) -> Build | None:
         if not (draft := self.planner.fastest(budget.size_bytes, is_quick)):
             return None
-        best = (realise or self._within_flash)(draft)
-        if is_thorough(self.options) and self.options.allows("order"):
-            best = reordered(self.planner, draft, best, self._realised)
+        max_flash = {"limit": self.options.max_flash, "least": 0, "any": None}[flash]
+        best = self._shrunk(draft, self._in_best_order(draft), max_flash)
         return replace(best, budget=budget._replace(is_narrow=any(each.is_narrow for each in draft.values())))
 
-    def _in_least_flash(self, draft: Draft) -> Build:
-        return self._shrunk(draft, 0)
+    def _in_best_order(self, draft: Draft) -> Build:
+        first, options = self._realised(draft), self.options
+        if not is_worth_reordering(first):
+            return first
+        if options.max_flash is None:
+            return reordered(self.planner, draft, first, self._realised)
+        # Another order can give a smaller file. A limit must not refuse that, so the search goes as it would with none.
+        free = _Goal(self.compiler, self.planner, replace(options, max_flash=None))._in_best_order(draft)
+        limited = self.compiler.build(free.program, free.schedule, free.predicted_cycles, free.proof, options)
+        if keeps_flash(options, limited.file_bytes):
+            return replace(limited, sram_bytes=free.sram_bytes)
+        return replace(first, proof=free.proof)
 
     def _within_flash(self, draft: Draft) -> Build:
-        max_flash = self.options.max_flash
-        return self._realised(draft) if max_flash is None else self._shrunk(draft, max_flash)
+        return self._shrunk(draft, self._realised(draft), self.options.max_flash)
 
-    def _shrunk(self, draft: Draft, max_flash: int) -> Build:
+    def _shrunk(self, draft: Draft, first: Build, max_flash: int | None) -> Build:
         """The modes' flash sizes are estimates, so the limit on them is tightened by what the real file is over."""
-        first = best = self._realised(draft)
+        if max_flash is None:
+            return first
+        best = first
         for entry in self.compiler.subgraphs.entries:  # any other's size has gone into its caller's problem
             solved = draft[entry.number]
             problem, search, cap_bytes = solved.built.problem, solved.search, solved.cap_bytes

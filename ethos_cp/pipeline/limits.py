@@ -15,7 +15,7 @@ from ethos_cp.pipeline.build import Build
 MAX_BUDGETS = 32
 MAX_QUICK_BUDGETS = 80  # for a model of few commands that the solver is soon done with
 QUICK_COMMANDS = 48
-QUICK_SECONDS = 0.1  # of the solver's deterministic time
+QUICK_SECONDS = 0.1  # of the solver's deterministic time, for one budget
 MOST_TUNED = 6
 TUNABLE = 1.05  # times each limit
 ROOMIER = (1.1, 1.4, 2)
@@ -96,16 +96,21 @@ def budgets_above(top: Build, limit_bytes: int | None) -> list[int | None]:
     return [*budgets] if limit_bytes is None else [*budgets, None]
 
 
+def budget_count(top: Build, problem_count: int) -> int:
+    """How many are worth trying, if each takes so many problems like the one that gave `top`."""
+    seconds = problem_count * max((step.seconds for step in top.proof.history), default=0)
+    is_quick = len(top.timing.commands) <= QUICK_COMMANDS and seconds <= QUICK_SECONDS
+    return MAX_QUICK_BUDGETS if is_quick else MAX_BUDGETS
+
+
 def plans_below(
-    top: Build, least_bytes: int, unit_bytes: int, plan_within: Callable[[int], Build | None]
+    top: Build, least_bytes: int, unit_bytes: int, count: int, plan_within: Callable[[int], Build | None]
 ) -> Iterator[Build]:
     """Other plans with less SRAM than `top`, first from the wide ranges of untried budgets beside a near miss."""
     too_few_bytes = least_bytes - unit_bytes
     tried = [_Tried(too_few_bytes, too_few_bytes), _Tried(top.sram_bytes, top.sram_bytes, _miss(top))]
     best_cycles = top.cycles
-    seconds = max((step.seconds for step in top.proof.history), default=0)
-    is_quick = len(top.timing.commands) <= QUICK_COMMANDS and seconds <= QUICK_SECONDS
-    for attempt in range(MAX_QUICK_BUDGETS if is_quick else MAX_BUDGETS):
+    for attempt in range(count):
         # A range can hide a second plan of the same size, so the later attempts go inside the ranges.
         only_caps = [each._replace(low_bytes=each.high_bytes) for each in tried]
         tried = tried if _gaps(tried, unit_bytes) and attempt != MAX_BUDGETS // 2 else only_caps

@@ -146,6 +146,12 @@ class Planner:
             total += min(greedy.estimate(built.problem, cap_bytes) for built in problems)
         return total
 
+    def problem_count(self, draft: Draft, budget_bytes: int) -> int:
+        """The most problems that `fastest` would solve for one of the draft's subgraphs."""
+        builders = [each.builder for each in draft.values()]
+        with self._stage("pose"):
+            return max(len(builder.within(builder.useful_bytes(budget_bytes))) for builder in builders)
+
     def height_bytes(self, draft: Draft) -> int:
         return max(each.result.plan.height_bytes() for each in draft.values())
 

@@ -75,7 +75,7 @@ def main() -> int:
     parser.add_argument("family", choices=FAMILIES)
     parser.add_argument("corpus", type=Path, help="the folder that holds models/, compiled/ and tosa/")
     parser.add_argument("--seeds", type=int, default=250, help="how many generated models")
-    parser.add_argument("--tosa-seeds", type=int, default=8, help="how many models of each TOSA operator")
+    parser.add_argument("--tosa-seeds", type=int, default=16, help="how many models of each TOSA operator")
     parser.add_argument("--add", action="store_true", help="keep the present list, and add to it")
     arguments = parser.parse_args()
     family, corpus = arguments.family, arguments.corpus

@@ -10,7 +10,7 @@ from ethos_cp.lower.passes.uses import Uses
 
 # Vela's streams give each of these a scale for its inputs.
 _SCALING = (
-    *(Operation.ADD, Operation.SUB, Operation.MIN, Operation.AND, Operation.OR, Operation.XOR),
+    *(Operation.ADD, Operation.SUB, Operation.MIN, Operation.MAX, Operation.AND, Operation.OR, Operation.XOR),
     *(Operation.EQUAL, Operation.NOT_EQUAL, Operation.GREATER, Operation.GREATER_EQUAL),
 )
 

@@ -18,7 +18,7 @@ LEVERS = {
     "bottom-up": "stripes that run from the last row to the first",
     "in-place": "elementwise kernels that write over an input",
     "channel-slices": "a convolution and the depthwise layer or pool after it, 16 channels at a time",
-    "views": "concatenations and slices without a copy",
+    "views": "concatenations, slices and, on Ethos-U85, transposes without a copy",
     "order": "operator orders other than the file's",
     "buffering": "weights copied to SRAM before they are used",
     "prefetch": "weight transfers that start in an earlier layer",

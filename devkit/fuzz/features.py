@@ -58,7 +58,7 @@ _NARROWER = {
     "U85": (
         *("execution: chain", "execution: striped chain", "execution: sparse weights"),
         *("execution: fast weight decoder", "execution: transposed or reversed output"),
-        "execution: reversed channels",
+        *("execution: reversed channels", "execution: planar output"),
     ),
     "TOSA on U85": ("execution: sums that start from 32-bit data",),
     "U55 or U65": ("execution: upscaling",),
@@ -225,6 +225,7 @@ _WAYS = {
     "fast weight decoder": lambda b: any(getattr(work, "fast_weights", False) for work in b.work),
     "sparse weights": lambda b: any(getattr(work, "sparse_weights", False) for work in b.work),
     "transposed or reversed output": lambda b: any(work.is_rearranged for work in b.work),
+    "planar output": lambda b: any(kernel.ofm.plane_bytes for kernel in b.kernels),
     "reversed channels": lambda b: any(getattr(work, "reversed_axis", None) == 2 for work in b.work),
     "sums that start from 32-bit data": lambda b: any(getattr(work, "starts_from_ifm2", False) for work in b.work),
     "conservative": lambda b: b.compilation.options.conservative,

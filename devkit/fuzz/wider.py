@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 
 from devkit.cases import TYPES, number, only, pick
+from devkit.fuzz import layers
 from devkit.fuzz.layers import Grower
 
 COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
@@ -89,19 +90,29 @@ def sparse(b, x):
     return b.conv(x, shape[0], taps, weights=values * (kept if b.chance(0.8) else 1), per_channel=False)
 
 
-BLOCKS = (compare_and_select, any_or_all, integers, looked_up, scattered, any_resize, sparse)
+def planes(b, x):
+    """A layer and then a transposition, which the layer can do as it stores its output."""
+    kinds = (layers.depthwise, layers.pool, layers.transpose_conv, layers.with_operand, layers.function, layers.resize)
+    y = pick(b, *[layers.convolution] * 4, *kinds)(b, x)
+    y = b.transpose(y, pick(b, (0, 3, 1, 2), (0, 3, 1, 2), (0, 1, 3, 2), tuple(b.rng.permutation(4).tolist())))
+    y = layers.function(b, y) if b.chance(0.2) else y
+    b.outputs += [y] * b.chance(0.5)
+    return y if y.shape[0] <= 2 else b.reshape(y, (1, -1, *y.shape[2:]))
+
+
+BLOCKS = (compare_and_select, any_or_all, integers, looked_up, scattered, any_resize, sparse, planes)
 
 
 def samples():
     """Each kind of layer at the model's edges and between convolutions, where Vela gives its maps another layout."""
-    layers = (
+    others = (
         lambda b, x: b.average_pool(x, 9, 1),
         lambda b, x: b.reduce("REDUCE_MIN", x, (1,), keep_dims=True),
         lambda b, x: (
             b.outputs.append(b.op("ARG_MAX", [x, b.constant(2)], (1, 10, 16), "int32", output_type="INT32")) or x
         ),
     )
-    for seed, block in product(range(12), (*BLOCKS, *layers)):
+    for seed, block in product(range(12), (*BLOCKS, *others)):
         types = getattr(block, "types", TYPES)
         b = Grower(types[seed % len(types)], seed, 0)
         x = b.input((1, 10, 12, 16))

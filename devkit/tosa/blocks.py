@@ -283,6 +283,13 @@ def transpose(b, x):
     return b.op("TRANSPOSE", x, perms=pick(b, (0, 2, 3, 1), (0, 3, 1, 2), tuple(b.rng.permutation(4).tolist())))
 
 
+def planes(b, x):
+    """A layer and then a transposition, which a U85 can do as it stores the layer's output."""
+    kinds = (depthwise_conv2d, avg_pool2d, max_pool2d, transpose_conv2d, add_or_sub, mul, table, rescale, linear)
+    y = transpose(b, pick(b, *[conv2d] * 4, *kinds)(b, x))
+    return table(b, y) if b.chance(0.2) else y
+
+
 def softmax(b, x):
     greatest = b.op("REDUCE_MAX", x, axis=3)
     gaps = b.narrowed(b.op("SUB", b.widened(x, 2048), b.widened(greatest, 2048)), 4096 * SPREADS[b.dtype])
@@ -354,7 +361,12 @@ BLOCKS = {
     **dict.fromkeys((reverse, tile, softmax), 1),
 }
 
-U85_BLOCKS = dict.fromkeys((bitwise, unrounded_shift, intdiv, gather_or_scatter), 3) | {logic: 5, computed_filters: 1}
+U85_BLOCKS = {
+    **dict.fromkeys((bitwise, unrounded_shift, intdiv, gather_or_scatter), 3),
+    logic: 5,
+    planes: 5,
+    computed_filters: 1,
+}
 
 
 def types_of(block):

@@ -30,7 +30,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class View:
-    """A feature map in a buffer: element (y, x, c) is at `offset + y * stride_y + x * stride_x + c * element_bytes`.
+    """A feature map in a buffer: element (y, x, c) is at `offset + y * stride_y + x * stride_x + c * stride_c`.
 
     Strides are bytes, and positive but for an output's. A buffer can become a ring, or take another layout, only if
     all its views agree on the length of a row.
@@ -45,6 +45,7 @@ class View:
     stride_x: int
     offset: int = 0
     zero_point: int = 0
+    plane_bytes: int = 0  # between channels, if they are not adjacent. Only an output can be planar
 
     @staticmethod
     def dense(buffer: Buffer, dtype: str, shape: tuple[int, int, int], zero_point: int = 0, offset: int = 0) -> View:
@@ -59,6 +60,10 @@ class View:
     @property
     def element_bytes(self) -> int:
         return ELEMENT_BYTES[self.dtype]
+
+    @property
+    def stride_c(self) -> int:
+        return self.plane_bytes or ELEMENT_BYTES[self.dtype]
 
 
 class Operation(Enum):

@@ -20,3 +20,4 @@ class Capabilities:
     rewrites: tuple[KernelRewrite, ...]  # that leave only kernels which the NPU is known to run
     conservative_rewrites: tuple[KernelRewrite, ...]
     objection: Callable[[Kernel], str | None] = lambda _: None  # to a kernel that is within the limits
+    stores_planes: Callable[[Kernel], bool] | None = None  # whether it can, and should, write this planar output

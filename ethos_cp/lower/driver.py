@@ -85,11 +85,14 @@ def _segment(graph: Graph, ops: Sequence[Op], items: list[Item], translator: Tra
 def _kernels(items: list[Item], ports: Set[Buffer], translator: Translator, choices: Choices) -> Iterator[Kernel]:
     buffers, options, capabilities = translator.buffers, translator.options, translator.capabilities
     may_retype = not options.conservative
-    items = share(fuse(share(items, ports, options, choices), ports, choices, may_retype), ports, options, choices)
+    stores_planes = None if options.conservative else capabilities.stores_planes
+    # A transposition goes into the kernel before it only once the tables between them have.
+    items = fuse(share(items, ports, options, choices), ports, choices, may_retype)
+    items = share(items, ports, options, choices, stores_planes)
     on_offer = choices if options.allows("unstacking") else None
     copies = partial(make_copies, buffers=buffers, capabilities=capabilities, choices=on_offer)
     # The copies that remain can take on tables too.
-    items = share(fuse(list(copies(items)), ports, choices, may_retype), ports, options, choices)
+    items = share(fuse(list(copies(items)), ports, choices, may_retype), ports, options, choices, stores_planes)
     rewrites = capabilities.rewrites + capabilities.conservative_rewrites * options.conservative
     kernels = list(rewritten(copies(items), rewrites, buffers, capabilities.limits))
     if capabilities.limits.scales_each_operand and not options.conservative:

@@ -104,7 +104,7 @@ def _outlines(kernel: Kernel, limits: KernelLimits) -> Iterator[tuple[str, Kerne
 
 
 def _has_dense_rows(view: View) -> bool:
-    return view.stride_x == view.depth * view.element_bytes
+    return view.stride_x == view.depth * view.element_bytes and not view.plane_bytes
 
 
 def _may_regroup(view: View, ofm: View) -> bool:

@@ -31,7 +31,7 @@ class RowGeometry(NamedTuple):
 
 def row_bytes(view: View) -> int:
     """From the first byte of one of the view's rows to its last."""
-    return (view.width - 1) * abs(view.stride_x) + view.depth * view.element_bytes
+    return (view.width - 1) * abs(view.stride_x) + (view.depth - 1) * view.stride_c + view.element_bytes
 
 
 def first_byte(view: View) -> int:
@@ -57,6 +57,7 @@ def geometry_of(buffer: Buffer, views: list[View]) -> RowGeometry:
     pitch = min(steps_y, default=buffer.size_bytes)
     if (
         pitch <= 0
+        or any(view.plane_bytes for view in views)
         or any(step % pitch for step in (*steps_y, buffer.size_bytes))
         or any(first_byte(view) % pitch + row_bytes(view) > pitch for view in views)
     ):

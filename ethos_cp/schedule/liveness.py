@@ -96,7 +96,7 @@ class Liveness:
             storage = space.geometries[view.buffer], space.storages[view.buffer], view.buffer in space.brickable
             sizes = self.values[index].storages  # a borrowed buffer has none here
             roles = uses[0] == step, index in self._ports, index in self.kept, index in self.given
-            place = view.shape, view.stride_y, view.stride_x, view.offset, view.element_bytes
+            place = view.shape, view.stride_y, view.stride_x, view.stride_c, view.offset, view.element_bytes
             return (
                 place,
                 storage,

@@ -61,7 +61,7 @@ class PlacedView(NamedTuple):
         if self.bricked:
             first, last = channels[0] // BRICK_CHANNELS, channels[-1] // BRICK_CHANNELS
             return ends[0] + first * self.stride_c, ends[1] + last * self.stride_c + BRICK_CHANNELS * size
-        return min(ends) + channels[0] * size, max(ends) + channels.stop * size
+        return min(ends) + channels[0] * self.view.stride_c, max(ends) + channels[-1] * self.view.stride_c + size
 
     def _tiles(self, rows: range) -> list[tuple[int, int, int]]:
         found = []
@@ -76,7 +76,7 @@ def placed_view(
     view: View, geometry: RowGeometry, place: Place, rows: range, width: int, channels: range
 ) -> PlacedView:
     size = view.element_bytes
-    start = offset = view.offset + rows[0] * view.stride_y + channels[0] * size
+    start = offset = view.offset + rows[0] * view.stride_y + channels[0] * view.stride_c
     height, stride_y, stride_x, stride_c = len(rows), view.stride_y, view.stride_x, 0
     top_rows, wrapped = height, 0
     if place.is_slice:

@@ -138,7 +138,8 @@ def in_place_inputs(kernel: Kernel) -> list[View]:
         return []
 
     def footprint(view: View) -> tuple[object, ...]:
-        return view.shape, view.stride_y, view.stride_x, view.offset, view.element_bytes, view.buffer.size_bytes
+        strides = view.stride_y, view.stride_x, view.stride_c
+        return view.shape, strides, view.offset, view.element_bytes, view.buffer.size_bytes
 
     wanted = footprint(kernel.ofm)
     windowed = () if is_pointwise else (kernel.ifm.buffer, kernel.ifm2 and kernel.ifm2.buffer)

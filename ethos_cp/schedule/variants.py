@@ -128,6 +128,7 @@ def _upright(kernel: Kernel, turned: dict[Weights, Weights]) -> Kernel:
     if (
         any(view.height > 1 or view.stride_x <= 0 for view in kernel.views)
         or not kernel.operation.keeps_axes
+        or kernel.ofm.plane_bytes
         or kernel.ofm.width < LEAST_UPRIGHT_COLUMNS
         or (window.height, window.pad_top, window.zoom) != (1, 0, 1)
         or window.span_x > MAX_WINDOW_ROWS

@@ -14,7 +14,7 @@ NPU = "--accelerator-config", "ethos-u85-512"
 def model(run):
     b = Builder()
     x = b.conv(b.input((1, 12, 8, 4)), 16, 3)
-    x = b.unary("TANH", b.add(x, b.conv(x, 16, 3)))
+    x = b.conv(b.unary("TANH", b.add(x, b.conv(x, 16, 3))), 16)
     best = b.op("ARG_MAX", [x, b.constant(3)], x.shape[:3], "int32", output_type="INT32")
     table = b.random((16, 5))
     Path("net.tflite").write_bytes(b.build(b.op("GATHER", [table, best], (*best.shape, 5), "int8", table.quantisation)))

@@ -61,9 +61,10 @@ class _Memory:
         return self._bytes[buffer]
 
     def _addresses(self, view):
-        y, x, c = np.ogrid[: view.height, : view.width, : view.depth * view.element_bytes]
+        size = view.element_bytes
+        y, x, c = np.ogrid[: view.height, : view.width, : view.depth * size]
         assert not any(value % view.element_bytes for value in (view.offset, view.stride_y, view.stride_x))
-        addresses = view.offset + y * view.stride_y + x * view.stride_x + c
+        addresses = view.offset + y * view.stride_y + x * view.stride_x + c // size * view.stride_c + c % size
         assert addresses.min() >= 0
         return addresses
 

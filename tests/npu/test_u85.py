@@ -1,5 +1,7 @@
 """What only a U85 does."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 
@@ -121,3 +123,34 @@ def test_the_buffer_of_a_padded_layer_has_the_size_of_its_stream(depth):
     compilation = compile_and_verify(model, NPU, solver="greedy", arena_cache_size=1 << 20, disable=("forms",))
     (plan,) = compilation.schedule.turns[-1].kernels
     assert [buffer.size_bytes for buffer in plan.weight_buffers] == [compilation.weight_bytes[-1]]
+
+
+def transposed_layer(order, dtype="int8", size=20, **window):
+    b = Builder(dtype)
+    return b.build(b.unary("TANH", b.transpose(b.conv(b.input((1, size, size + 4, 8)), 40, **window), (0, *order))))
+
+
+@pytest.mark.parametrize("order", list(permutations((1, 2, 3)))[1:])
+@pytest.mark.parametrize("optimise", ["Performance", "Size"])
+def test_a_layer_stores_its_output_transposed(order, optimise):
+    compilation = compile_and_verify(transposed_layer(order), NPU, optimise=optimise)
+    assert {command.axes for command in commands_of(compilation)} == {tuple(axis - 1 for axis in order)}
+    assert len(list(compilation.program.kernels)) == 1
+
+
+def test_a_planar_output_saves_cycles_and_memory():
+    stored, copied = (compile_and_verify(transposed_layer((3, 1, 2)), NPU, disable=off) for off in ((), ("views",)))
+    assert stored.cycles < copied.cycles and stored.sram_bytes < copied.sram_bytes
+
+
+def test_a_window_that_leaves_no_block_for_planes_is_followed_by_a_copy():
+    model = transposed_layer((3, 1, 2), "int16", 60, kernel=8, stride=3)
+    assert not any(kernel.ofm.plane_bytes for kernel in compile_and_verify(model, "ethos-u85-128").program.kernels)
+
+
+@pytest.mark.parametrize("shape", [(1, 6, 5, 8), (1, 30, 1, 8)])
+def test_a_sum_stores_whole_planes(shape):
+    b = Builder()
+    model = b.build(b.transpose(b.add(b.input(shape), b.input(shape)), (0, 3, 1, 2)))
+    roomy = compile_and_verify(model, NPU, arena_cache_size=4096)
+    assert [command.axes for command in commands_of(roomy)] == [(2, 0, 1)]

@@ -27,9 +27,7 @@ class Region:
 
     @staticmethod
     def of(view: View) -> Region:
-        return Region(
-            view.buffer, view.dtype, view.shape, (view.stride_y, view.stride_x, view.element_bytes), view.offset
-        )
+        return Region(view.buffer, view.dtype, view.shape, (view.stride_y, view.stride_x, view.stride_c), view.offset)
 
     @property
     def element_bytes(self) -> int:

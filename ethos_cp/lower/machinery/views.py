@@ -20,7 +20,7 @@ def crop(view: View, y: slice = _ALL, x: slice = _ALL, c: slice = _ALL) -> View:
     """Like `array[y, x, c]`. Rows and columns may have a step, which is negative only for an output."""
     rows, columns, channels = range(view.height)[y], range(view.width)[x], range(view.depth)[c]
     assert channels.step == 1
-    start = rows.start * view.stride_y + columns.start * view.stride_x + channels.start * view.element_bytes
+    start = rows.start * view.stride_y + columns.start * view.stride_x + channels.start * view.stride_c
     return replace(
         view,
         height=len(rows),
@@ -38,8 +38,10 @@ def swap_rows_and_columns(view: View) -> View:
 
 def is_dense(view: View) -> bool:
     pixel_bytes = view.depth * view.element_bytes
-    return (view.width == 1 or view.stride_x == pixel_bytes) and (
-        view.height == 1 or view.stride_y == view.width * pixel_bytes
+    return (
+        not view.plane_bytes
+        and (view.width == 1 or view.stride_x == pixel_bytes)
+        and (view.height == 1 or view.stride_y == view.width * pixel_bytes)
     )
 
 
@@ -68,6 +70,20 @@ def is_transposed(view: View) -> bool:
     return view.height > 1 and view.width > 1 and abs(view.stride_y) < abs(view.stride_x)
 
 
+def stored_axes(view: View) -> tuple[int, int, int]:
+    """The view's axes in the order in which they lie in memory, the outermost first."""
+    if not view.plane_bytes:
+        return (1, 0, 2) if is_transposed(view) else (0, 1, 2)
+    inner, other = (1, 0) if view.width > 1 and view.stride_x == view.element_bytes else (0, 1)
+    is_outermost = view.shape[other] > 1 and (view.stride_y, view.stride_x)[other] > view.plane_bytes
+    return (other, 2, inner) if is_outermost else (2, other, inner)
+
+
 def reversed_axes(view: View) -> list[int]:
     sides = (view.height, view.stride_y), (view.width, view.stride_x)
     return [axis for axis, (extent, stride) in enumerate(sides) if extent > 1 and stride < 0]
+
+
+def is_in_order(view: View) -> bool:
+    """Whether it lies as NHWC does, gaps aside."""
+    return stored_axes(view) == (0, 1, 2) and not reversed_axes(view)

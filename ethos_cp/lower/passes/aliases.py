@@ -68,9 +68,11 @@ class Alias:
 
     def _view(self, view: View, is_input: bool) -> View | None:
         region = self._region(Region.of(view))
-        if region is None or (view.depth > 1 and region.strides[2] != view.element_bytes):
+        if region is None:
             return None
-        stride_y, stride_x, _ = region.strides
+        stride_y, stride_x, stride_c = region.strides
+        if view.depth > 1 and stride_c != view.element_bytes:
+            return None if is_input else _planar(view, region)
         if view.width == 1:
             stride_x = self._idle_stride(view.stride_x, view.depth * view.element_bytes)
         if view.height == 1:
@@ -79,7 +81,9 @@ class Alias:
             return None
         if any(value % view.element_bytes for value in (stride_y, stride_x, region.offset)):
             return None
-        return replace(view, buffer=self.host, stride_y=stride_y, stride_x=stride_x, offset=region.offset)
+        return replace(
+            view, buffer=self.host, stride_y=stride_y, stride_x=stride_x, offset=region.offset, plane_bytes=0
+        )
 
     def _idle_stride(self, stride: int, least: int) -> int:
         """Any stride serves an axis of extent 1, but the planner likes those that other views of the host have."""
@@ -114,3 +118,18 @@ class Alias:
 
     def _distance(self, digits: list[int]) -> int:
         return sum(digit * axis.target_stride for digit, axis in zip(digits, self.axes, strict=True))
+
+
+def _planar(view: View, region: Region) -> View | None:
+    """The view of a region whose channels lie apart. Its rows or its columns must be adjacent in their place."""
+    size = view.element_bytes
+    extents = {stride: extent for extent, stride in zip(region.shape, region.strides, strict=True) if extent > 1}
+    if min(extents) != size or any(value % size for value in (*extents, region.offset)):
+        return None
+    stride_y, stride_x, stride_c = (
+        stride if extent > 1 else extents[size] * size
+        for extent, stride in zip(region.shape, region.strides, strict=True)
+    )
+    return replace(
+        view, buffer=region.buffer, stride_y=stride_y, stride_x=stride_x, offset=region.offset, plane_bytes=stride_c
+    )

@@ -9,7 +9,7 @@ from ethos_cp.ir.program import Buffer, Choice, Kernel, Operation
 from ethos_cp.lower.machinery.choices import Choices
 from ethos_cp.lower.machinery.regions import Region
 from ethos_cp.lower.machinery.staging import is_copy
-from ethos_cp.lower.machinery.views import is_dense, is_transposed, reshape, reversed_axes
+from ethos_cp.lower.machinery.views import is_dense, is_in_order, reshape
 from ethos_cp.lower.passes.uses import Uses
 
 _HEADS = (
@@ -28,18 +28,22 @@ def chained(kernels: Sequence[Kernel], ports: Set[Buffer], limits: KernelLimits,
     state_written = -1  # at which position
     for position, kernel in enumerate(kernels):
         choice = Choice("unchained", kernel.origin.op_index)
-        # A chain would undo the choice of a copy over a view.
-        is_apart = choices.is_taken(choice) or (is_copy(kernel) and choices.is_taken(choice._replace(kind="copied")))
+        is_apart = choices.is_taken(choice) or _is_chosen_copy(kernel, choices)
         for before, link in () if is_apart else _links(uses, position, kernel):
             head = uses.kernel_at(before)
             is_movable = before > state_written or not any(view.buffer.is_state for view in head.inputs)
-            if is_movable and (chain := _joined(head, link, limits)):
+            if is_movable and not _is_chosen_copy(head, choices) and (chain := _joined(head, link, limits)):
                 uses.remove(before)
                 uses.put(position, chain)
                 choices.offer(choice, (view.buffer for view in chain.views))
                 break
         state_written = position if kernel.ofm.buffer.is_state else state_written
     return uses.kernels()
+
+
+def _is_chosen_copy(kernel: Kernel, choices: Choices) -> bool:
+    """A chain would undo the choice of a copy over a view."""
+    return is_copy(kernel) and choices.is_taken(Choice("copied", kernel.origin.op_index))
 
 
 def _links(uses: Uses, position: int, kernel: Kernel) -> list[tuple[int, Kernel]]:
@@ -72,7 +76,7 @@ def _joined(head: Kernel, link: Kernel, limits: KernelLimits) -> Kernel | None:
         Region.of(head.ofm) == replace(Region.of(link.ifm), dtype=head.ofm.dtype)
         and head.ofm.element_bytes == link.ifm.element_bytes
     )
-    is_plain = not any(is_transposed(view) or reversed_axes(view) for view in (head.ifm, head.ofm, link.ofm))
+    is_plain = all(map(is_in_order, (head.ifm, head.ofm, link.ofm)))
     chain = replace(head, ofm=link.ofm, links=(*head.links, link), result=head.result or head.ofm)
     has_room = len(chain.links) < limits.chain_members and len(chain.inputs) <= limits.chain_inputs
     has_one_lut = len({head.lut, link.lut} - {None}) < 2

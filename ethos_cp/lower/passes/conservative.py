@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from ethos_cp.hw.limits import KernelLimits
-from ethos_cp.ir.program import Kernel, Lut, Operation, Scale, Scaled, View, Window
+from ethos_cp.ir.program import Kernel, Lut, Operation, Scale, Scaled, Window
 from ethos_cp.ir.semantics import type_range
 from ethos_cp.lower.capabilities import KernelRewrite
 from ethos_cp.lower.machinery.builder import Buffers, Builder
 from ethos_cp.lower.machinery.staging import copy_of, dense_like, is_copy, with_staged_input, with_staged_output
-from ethos_cp.lower.machinery.views import is_transposed, reversed_axes, swap_rows_and_columns
+from ethos_cp.lower.machinery.views import is_in_order, is_transposed, swap_rows_and_columns
 
 
 def rewritten(
@@ -26,10 +26,6 @@ def rewritten(
             yield from rewritten(others, rewrites, buffers, limits)
         else:
             yield kernel
-
-
-def _is_plain(view: View) -> bool:
-    return not (reversed_axes(view) or is_transposed(view))
 
 
 def as_average(build: Builder, kernel: Kernel) -> list[Kernel]:
@@ -47,13 +43,13 @@ def _turned(build: Builder, kernel: Kernel) -> list[Kernel]:
 
 
 def _with_plain_inputs(build: Builder, kernel: Kernel) -> list[Kernel]:
-    return next((with_staged_input(build, kernel, view) for view in kernel.inputs if not _is_plain(view)), [])
+    return next((with_staged_input(build, kernel, view) for view in kernel.inputs if not is_in_order(view)), [])
 
 
 def with_plain_output(build: Builder, kernel: Kernel) -> list[Kernel]:
     is_wide_copy = kernel.operation is Operation.NO_POOL and not kernel.weights
     only_moves = is_copy(kernel) or is_wide_copy or kernel.operation is Operation.TRANSPOSE
-    return [] if only_moves or _is_plain(kernel.ofm) else with_staged_output(build, kernel)
+    return [] if only_moves or is_in_order(kernel.ofm) else with_staged_output(build, kernel)
 
 
 def with_scalar(build: Builder, kernel: Kernel) -> list[Kernel]:

@@ -15,7 +15,7 @@ _WORTHWHILE = 0.8  # regrouped tensors cannot use the NHCWB16 layout
 def fill_lanes(kernel: Kernel, limits: KernelLimits) -> Kernel:
     """The same work on the same rows, with a width and depth that waste less."""
     maps_values = kernel.operation is Operation.AVERAGE_POOL and kernel.window == Window()
-    if not (maps_values or kernel.operation.is_elementwise):
+    if kernel.ofm.plane_bytes or not (maps_values or kernel.operation.is_elementwise):
         return kernel
 
     def lanes(width: int, depth: int) -> int:

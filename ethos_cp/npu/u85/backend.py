@@ -1,5 +1,6 @@
 """The back end for Ethos-U85."""
 
+import math
 from collections.abc import Iterable
 from functools import cache, partial
 
@@ -48,7 +49,7 @@ class _CostModel:
 
     def costs_of(self, kernel: Kernel) -> U85KernelCosts:
         shape, weights = blocks.shape_of(kernel, self._npu), kernel.weights
-        layouts = tuple((view.shape, view.stride_x, view.element_bytes) for view in kernel.views)
+        layouts = tuple((view.shape, view.stride_x, view.stride_c, view.element_bytes) for view in kernel.views)
         key = shape, layouts, weights, () if shape.orientation.is_plain else (kernel.ifm.stride_y, kernel.ofm.stride_y)
         if key not in self._known:
             layer = self._layer_of(weights.values) if weights and not shape.preloaded else None
@@ -58,6 +59,8 @@ class _CostModel:
     def busy_cycles(self, kernel: Kernel) -> float:
         """With the filling of the input buffer, which takes a cycle for each pixel."""
         shape, ifm = blocks.shape_of(kernel, self._npu), kernel.ifm
+        if kernel.ofm.plane_bytes and not blocks.has_block(self._npu, shape):  # so that no such form is taken
+            return math.inf
         works = blocks.computations(self._npu, shape, shape.ofm.height, shape.ofm.depth)
         return max(min(least_cycles(self._npu, work) for work in works), ifm.height * ifm.width)
 

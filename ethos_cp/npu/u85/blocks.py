@@ -135,6 +135,12 @@ def is_legal(npu: U85Npu, shape: KernelShape, work: Computation, block: Hwc) -> 
     )
 
 
+def has_block(npu: U85Npu, shape: KernelShape) -> bool:
+    """A planar output needs 16 rows or columns in a block, and under a large window their input may not fit."""
+    works = computations(npu, shape, shape.ofm.height, shape.ofm.depth)
+    return any(_fits(npu, shape, work, *_units(shape, work)) for work in works)
+
+
 def _traversals(operation: Operation) -> tuple[Traversal, ...]:
     if operation is Operation.CONV:
         return Traversal.DEPTH_FIRST, Traversal.PART_KERNEL_FIRST

@@ -11,7 +11,7 @@ from ethos_cp.integers import ceil_div, round_up
 from ethos_cp.lower.capabilities import Capabilities
 from ethos_cp.lower.machinery.copy_shapes import CopyShape
 from ethos_cp.lower.rules import WIDER_RULES
-from ethos_cp.npu.u85.rewrites import CONSERVATIVE_REWRITES, REWRITES, objection
+from ethos_cp.npu.u85.rewrites import CONSERVATIVE_REWRITES, objection, rewrites_for, stores_planes
 
 # Rough cycles. They only rank shapes; the planner costs what is chosen.
 _COMMAND_CYCLES = 300  # its start, its drain, and its bytes in flash
@@ -42,7 +42,15 @@ def capabilities_of(npu: U85Npu) -> Capabilities:
         wraps=True,
         holds_variables=True,
     )
-    return Capabilities(WIDER_RULES, limits, partial(_copy_cycles, npu), REWRITES, CONSERVATIVE_REWRITES, objection)
+    return Capabilities(
+        WIDER_RULES,
+        limits,
+        partial(_copy_cycles, npu),
+        rewrites_for(npu),
+        CONSERVATIVE_REWRITES,
+        objection,
+        partial(stores_planes, npu),
+    )
 
 
 def _copy_cycles(npu: U85Npu, shape: CopyShape, element_bytes: int) -> float:

@@ -240,12 +240,13 @@ class U85KernelCosts:
     def _placement(self, setting: CommandSetting, config: U85Config) -> Placement:
         kernel, depth, orientation = self.kernel, self._depth(setting), self.shape.orientation
 
-        def layout(position: int, is_turned: bool = False) -> MapLayout:
+        def layout(position: int, columns: int = 1) -> MapLayout:
+            """`columns` is the axis of the view that the NPU takes for them."""
             view, storage = kernel.views[position], setting.storages[position]
-            return MapLayout(
-                storage.region, storage.bricked, view.element_bytes, abs(view.stride_y if is_turned else view.stride_x)
-            )
+            stride = (view.stride_y, view.stride_x, view.stride_c)[columns]
+            return MapLayout(storage.region, storage.bricked, view.element_bytes, abs(stride))
 
+        first = layout(0, 0 if orientation.turns_input else 1)
         is_matmul, is_windowed = kernel.operation is Operation.MATMUL, not kernel.operation.is_elementwise
         others = tuple(
             MapOperand(layout(position), Hwc(min(setting.rows, view.height), view.width, min(depth, view.depth)))
@@ -253,15 +254,15 @@ class U85KernelCosts:
             if position >= is_windowed + (is_windowed and kernel.ifm2 is not None)
         )
         place = Placement(
-            layout(0, orientation.turns_input) if is_windowed else None,
+            first if is_windowed else None,
             others,
-            layout(-1, orientation.turns_output),
+            layout(-1, orientation.stored[1]),
             orientation.axes,
             layout(1) if is_matmul else None,
         )
         if self.shape.preloaded:
             sums = orientation.computed(Hwc(setting.rows, kernel.ofm.width, depth))
-            place = place._replace(ifm=None, others=(MapOperand(layout(0, orientation.turns_input), sums),))
+            place = place._replace(ifm=None, others=(MapOperand(first, sums),))
         if kernel.weights:
             place = place._replace(
                 scales=ConstantStream(setting.weight_region, scale_bytes(depth, config.micro_block.depth))

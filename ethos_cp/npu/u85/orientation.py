@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 from ethos_cp.hw.npu import Hwc
 from ethos_cp.ir.program import Kernel, Operation
-from ethos_cp.lower.machinery.views import is_transposed, reversed_axes, swap_rows_and_columns
+from ethos_cp.lower.machinery.views import is_transposed, reversed_axes, stored_axes
 from ethos_cp.schedule.launches import KernelLaunch
 from ethos_cp.schedule.placed_views import PlacedView
 
 UNCHANGED = (0, 1, 2)
+TURNED = (1, 0, 2)
 
 
 class Orientation(NamedTuple):
     turns_input: bool = False  # the NPU takes the kernel's rows as columns
-    turns_output: bool = False
+    stored: tuple[int, ...] = UNCHANGED  # the axes of the output's view, as they lie in memory
     axes: tuple[int, ...] = UNCHANGED  # for the stored rows, columns and channels: the axis that each is computed as
     reversed_axis: int | None = None
 
@@ -27,20 +28,17 @@ class Orientation(NamedTuple):
 
     def computed(self, ofm: Hwc) -> Hwc:
         """The shape that the NPU works through, for some rows of the kernel's output."""
-        stored = Hwc(ofm.width, ofm.height, ofm.depth) if self.turns_output else ofm
-        return Hwc(*(stored[self.axes.index(axis)] for axis in range(3)))
+        return Hwc(*(ofm[self.stored[self.axes.index(axis)]] for axis in range(3)))
 
 
 def orientation_of(kernel: Kernel) -> Orientation:
     """Only a copy may have a transposed input."""
-    turns_input, turns_output = is_transposed(kernel.ifm), is_transposed(kernel.ofm)
+    turns_input, stored = is_transposed(kernel.ifm), stored_axes(kernel.ofm)
     computed = "xyc" if turns_input else "yxc"
-    first, second, third = "ycx" if kernel.operation is Operation.TRANSPOSE else "yxc"
-    stored = (second, first, third) if turns_output else (first, second, third)
+    viewed = "ycx" if kernel.operation is Operation.TRANSPOSE else "yxc"
+    axes = tuple(computed.index(viewed[axis]) for axis in stored)
     backwards = [2] if kernel.operation is Operation.REVERSE else reversed_axes(kernel.ofm)
-    return Orientation(
-        turns_input, turns_output, tuple(map(computed.index, stored)), backwards[0] if backwards else None
-    )
+    return Orientation(turns_input, stored, axes, backwards[0] if backwards else None)
 
 
 def oriented(launch: KernelLaunch) -> KernelLaunch:
@@ -50,8 +48,9 @@ def oriented(launch: KernelLaunch) -> KernelLaunch:
         columns = replace(indices.view, width=indices.depth, depth=1, stride_x=indices.view.element_bytes)
         return launch._replace(inputs=(source, indices._replace(view=columns)))
     orientation, ofm = orientation_of(launch.kernel), _forwards(launch.ofm)
-    inputs = (_turned(launch.inputs[0]), *launch.inputs[1:]) if orientation.turns_input else launch.inputs
-    return launch._replace(inputs=inputs, ofm=_turned(ofm) if orientation.turns_output else ofm)
+    first, *others = launch.inputs
+    inputs = _permuted(first, TURNED if orientation.turns_input else UNCHANGED), *others
+    return launch._replace(inputs=inputs, ofm=_permuted(ofm, orientation.stored))
 
 
 def _forwards(part: PlacedView) -> PlacedView:
@@ -69,13 +68,22 @@ def _forwards(part: PlacedView) -> PlacedView:
     )
 
 
-def _turned(part: PlacedView) -> PlacedView:
-    """Such a map is never in a ring."""
+def _permuted(part: PlacedView, axes: tuple[int, ...]) -> PlacedView:
+    """A map whose axes change places is never in a ring or in bricks."""
+    if axes == UNCHANGED:
+        return part
+    view = part.view
+    height, width, depth = ((part.height, part.width, part.depth)[axis] for axis in axes)
+    stride_y, stride_x, _ = ((view.stride_y, view.stride_x, view.stride_c)[axis] for axis in axes)
+    stride_x = max(stride_x, depth * view.element_bytes)  # a single column may have come with any stride
     return part._replace(
-        view=swap_rows_and_columns(part.view),
-        stride_y=part.stride_x,
-        stride_x=part.stride_y,
-        height=part.width,
-        width=part.height,
-        top_rows=part.width,
+        view=replace(
+            view, height=height, width=width, depth=depth, stride_y=stride_y, stride_x=stride_x, plane_bytes=0
+        ),
+        height=height,
+        width=width,
+        depth=depth,
+        top_rows=height,
+        stride_y=stride_y,
+        stride_x=stride_x,
     )

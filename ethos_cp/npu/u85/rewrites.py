@@ -1,21 +1,24 @@
 """Gives kernels forms that a U85 is known to run. Each rewrite keeps every bit."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from ethos_cp.hw.sigmoid import SIGMOID_TABLE
+from ethos_cp.hw.u85.npus import U85Npu
 from ethos_cp.ir.program import BuiltIn, Kernel, Lut, Operation, Rounding, Scale, View, Window
 from ethos_cp.ir.semantics import type_range
+from ethos_cp.lower.capabilities import KernelRewrite
 from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.kernels import scale_channels, uniform_weights, widen
 from ethos_cp.lower.machinery.luts import segment_lut
 from ethos_cp.lower.machinery.staging import copy_of, dense_like, is_copy, with_staged_input, with_staged_output
 from ethos_cp.lower.machinery.turning import transposed
-from ethos_cp.lower.machinery.views import crop, is_transposed, reversed_axes
+from ethos_cp.lower.machinery.views import crop, is_transposed, reversed_axes, stored_axes
 from ethos_cp.lower.passes import conservative
 from ethos_cp.npu.u85.accumulators import is_wide
+from ethos_cp.npu.u85.blocks import has_block, shape_of
 
 _REARRANGERS = (Operation.CONV, Operation.DEPTHWISE, Operation.MAX_POOL, Operation.AVERAGE_POOL, Operation.NO_POOL)
 
@@ -31,6 +34,16 @@ def objection(kernel: Kernel) -> str | None:
     return None
 
 
+def stores_planes(npu: U85Npu, kernel: Kernel) -> bool:
+    """Vela's elementwise kernels store only whole planes. One that narrows its input is better off in a chain."""
+    if kernel.ofm.element_bytes > 2:
+        return False
+    if kernel.operation.is_elementwise:
+        is_whole = stored_axes(kernel.ofm) == (2, 0, 1) or kernel.ofm.width == 1  # a column will be laid down
+        return is_whole and kernel.ifm.element_bytes <= kernel.ofm.element_bytes
+    return kernel.operation in _REARRANGERS and has_block(npu, shape_of(kernel, npu))
+
+
 def _with_plain_inputs(build: Builder, kernel: Kernel) -> list[Kernel]:
     """Only a copy can be made to read across. Another kernel is turned whole, or gets a copy of its input."""
     across = [view for view in kernel.inputs if is_transposed(view)]
@@ -43,8 +56,12 @@ def _with_plain_inputs(build: Builder, kernel: Kernel) -> list[Kernel]:
     return with_staged_input(build, kernel, across[0])
 
 
-def _with_storable_output(build: Builder, kernel: Kernel) -> list[Kernel]:
+def _with_storable_output(npu: U85Npu, build: Builder, kernel: Kernel) -> list[Kernel]:
     """Convolutions and pools can transpose their output or reverse one axis of it, but not both."""
+    if kernel.ofm.plane_bytes:
+        if not stores_planes(npu, kernel):  # another rewrite has handed the output on to it
+            return with_staged_output(build, kernel)
+        return [transposed(kernel)] if kernel.operation.is_elementwise and kernel.ofm.width == 1 else []
     backwards = reversed_axes(kernel.ofm)
     changes = len(backwards) + (is_transposed(kernel.ofm) or is_transposed(kernel.ifm))
     if kernel.operation.moves_channels:
@@ -141,15 +158,18 @@ def _as_depthwise(kernel: Kernel, scale: Scale) -> Kernel:
     return replace(kernel, operation=Operation.DEPTHWISE, weights=weights, scale=None, wide_accumulators=is_16)
 
 
-REWRITES = (
-    conservative.as_average,
-    _without_strided_sum,
-    _with_signed_input,
-    _with_short_multipliers,
-    _with_plain_inputs,
-    _with_storable_output,
-    conservative.with_scalar,
-    _with_whole_clamp,
-    _with_built_in_table,
-)
+def rewrites_for(npu: U85Npu) -> tuple[KernelRewrite, ...]:
+    return (
+        conservative.as_average,
+        _without_strided_sum,
+        _with_signed_input,
+        _with_short_multipliers,
+        _with_plain_inputs,
+        partial(_with_storable_output, npu),
+        conservative.with_scalar,
+        _with_whole_clamp,
+        _with_built_in_table,
+    )
+
+
 CONSERVATIVE_REWRITES = (conservative.with_plain_output, conservative.with_wide_operands, _with_weighted_sum)

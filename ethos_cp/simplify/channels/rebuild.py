@@ -5,6 +5,7 @@ places, so a router costs nothing until somebody needs its result in one piece.
 """
 
 from bisect import bisect_right
+from itertools import groupby
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ethos_cp.simplify.channels.roles import Channelwise, Mixer, Role, Router
 from ethos_cp.simplify.parts import gather_channels, join_channels, reshape, rewired, slice_channels, with_depth
 
 _MOST_COPIES = 8  # beyond this, one convolution picks the channels in less time
+_SKIPPED_SHARE = 1 / 8  # of its channels, the most that a copy carries along unread
 
 
 class Rebuild:
@@ -87,15 +89,22 @@ class Rebuild:
         return np.split(order, np.flatnonzero(np.diff(self._demand.destinations(output)[order] // PLACES)) + 1)
 
     def _readable(self, origin: Op, tensor: Tensor) -> tuple[Tensor, Array]:
-        """A virtual tensor for a mixer. If its channels are all in one tensor, zero weights can skip those between."""
+        """A virtual tensor for a mixer, whose zero weights can skip channels. That saves the copies around them."""
         kept = np.flatnonzero(self._demand.kept(tensor))
         places = self._places[tensor][kept]
-        first, last = int(places.min()), int(places.max())
-        if self._holder(first) != self._holder(last) or len(np.unique(places)) < len(places):
+        held = (list(each) for _, each in groupby(sorted(places.tolist()), self._holder))
+        spans = [range(each[0], each[-1] + 1) for each in held]
+        spanned = np.concatenate(spans)
+        skips_few = 0 < len(spanned) - len(places) <= _SKIPPED_SHARE * len(places) and len(spans) <= _MOST_COPIES
+        if not (len(spans) == 1 or skips_few) or len(np.unique(places)) < len(places):
             return self._assemble(origin, tensor)
-        inputs = np.full(last + 1 - first, -1)
-        inputs[places - first] = kept
-        self._whole[tensor] = self._run(origin, first, len(inputs)), inputs
+        inputs = np.full(len(spanned), -1)
+        inputs[spanned.searchsorted(places)] = kept
+        whole, *others = parts = [self._run(origin, span.start, len(span)) for span in spans]
+        if others:
+            whole = with_depth(tensor, len(spanned))
+            self.ops.append(join_channels(origin, parts, whole))
+        self._whole[tensor] = whole, inputs
         return self._whole[tensor]
 
     def _assemble(self, origin: Op, tensor: Tensor) -> tuple[Tensor, Array]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
@@ -202,9 +202,9 @@ class _Goal:
         yield top
         if is_hopeless(self.options, top):
             return
-        yield from self._plans_by_default()
+        yield from self._plans_by_default(top)
         if self.planner.is_reordered:  # a lesser request may then get the greedy solver's plan
-            yield from _Goal(self.compiler, self.planner.without_solver(), self.options)._plans_by_default()
+            yield from _Goal(self.compiler, self.planner.without_solver(), self.options)._plans_by_default(top)
         smallest = self.planner.smallest()
         if self._allows(self.planner.height_bytes(smallest)):
             yield self._within_flash(smallest)
@@ -229,19 +229,23 @@ class _Goal:
         if self.options.max_flash is not None:
             start = plan_within(limit_bytes) or top
             yield start
-        for found in filter(None, map(plan_within, budgets_above(start, limit_bytes))):
-            if self._allows(found.sram_bytes):
-                # Its prediction counts on room for prefetch beyond the limit. Within it, the bound holds.
-                yield replace(found, predicted_cycles=max(found.predicted_cycles, top.proof.bound_cycles))
+        yield from self._allowed(map(plan_within, budgets_above(start, limit_bytes)), top)
         count = budget_count(start, planner.problem_count(smallest, start.sram_bytes))
         yield from plans_below(start, planner.least_bytes, planner.alignment_bytes, count, plan_within)
 
-    def _plans_by_default(self) -> Iterator[Build]:
+    def _plans_by_default(self, top: Build) -> Iterator[Build]:
         if found := self._by_default():
             yield found
-        for budget in (Budget(self.planner.default_bytes, "default"), self._eased):
-            if self.limit_bytes is not None and (budget.size_bytes or 0) < self.limit_bytes:
-                yield from filter(None, [self._fastest(budget, is_quick=True)])
+        if self.limit_bytes is not None:
+            budgets = Budget(self.planner.default_bytes, "default"), self._eased
+            yield from self._allowed((self._fastest(budget, is_quick=True) for budget in budgets), top)
+
+    def _allowed(self, plans: Iterable[Build | None], top: Build) -> Iterator[Build]:
+        """Those that keep the limit on SRAM, whatever budget they were planned for."""
+        for plan in plans:
+            if plan and self._allows(plan.sram_bytes):
+                # Its prediction may count on room for prefetch beyond the limit. Within it, the bound holds.
+                yield replace(plan, predicted_cycles=max(plan.predicted_cycles, top.proof.bound_cycles))
 
     def _by_default(self) -> Build | None:
         return self._fastest(self._default, is_quick=True)

@@ -100,7 +100,7 @@ def planes(b, x):
     return y if y.shape[0] <= 2 else b.reshape(y, (1, -1, *y.shape[2:]))
 
 
-BLOCKS = (compare_and_select, any_or_all, integers, looked_up, scattered, any_resize, sparse, planes)
+BLOCKS = (compare_and_select, any_or_all, integers, looked_up, scattered, any_resize, sparse)
 
 
 def samples():

@@ -361,12 +361,7 @@ BLOCKS = {
     **dict.fromkeys((reverse, tile, softmax), 1),
 }
 
-U85_BLOCKS = {
-    **dict.fromkeys((bitwise, unrounded_shift, intdiv, gather_or_scatter), 3),
-    logic: 5,
-    planes: 5,
-    computed_filters: 1,
-}
+U85_BLOCKS = dict.fromkeys((bitwise, unrounded_shift, intdiv, gather_or_scatter), 3) | {logic: 5, computed_filters: 1}
 
 
 def types_of(block):

@@ -13,7 +13,7 @@ from devkit.fuzz.motifs import streaming
 from devkit.simulation import decode
 from devkit.subgraphs import joined
 from devkit.targets import U85_NPUS
-from devkit.tosa.blocks import U85_BLOCKS
+from devkit.tosa.blocks import U85_BLOCKS, planes
 from devkit.tosa.models import one_block
 from devkit.tosa.writer import write
 from ethos_cp.ir.graph import Graph, Op
@@ -28,7 +28,7 @@ def commands_of(compilation):
     return [command for stream in streams for command in stream.commands if isinstance(command, KernelCommand)]
 
 
-@pytest.mark.parametrize("block", wider.BLOCKS, ids=lambda block: block.__name__)
+@pytest.mark.parametrize("block", [*wider.BLOCKS, wider.planes], ids=lambda block: block.__name__)
 @pytest.mark.parametrize("seed", range(5))
 def test_its_own_tflite_operators_are_exact(block, seed):
     types = getattr(block, "types", TYPES)
@@ -136,6 +136,11 @@ def test_a_layer_stores_its_output_transposed(order, optimise):
     compilation = compile_and_verify(transposed_layer(order), NPU, optimise=optimise)
     assert {command.axes for command in commands_of(compilation)} == {tuple(axis - 1 for axis in order)}
     assert len(list(compilation.program.kernels)) == 1
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_layer_before_a_transposition_is_exact(seed):
+    compile_and_verify(write(one_block(planes, seed)), U85_NPUS[seed % len(U85_NPUS)], solver="greedy")
 
 
 def test_a_planar_output_saves_cycles_and_memory():

@@ -26,7 +26,7 @@ SPEED_LEVERS = (
     "two-pass-prelu",
 )
 
-U55_LEVERS = {lever: meaning for lever, meaning in LEVERS.items() if "U85" not in meaning}
+U55_LEVERS = {lever: meaning for lever, meaning in LEVERS.items() if not meaning.endswith("(Ethos-U85)")}
 
 _OPPONENT_COLUMNS = ("sram_bytes", "arena_bytes", "file_bytes", "cycles", "cpu_operators")
 

@@ -29,10 +29,11 @@ LEVERS = {
     "two-pass-prelu": "PReLU as a ReLU and a depthwise layer",
     "unstacking": "slower and smaller ways to run an LSTM, a computed matrix product, ARG_MAX, TILE or a wide average",
     "partial-sums": "fully connected layers that sum their input a few rows at a time",
-    "chains": "elementwise kernels that take their input straight from the kernel before (Ethos-U85)",
-    "fast-weights": "the fast weight format (Ethos-U85)",
-    "sparsity": "the faster mode for weights with two zeros in every four (Ethos-U85)",
+    "chains": "elementwise kernels that take their input straight from the kernel before",
+    "fast-weights": "the fast weight format",
+    "sparsity": "the faster mode for weights with two zeros in every four",
 }
+U85_LEVERS = ("chains", "fast-weights", "sparsity")  # no other NPU has these
 
 
 @dataclass(frozen=True, kw_only=True)

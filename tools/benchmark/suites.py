@@ -7,7 +7,7 @@ from ethos_cp import Options
 from ethos_cp.analysis.figures import Row
 from ethos_cp.hw.config import load_target
 from ethos_cp.hw.target import Target
-from ethos_cp.options import LEVERS
+from ethos_cp.options import LEVERS, U85_LEVERS
 from tools.benchmark.bench import Bench
 
 BUDGETS = 8
@@ -26,7 +26,7 @@ SPEED_LEVERS = (
     "two-pass-prelu",
 )
 
-U55_LEVERS = {lever: meaning for lever, meaning in LEVERS.items() if not meaning.endswith("(Ethos-U85)")}
+U55_LEVERS = {lever: meaning for lever, meaning in LEVERS.items() if lever not in U85_LEVERS}
 
 _OPPONENT_COLUMNS = ("sram_bytes", "arena_bytes", "file_bytes", "cycles", "cpu_operators")
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import astuple, fields
+from functools import lru_cache
 from typing import Any
 
 from ethos_cp.errors import InputError
@@ -37,6 +38,7 @@ def recorded_target(record: Mapping[str, Any]) -> Target:
         raise InputError("the file's record of its target is damaged: compile the source again") from None
 
 
+@lru_cache  # a search writes many files, and loading a target takes as long as writing a small one
 def _is_arms(target: Target) -> bool:
     with suppress(InputError):
         return target == load_target(target.npu.name, target.system_config, target.memory_mode)

@@ -44,6 +44,7 @@ class Compiler:
     def __init__(self, model: File, target: Target, options: Options, progress: Listener | None = None) -> None:
         self.target, self.options, self.progress = target, options, progress
         self._seconds: dict[str, float] = defaultdict(float)
+        self.commands_built = 0  # in all files so far: a measure of work that is the same on every machine
         self.backend = backend_for(target, options)
         with self.stage("read"):
             data = contents(model)
@@ -130,6 +131,7 @@ class Compiler:
             for _, trait in outside_envelope(program, emitted) if options.conservative else ():
                 raise InternalError(f"Vela never emits '{trait}', so nothing was written. Please report this")
             timing = simulator.time(emitted.image, self.target)
+        self.commands_built += len(timing.commands)
         with self.stage("write"):
             model = self._write(emitted.image, provenance_of(self.target, options))
             if options.max_flash is not None and len(model) > options.max_flash and not self._is_raw:

@@ -24,6 +24,7 @@ from ethos_cp.pipeline.limits import (
     misses,
     near_misses,
     plans_below,
+    while_cheap,
 )
 from ethos_cp.pipeline.notes import notes_on
 from ethos_cp.pipeline.planner import Draft, Planner
@@ -231,7 +232,8 @@ class _Goal:
             yield start
         yield from self._allowed(map(plan_within, budgets_above(start, limit_bytes)), top)
         count = budget_count(start, planner.problem_count(smallest, start.sram_bytes))
-        yield from plans_below(start, planner.least_bytes, planner.alignment_bytes, count, plan_within)
+        below = plans_below(start, planner.least_bytes, planner.alignment_bytes, count, plan_within)
+        yield from while_cheap(below, lambda: self.compiler.commands_built)
 
     def _plans_by_default(self, top: Build) -> Iterator[Build]:
         if found := self._by_default():

@@ -16,9 +16,10 @@ MAX_BUDGETS = 32
 MAX_QUICK_BUDGETS = 80  # for a model of few commands that the solver is soon done with
 QUICK_COMMANDS = 48
 QUICK_SECONDS = 0.1  # of the solver's deterministic time, for one budget
+QUICK_WORK = 10_000  # commands in all the files built. A budget takes many files if other orders are tried
 MOST_TUNED = 6
 TUNABLE = 1.05  # times each limit
-ROOMIER = (1.1, 1.4, 2)
+ROOMIER = (1, 1.1, 1.4, 2)  # times what a plan takes. Just that much can give another plan too
 NEAR_MISS = 0.001  # closer than this to the limits is no more promising
 WANDER = 1.1  # a plan this much slower than the best is beyond the planner's error, and so are those with less SRAM
 WANDER_CYCLES = 5000  # on top of that, since the planner's charges for commands are much of a short run
@@ -101,6 +102,15 @@ def budget_count(top: Build, problem_count: int) -> int:
     seconds = problem_count * max((step.seconds for step in top.proof.history), default=0)
     is_quick = len(top.timing.commands) <= QUICK_COMMANDS and seconds <= QUICK_SECONDS
     return MAX_QUICK_BUDGETS if is_quick else MAX_BUDGETS
+
+
+def while_cheap(plans: Iterator[Build], commands_built: Callable[[], int]) -> Iterator[Build]:
+    """As many as any model gets, and more for as long as they have taken little work."""
+    most_commands = commands_built() + QUICK_WORK
+    for count, plan in enumerate(plans, 1):
+        yield plan
+        if count >= MAX_BUDGETS and commands_built() > most_commands:
+            return
 
 
 def plans_below(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from ethos_cp.schedule.weight_plans import WeightPlan
 
 RESIDENT_SHARES = (0.6, 0.9, 1.0)  # of the cycles that resident weights could save in a cascade
 IDLE_SHARE = 0.95  # of the time that a bus is free, what transfers can really use
+MOST_KEPT_CASCADES = 8192  # all of a small model's, for which many budgets are planned
 
 
 class ModeDetail(NamedTuple):
@@ -59,6 +61,7 @@ class Candidates:
         self._shared = self._configs_of_shared_weights(kernels)
         self._piece_bytes = piece_bytes
         self._striped: dict[tuple[object, ...], tuple[WeightPlan, WeightPlan | None]] = {}
+        self.striped = lru_cache(MOST_KEPT_CASCADES)(self._of_cascade)
 
     def whole(self, step: int) -> Iterator[Candidate]:
         """The step in one piece, for every choice of storages."""
@@ -82,7 +85,7 @@ class Candidates:
                 for plan in plans:
                     yield self._candidate(span, choices, memory_bytes, ModeDetail((plan,), keeps_luts), overlap)
 
-    def striped(self, cascade: Cascade) -> Iterator[Candidate]:
+    def _of_cascade(self, cascade: Cascade) -> tuple[Candidate, ...]:
         span, liveness = cascade.span, self.liveness
         kernels = [liveness.kernel(step) for step in range(span.first, span.last + 1)]
         bare = [kernel for kernel in kernels if not kernel.lut]
@@ -91,6 +94,7 @@ class Candidates:
         unspilled_bytes = sum(liveness.unspilled_bytes[index] for index in span.stored)
         region = liveness.space.budget_region
         rings = {index: Storage(region, ring.bricked) for index, ring in zip(span.inner, cascade.rings, strict=True)}
+        found = []
         for choices, keeps_luts in product(
             self._boundary_choices(cascade), (False, True) if may_keep_luts else (False,)
         ):
@@ -102,7 +106,8 @@ class Candidates:
             ]
             for chosen in _residency_ladder(pairs):
                 detail = ModeDetail(chosen, keeps_luts, cascade)
-                yield self._candidate(span, choices, memory_bytes, detail, cascade.overlap)
+                found.append(self._candidate(span, choices, memory_bytes, detail, cascade.overlap))
+        return tuple(found)
 
     def _configs_of_shared_weights(self, kernels: Sequence[Kernel | None]) -> dict[int, KernelConfig]:
         """By step: the best config of the middle one among the kernels that have the same weights."""

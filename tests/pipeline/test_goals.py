@@ -11,7 +11,8 @@ from devkit.bundled import MODELS
 from devkit.targets import U55_NPUS, target_for
 from ethos_cp import BudgetError, Options, UnmetRequestError
 from ethos_cp.formats.tflite import read_image
-from ethos_cp.pipeline import goals
+from ethos_cp.pipeline import goals, limits
+from ethos_cp.schedule.modes import Candidates
 from ethos_cp.verify import judge, run_reference, without_softmax
 from tests.support import compile_and_verify
 
@@ -92,10 +93,45 @@ def test_near_limits_on_flash_are_sought_among_the_same_budgets(monkeypatch):
     assert build(model, solver="greedy", max_flash=least_bytes).file_bytes == least_bytes
 
 
+def just_too_little_flash(target):
+    b = Builder()
+    model = b.build(b.conv(b.conv(b.conv(b.input((1, 12, 8, 4)), 16, 3), 24, 3), 4, 1))
+    with pytest.raises(UnmetRequestError) as refusal:
+        ethos_cp.compile(model, target, Options(solver="greedy", max_flash=100))
+    least_bytes = int(re.search(r"has (\d+) bytes", str(refusal.value))[1])
+    return model, target, Options(solver="greedy", max_flash=least_bytes - 400)
+
+
+def test_only_cheap_budgets_are_tried_beyond_the_usual_number(monkeypatch):
+    request = just_too_little_flash(target_for())
+    budgets, fastest = [], goals.Planner.fastest
+    monkeypatch.setattr(goals.Planner, "fastest", lambda *args: budgets.append(args[1]) or fastest(*args))
+    monkeypatch.setattr(limits, "MAX_BUDGETS", 4)
+
+    def tried(work):
+        budgets.clear()
+        monkeypatch.setattr(limits, "QUICK_WORK", work)
+        with pytest.raises(UnmetRequestError):
+            ethos_cp.compile(*request)
+        return len(budgets)
+
+    assert 4 <= tried(0) < tried(500) < tried(10**6)
+
+
+def test_a_cascade_is_priced_once_for_all_sizes_of_cache(monkeypatch):
+    request = just_too_little_flash(target_for("ethos-u65-256", "Dedicated_Sram"))
+    priced, price = [], Candidates._of_cascade
+    monkeypatch.setattr(Candidates, "_of_cascade", lambda *args: priced.append(args) or price(*args))
+    with pytest.raises(UnmetRequestError):
+        ethos_cp.compile(*request)
+    assert len(priced) == len(set(priced)) > 0
+    assert sum(candidates.striped.cache_info().hits for candidates in {each for each, _ in priced}) > len(priced)
+
+
 def test_a_stricter_request_does_not_beat_a_looser_ones_bound():
     loose = build(arena_cache_size=200_000)
-    for limits in ({"arena_cache_size": loose.sram_bytes - 16}, {"max_flash": len(loose.model) - 64}):
-        strict = build(**{"arena_cache_size": 200_000} | limits)
+    for limit in ({"arena_cache_size": loose.sram_bytes - 16}, {"max_flash": len(loose.model) - 64}):
+        strict = build(**{"arena_cache_size": 200_000} | limit)
         assert strict.objective >= loose.bound
     assert strict.bound <= strict.objective
 

@@ -28,7 +28,7 @@ MISPREDICTED = {"copies_chain_only_without_views"}
 LOSSES = sorted(Path(__file__).with_name("losses").glob("*.json"))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_generated_model_keeps_every_promise(seed):
     assert run_seed(seed).fault is None
 

@@ -74,56 +74,57 @@ def test_a_limit_that_cannot_be_kept_is_refused_with_the_best_figure(limit):
         build(**limit)
 
 
-def test_near_limits_on_flash_are_sought_among_the_same_budgets(monkeypatch):
+def three_layers():
     b = Builder()
-    model = b.build(b.conv(b.conv(b.conv(b.input((1, 12, 8, 4)), 16, 3), 24, 3), 4, 1))
+    return b.build(b.conv(b.conv(b.conv(b.input((1, 12, 8, 4)), 16, 3), 24, 3), 4, 1))
+
+
+def refusal_bytes(target, max_flash):
+    """The smallest file that the refusal of a limit names."""
+    with pytest.raises(UnmetRequestError) as refusal:
+        ethos_cp.compile(three_layers(), target, Options(solver="greedy", max_flash=max_flash))
+    return int(re.search(r"has (\d+) bytes", str(refusal.value))[1])
+
+
+@pytest.fixture
+def refused(monkeypatch):
+    """For a limit on flash: the size that its refusal names, and the budgets that were planned first."""
     budgets, fastest = [], goals.Planner.fastest
     monkeypatch.setattr(goals.Planner, "fastest", lambda *args: budgets.append(args[1]) or fastest(*args))
 
-    def refused(max_flash):
+    def refuse(max_flash):
         budgets.clear()
-        with pytest.raises(UnmetRequestError) as refusal:
-            build(model, solver="greedy", max_flash=max_flash)
-        return int(re.search(r"has (\d+) bytes", str(refusal.value))[1]), list(budgets)
+        return refusal_bytes(target_for(), max_flash), list(budgets)
 
+    return refuse
+
+
+def test_near_limits_on_flash_are_sought_among_the_same_budgets(refused):
     least_bytes, _ = refused(100)
     least_bytes, explored = refused(least_bytes - 400)
     assert len(explored) > 5
     assert refused(least_bytes - 1) == (least_bytes, explored)
-    assert build(model, solver="greedy", max_flash=least_bytes).file_bytes == least_bytes
+    assert build(three_layers(), solver="greedy", max_flash=least_bytes).file_bytes == least_bytes
 
 
-def just_too_little_flash(target):
-    b = Builder()
-    model = b.build(b.conv(b.conv(b.conv(b.input((1, 12, 8, 4)), 16, 3), 24, 3), 4, 1))
-    with pytest.raises(UnmetRequestError) as refusal:
-        ethos_cp.compile(model, target, Options(solver="greedy", max_flash=100))
-    least_bytes = int(re.search(r"has (\d+) bytes", str(refusal.value))[1])
-    return model, target, Options(solver="greedy", max_flash=least_bytes - 400)
-
-
-def test_only_cheap_budgets_are_tried_beyond_the_usual_number(monkeypatch):
-    request = just_too_little_flash(target_for())
-    budgets, fastest = [], goals.Planner.fastest
-    monkeypatch.setattr(goals.Planner, "fastest", lambda *args: budgets.append(args[1]) or fastest(*args))
+def test_only_cheap_budgets_are_tried_beyond_the_usual_number(refused, monkeypatch):
+    least_bytes, _ = refused(100)
     monkeypatch.setattr(limits, "MAX_BUDGETS", 4)
 
     def tried(work):
-        budgets.clear()
         monkeypatch.setattr(limits, "QUICK_WORK", work)
-        with pytest.raises(UnmetRequestError):
-            ethos_cp.compile(*request)
+        _, budgets = refused(least_bytes - 400)
         return len(budgets)
 
     assert 4 <= tried(0) < tried(500) < tried(10**6)
 
 
 def test_a_cascade_is_priced_once_for_all_sizes_of_cache(monkeypatch):
-    request = just_too_little_flash(target_for("ethos-u65-256", "Dedicated_Sram"))
+    target = target_for("ethos-u65-256", "Dedicated_Sram")
+    least_bytes = refusal_bytes(target, 100)
     priced, price = [], Candidates._of_cascade
     monkeypatch.setattr(Candidates, "_of_cascade", lambda *args: priced.append(args) or price(*args))
-    with pytest.raises(UnmetRequestError):
-        ethos_cp.compile(*request)
+    refusal_bytes(target, least_bytes - 400)
     assert len(priced) == len(set(priced)) > 0
     assert sum(candidates.striped.cache_info().hits for candidates in {each for each, _ in priced}) > len(priced)
 

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+import networkx as nx
+
 from ethos_cp.hw.npu import BRICK_CHANNELS
 from ethos_cp.hw.target import ARENA, CACHE, CONSTANTS
 from ethos_cp.integers import round_up
@@ -11,6 +13,8 @@ from ethos_cp.ir.program import Buffer, Kernel, Operation, Program, View, Window
 from ethos_cp.options import Options
 from ethos_cp.schedule.costs import CostModel, Storage
 from ethos_cp.schedule.geometry import RowGeometry, geometries_of, views_by_buffer
+
+Layouts = tuple[bool, ...]  # whether bricked, smallest first
 
 
 @dataclass(frozen=True)
@@ -66,14 +70,11 @@ def storage_space(
     for buffer in reshaped if options.allows("nhwc") else ():
         layouts[buffer] = (False, True) if layouts[buffer] == (True,) else layouts[buffer]
     spilled_layouts = {buffer: choices[-1] for buffer, choices in layouts.items()}
-    # Working in place needs one layout on both sides, so NHWC stays open to the neighbours of a buffer that needs it.
-    forwards = [(view.buffer, kernel.ofm.buffer) for kernel in program.kernels for view in in_place_inputs(kernel)]
+    in_place = [(view.buffer, kernel.ofm.buffer) for kernel in program.kernels for view in in_place_inputs(kernel)]
     if use_cache:  # nothing works in place outside it
-        forwards = [pair for pair in forwards if ports.isdisjoint(pair)]
-    backwards = [(target, source) for source, target in reversed(forwards)]
-    for one, other in forwards + backwards if options.allows("nhwc") else ():
-        if layouts[one] == (False,) and layouts[other] == (True,):
-            layouts[other] = (False,)
+        in_place = [pair for pair in in_place if ports.isdisjoint(pair)]
+    if options.allows("nhwc"):
+        layouts = _matched(layouts, in_place)
 
     def storages(buffer: Buffer) -> tuple[Storage, ...]:
         if buffer.data is not None:
@@ -91,6 +92,16 @@ def storage_space(
         brickable=brickable,
         storages={buffer: storages(buffer) for buffer in geometries},
     )
+
+
+def _matched(layouts: Mapping[Buffer, Layouts], in_place: list[tuple[Buffer, Buffer]]) -> dict[Buffer, Layouts]:
+    """Working in place needs one layout on both sides, so NHWC spreads to the neighbours of a buffer that needs it."""
+    matched = dict(layouts)
+    without_choice = nx.Graph(pair for pair in in_place if all(len(layouts[buffer]) == 1 for buffer in pair))
+    for group in nx.connected_components(without_choice):
+        if any(layouts[buffer] == (False,) for buffer in group):
+            matched |= dict.fromkeys(group, (False,))
+    return matched
 
 
 def _brickable(program: Program, geometries: Mapping[Buffer, RowGeometry], model: CostModel) -> frozenset[Buffer]:
@@ -119,8 +130,8 @@ def _fits_bricks(geometry: RowGeometry, views: Iterable[View], outputs: Iterable
     )
 
 
-def _layouts(geometry: RowGeometry, may_brick: bool, options: Options) -> tuple[bool, ...]:
-    """Whether bricked, smallest first. Up to 16 channels NHWC is dense, and so no slower."""
+def _layouts(geometry: RowGeometry, may_brick: bool, options: Options) -> Layouts:
+    """Up to 16 channels NHWC is dense, and so no slower."""
     if not (may_brick and options.allows("nhcwb16")):
         return (False,)
     if not options.allows("nhwc"):

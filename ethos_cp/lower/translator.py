@@ -28,7 +28,7 @@ from ethos_cp.options import Options
 
 MAX_TENSOR_BYTES = (1 << 31) - 1  # arena offsets are int32
 _QUANTISE = "quantise the whole model to integers"
-_LEVERS = {"two-pass": "two-pass-prelu", "apart": "unstacking"}  # for each kind of choice that a rule offers
+_LEVERS = {"two-pass": "two-pass-prelu", "apart": "unstacking"}  # the kinds of choice that --disable can withhold
 
 
 class Translation(NamedTuple):
@@ -67,7 +67,8 @@ class Translator:
         """Of an operator on the NPU. A choice that breaks a limit changes nothing."""
         plain = self.verdict(op)
         assert not isinstance(plain, str)
-        offered = [Choice(kind, op.index) for kind in sorted(plain.offered) if self.options.allows(_LEVERS[kind])]
+        withheld = {kind for kind, lever in _LEVERS.items() if not self.options.allows(lever)}
+        offered = [Choice(kind, op.index) for kind in sorted(plain.offered - withheld)]
         other = self._translated(op, frozenset(choice.kind for choice in offered if choices.is_taken(choice)))
         items = plain.items if isinstance(other, str) else other.items
         for choice in offered:

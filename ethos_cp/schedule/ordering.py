@@ -35,6 +35,7 @@ class Variant:
         self._known: dict[Order, Sequenced] = {}
         self._by_cap: dict[int, Sequenced] = {}
         self.is_reordered = False  # CP-SAT has found an order that no heuristic did
+        self.orders_solved = 0  # for fewer cycles: a measure of work
 
     def without_solver(self) -> Variant:
         """What the greedy solver has. The two share their orders' work."""
@@ -124,6 +125,7 @@ class Variant:
         if sum(losses.cycles) <= NOTABLE_SHARE * losses.total_cycles:
             return best
         if self._may_solve and not self._shared.use_cache:
+            self.orders_solved += 1
             fitting.append(self.sequenced(for_fewest_cycles(best.liveness, losses, cap_bytes, self._shared.options)))
         least_cycles = losses.total_cycles * (1 - NOTABLE_SHARE / 3)
         for other in dict.fromkeys(fitting[1:]):

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 
 from ethos_cp.hw.limits import KernelLimits
 from ethos_cp.hw.target import ARENA, CACHE
-from ethos_cp.ir.program import CHOICES, Choice, Program
+from ethos_cp.ir.program import CHOICES, Buffer, Choice, Program
 from ethos_cp.options import Options
 from ethos_cp.plan.greedy import estimate
 from ethos_cp.schedule.costs import CostModel
@@ -18,6 +18,7 @@ from ethos_cp.schedule.orders import with_swap
 from ethos_cp.schedule.pricing import Pricer
 from ethos_cp.schedule.sequenced import BuiltProblem, Sequenced, Shared
 from ethos_cp.schedule.spans import Patterns
+from ethos_cp.schedule.storage import in_place_inputs
 from ethos_cp.schedule.variants import Reshaper
 
 # A problem is wide, with every cascade that any budget could want, only if they are about this many or fewer.
@@ -27,6 +28,7 @@ WIDE_KERNELS = 256  # in a model; with more, not even that is counted
 WIDE_CACHE_KERNELS = 64  # of several rows, in a model; with more, all cascades for a cache are tens of thousands
 VARIANT_WORK = 3000  # kernels, of all the variants that are tried for a lower peak
 MOST_VARIANTS = 12
+OTHER_STARTS = 2  # more variants, for a small model
 CROWDED_SHARE = 0.8  # of the peak
 FEW_KERNELS = 16
 RIVALS_SOLVED = 3  # for a model of few kernels, where one table load can mislead an estimate
@@ -66,6 +68,10 @@ class ProblemBuilder:
     def is_reordered(self) -> bool:
         """Whether CP-SAT's orders have made any problem differ from the greedy solver's."""
         return any(variant.is_reordered for variant in self._variants.values())
+
+    @property
+    def orders_solved(self) -> int:
+        return sum(variant.orders_solved for variant in self._variants.values())
 
     def without_solver(self) -> ProblemBuilder:
         twin = self._twin()
@@ -204,13 +210,14 @@ class ProblemBuilder:
         """Those that may be the fastest. A view can cost more than its copy, by its layout or its memory."""
         fastest = self._fastest.taken
         copies = [choice for choice in self._plain.choices if choice.kind == "copied"]
-        copied, unchained, staged = (
+        copied, unchained, staged, spread = (
             frozenset(Choice(kind) for choice in self._plain.choices if choice.kind == kind)
-            for kind in ("copied", "unchained", "staged")
+            for kind in ("copied", "unchained", "staged", "spread")
         )
         changes: list[Taken] = [
             frozenset(),
             staged,
+            spread,
             copied,
             fastest,
             unchained,
@@ -249,6 +256,12 @@ class ProblemBuilder:
         yield best
         while smaller := lower_than(best.smallest.least.size_bytes, _changes(best)):
             yield (best := smaller)
+        # The first change that helped may have led away from a better one.
+        if best is not self._fastest and self._kernel_count <= QUICK_RIVAL_WORK:
+            others = [taken for taken in dict.fromkeys(_changes(self._fastest)) if taken not in tried][:OTHER_STARTS]
+            most_tries += len(others)
+            while smaller := lower_than(best.smallest.least.size_bytes, others):
+                yield (best := smaller)
         # Changes were made in groups, and some in a group may not be needed.
         for choice in sorted(best.taken ^ self._fastest.taken, key=str):
             if faster := lower_than(best.smallest.least.size_bytes + 1, [best.taken ^ {choice}]):
@@ -269,16 +282,18 @@ def _changes(variant: Variant) -> Iterator[Taken]:
     """Other choices that could save memory at its peak: all of one kind, all together, and then one by one."""
     order, taken = variant.smallest, variant.taken
 
-    def bearing_on(share: float) -> list[Choice]:
+    def crowded(share: float) -> set[Buffer]:
         legs = (leg for leg in order.least.legs if leg.size_bytes >= share * order.least.size_bytes)
-        live = order.liveness.live_buffers(step for leg in legs for step in range(leg.first, leg.last + 1))
+        return set(order.liveness.live_buffers(step for leg in legs for step in range(leg.first, leg.last + 1)))
+
+    def bearing_on(live: set[Buffer]) -> list[Choice]:
         return [
             choice
             for choice, buffers in variant.program.choices.items()
             if choice.is_in(taken) == CHOICES[choice.kind] and not live.isdisjoint(buffers)
         ]
 
-    useful, needed = bearing_on(CROWDED_SHARE), bearing_on(1)
+    useful, needed = bearing_on(crowded(CROWDED_SHARE)), bearing_on(crowded(1))
     groups = [[choice for choice in useful if choice.kind == kind] for kind in CHOICES]
     for group in (*groups, useful):
         if set(group).intersection(needed):
@@ -287,6 +302,17 @@ def _changes(variant: Variant) -> Iterator[Taken]:
     if any(choice.kind == "copied" for choice in needed):
         yield taken | {Choice("copied")}
     yield from (taken ^ {choice} for choice in needed)
+    # A map may be whole at the peak only because a result that must be whole is later written over it.
+    if later := bearing_on(_with_overwriters(variant.program, crowded(1))):
+        yield taken.symmetric_difference(later)
+
+
+def _with_overwriters(program: Program, buffers: set[Buffer]) -> set[Buffer]:
+    found = set(buffers)
+    for kernel in program.kernels:
+        if any(view.buffer in found for view in in_place_inputs(kernel)):
+            found.add(kernel.ofm.buffer)
+    return found
 
 
 def _by_estimate(problems: list[BuiltProblem], cap_bytes: int) -> list[BuiltProblem]:

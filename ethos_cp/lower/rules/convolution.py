@@ -48,6 +48,7 @@ _MOST_BUNDLES = 2048  # of groups; each is a kernel that is planned and encoded 
 # About as many MACs take as long as starting a command, and as reading one weight from flash.
 _COMMAND_MACS = 50_000
 _WEIGHT_MACS = 64
+_SLOW_FLASH = 8  # times that, at the most
 
 
 def _lower(op: Op, build: Builder) -> None:
@@ -57,14 +58,18 @@ def _lower(op: Op, build: Builder) -> None:
     (rows, y), (columns, x) = (axis.trimmed() for axis in axes_of(op, meaning(op, Weighted).sliding, values.shape[1:3]))
     whole_ifm, whole_ofm = input_view(op, build, source), output_view(op, build)
     filters = layer_filters(op, source, values[:, rows, columns], optional_operand(op, 2))
-    filters, y, x = _undilated(build.limits, filters, y, x)
+    filters, y, x = _undilated(build, filters, y, x)
     for operation, inputs, outputs, part in _groups(filters, source.shape[3], build.limits.channel_lanes):
         for ifm, ofm, image_y in images(crop(whole_ifm, c=inputs), crop(whole_ofm, c=outputs), y):
             convolve(build, ifm, ofm, image_y, x, part, operation)
 
 
-def _undilated(limits: KernelLimits, filters: Filters, y: Axis, x: Axis) -> tuple[Filters, Axis, Axis]:
-    """A large dilation takes a command for each phase. In a small layer, zeros between the taps cost less."""
+def _undilated(build: Builder, filters: Filters, y: Axis, x: Axis) -> tuple[Filters, Axis, Axis]:
+    """A large dilation takes a command for each phase. In a small layer, zeros between the taps cost less.
+
+    They can in a larger one too, if each phase must read the weights from slow flash. The planner decides that.
+    """
+    limits = build.limits
     gaps = [axis.dilation // math.gcd(axis.dilation, limits.dilation) for axis in (y, x)]
     wide_y, wide_x = (
         replace(axis, taps=(axis.taps - 1) * gap + 1, dilation=axis.dilation // gap)
@@ -76,7 +81,8 @@ def _undilated(limits: KernelLimits, filters: Filters, y: Axis, x: Axis) -> tupl
     before, after = (math.prod(len(pieces(limits, axis)) for axis in axes) for axes in ((y, x), (wide_y, wide_x)))
     tap_macs = y.count * x.count * max(count, limits.channel_lanes) * max(depth, limits.channel_lanes)
     added_macs = tap_macs * (wide_y.taps * wide_x.taps - y.taps * x.taps)
-    if added_macs >= (before - after) * (_COMMAND_MACS + _WEIGHT_MACS * filters.values.size):
+    saved_macs = (before - after) * (_COMMAND_MACS + _WEIGHT_MACS * filters.values.size)
+    if added_macs >= saved_macs and not (added_macs < _SLOW_FLASH * saved_macs and build.takes("spread")):
         return filters, y, x
     values = np.zeros((count, wide_y.taps, wide_x.taps, depth), np.int16)
     values[:, :: gaps[0], :: gaps[1]] = filters.values

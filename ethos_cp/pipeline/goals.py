@@ -17,6 +17,7 @@ from ethos_cp.pipeline.build import Budget, Build
 from ethos_cp.pipeline.compiler import Compiler
 from ethos_cp.pipeline.curve import DEFAULT_POINTS, curve, knee_of
 from ethos_cp.pipeline.limits import (
+    ORDER_WORK,
     budget_count,
     budgets_above,
     is_hopeless,
@@ -201,7 +202,7 @@ class _Goal:
     def _alternatives(self, top: Build) -> Iterator[Build]:
         """The plan with the most SRAM, and if that is near the limits, those that lesser requests would give."""
         yield top
-        if is_hopeless(self.options, top):
+        if self._is_hopeless(top):
             return
         yield from self._plans_by_default(top)
         if self.planner.is_reordered:  # a lesser request may then get the greedy solver's plan
@@ -216,6 +217,13 @@ class _Goal:
             if has_both_limits and plan.sram_bytes not in sizes_tried and len(sizes_tried) < MOST_SHRUNK:
                 sizes_tried.add(plan.sram_bytes)
                 yield from filter(None, [self._fastest(Budget(plan.sram_bytes))])
+
+    def _is_hopeless(self, top: Build) -> bool:
+        """Shrinking a file can cost many cycles that a smaller budget does not, so the unshrunk plan decides."""
+        if not is_hopeless(self.options, top):
+            return False
+        is_shrunk = None not in (self.options.max_flash, self.options.max_cycles)
+        return not is_shrunk or is_hopeless(self.options, self._fastest(self.limit, flash="any") or top)
 
     def _plans_at_other_budgets(self, top: Build, smallest: Draft) -> Iterator[Build]:
         """A flash limit changes which plan a budget gives. So these are the fastest plans, or the smallest files if
@@ -233,7 +241,7 @@ class _Goal:
         yield from self._allowed(map(plan_within, budgets_above(start, limit_bytes)), top)
         count = budget_count(start, planner.problem_count(smallest, start.sram_bytes))
         below = plans_below(start, planner.least_bytes, planner.alignment_bytes, count, plan_within)
-        yield from while_cheap(below, lambda: self.compiler.commands_built)
+        yield from while_cheap(below, lambda: self.compiler.commands_built + ORDER_WORK * planner.orders_solved)
 
     def _plans_by_default(self, top: Build) -> Iterator[Build]:
         if found := self._by_default():

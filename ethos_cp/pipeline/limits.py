@@ -17,6 +17,7 @@ MAX_QUICK_BUDGETS = 80  # for a model of few commands that the solver is soon do
 QUICK_COMMANDS = 48
 QUICK_SECONDS = 0.1  # of the solver's deterministic time, for one budget
 QUICK_WORK = 10_000  # commands in all the files built. A budget takes many files if other orders are tried
+ORDER_WORK = 100  # building so many commands takes about as long as one search by CP-SAT for a faster order
 MOST_TUNED = 6
 TUNABLE = 1.05  # times each limit
 ROOMIER = (1, 1.1, 1.4, 2)  # times what a plan takes. Just that much can give another plan too
@@ -104,12 +105,12 @@ def budget_count(top: Build, problem_count: int) -> int:
     return MAX_QUICK_BUDGETS if is_quick else MAX_BUDGETS
 
 
-def while_cheap(plans: Iterator[Build], commands_built: Callable[[], int]) -> Iterator[Build]:
+def while_cheap(plans: Iterator[Build], work_done: Callable[[], int]) -> Iterator[Build]:
     """As many as any model gets, and more for as long as they have taken little work."""
-    most_commands = commands_built() + QUICK_WORK
+    most_work = work_done() + QUICK_WORK
     for count, plan in enumerate(plans, 1):
         yield plan
-        if count >= MAX_BUDGETS and commands_built() > most_commands:
+        if count >= MAX_BUDGETS and work_done() > most_work:
             return
 
 

@@ -65,6 +65,10 @@ class Planner:
     def is_reordered(self) -> bool:
         return any(builder.is_reordered for builder in self._builders.values())
 
+    @property
+    def orders_solved(self) -> int:
+        return sum(builder.orders_solved for builder in self._builders.values())
+
     @cached_property
     def default_bytes(self) -> int:
         graphs = {number: each.graph for number, each in self._subgraphs.lowered.items()}

@@ -87,10 +87,16 @@ def refusal_bytes(target, max_flash):
 
 
 @pytest.fixture
-def refused(monkeypatch):
+def budgets(monkeypatch):
+    """Grows by each budget that is planned for."""
+    planned, fastest = [], goals.Planner.fastest
+    monkeypatch.setattr(goals.Planner, "fastest", lambda *args: planned.append(args[1]) or fastest(*args))
+    return planned
+
+
+@pytest.fixture
+def refused(budgets):
     """For a limit on flash: the size that its refusal names, and the budgets that were planned first."""
-    budgets, fastest = [], goals.Planner.fastest
-    monkeypatch.setattr(goals.Planner, "fastest", lambda *args: budgets.append(args[1]) or fastest(*args))
 
     def refuse(max_flash):
         budgets.clear()
@@ -119,7 +125,7 @@ def test_only_cheap_budgets_are_tried_beyond_the_usual_number(refused, monkeypat
     assert 4 <= tried(0) < tried(500) < tried(10**6)
 
 
-def test_searches_for_an_order_count_as_work(monkeypatch):
+def test_searches_for_an_order_count_as_work(budgets, monkeypatch):
     b = Builder()
     x = b.input((1, 8))
     total, *products = (b.fully_connected(x, 64) for _ in range(4))
@@ -127,15 +133,13 @@ def test_searches_for_an_order_count_as_work(monkeypatch):
         total = b.add(b.fully_connected(b.unary("TANH", total), 64), product)
     model, target = b.build(), target_for("ethos-u55-32")
     cycles = ethos_cp.compile(model, target, Options(arena_cache_size=1 << 20)).cycles
-    budgets, fastest = [], goals.Planner.fastest
-    monkeypatch.setattr(goals.Planner, "fastest", lambda *args: budgets.append(args[1]) or fastest(*args))
     monkeypatch.setattr(limits, "MAX_BUDGETS", 1)
     monkeypatch.setattr(limits, "MAX_QUICK_BUDGETS", 3)
 
     def tried(work):
         budgets.clear()
         monkeypatch.setattr(goals, "ORDER_WORK", work)
-        with pytest.raises(ethos_cp.UnmetRequestError):
+        with pytest.raises(UnmetRequestError):
             ethos_cp.compile(model, target, Options(max_cycles=cycles * 92 // 100))
         return len(budgets)
 

@@ -26,7 +26,7 @@ class LeastPeak(NamedTuple):
 
 
 def least_peak(spans: Spans, ceiling_bytes: float = math.inf, enough_bytes: int = 0) -> LeastPeak | None:
-    """None unless it is under `ceiling_bytes`. The lowest stripes reach it. Any path within `enough_bytes` will do."""
+    """None unless it is under `ceiling_bytes`. Any path within `enough_bytes` will do."""
     return _Search(spans, enough_bytes).run(ceiling_bytes)
 
 
@@ -81,11 +81,9 @@ class _Search:
     def _do(self, task: _Task) -> None:
         spans, leg = self._spans, task.leg
         if task.rank == 1:
-            height = spans.heights(leg.last)[0]
             for steps, span in enumerate(spans.ending_at(leg.last), 1):
                 if span.first not in self._reached:
-                    for paired in (False, True) if spans.has_pairs(leg.last, steps) else (False,):
-                        family = Family(leg.last, height, paired)
+                    for family in self._families(leg.last, steps):
                         self._add(1 + steps, Leg(span.first, leg.last, spans.floor_bytes(span), family))
         elif leg.first in self._reached:
             return
@@ -96,6 +94,17 @@ class _Search:
             if pattern := spans.pattern(leg.family, leg.last - leg.first):
                 for cascade in pattern.cascades(spans.liveness, span, leg.family.stripe_rows):
                     self._add(0, leg._replace(size_bytes=cascade.memory_bytes))
+
+    def _families(self, last: int, steps: int) -> list[Family]:
+        """The lowest stripes need least, unless kernels write parts of one map: then it counts how they take turns."""
+        spans = self._spans
+        lowest, *higher = spans.heights(last)
+        families = [Family(last, lowest)]
+        if spans.has_pairs(last, steps):
+            families.append(Family(last, lowest, paired=True))
+        if steps <= SHORT_KERNELS and len(set(spans.liveness.writes[last - steps + 1 : last + 1])) < steps:
+            families += [Family(last, height) for height in higher]
+        return families
 
     def _may_work_out(self, family: Family, steps: int) -> bool:
         """It counts as if nothing were known from other searches, so that the answer does not depend on them."""

@@ -94,7 +94,7 @@ def _into_writers(uses: Uses, position: int, may_retype: bool) -> dict[int, Kern
 def _followed_by(writer: Item, function: Kernel, may_retype: bool) -> Kernel | None:
     if not isinstance(writer, Kernel) or writer.clip_type or writer.ofm.element_bytes != function.ifm.element_bytes:
         return None
-    if writer.operation is Operation.GATHER or writer.operation.is_resize:
+    if writer.operation is Operation.GATHER:
         return None
     keeps_width = writer.ifm.element_bytes == writer.ofm.element_bytes  # a table needs that, as far as is known
     if writer.ofm.element_bytes == 1:

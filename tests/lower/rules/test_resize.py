@@ -62,3 +62,12 @@ def test_other_bilinear_sizes(before, after, dtype, on_npu):
 def test_plain_doubling_takes_one_kernel(kind):
     b = Builder()
     assert len(kernels_of(compile_and_verify(b.build(b.resize(kind, b.input((1, 6, 7, 8)), (12, 14)))))) == 1
+
+
+@pytest.mark.parametrize("kind", [BILINEAR, NEAREST])
+@pytest.mark.parametrize(("dtype", "function"), [("int8", "RELU"), ("int8", "TANH"), ("int16", "RELU")])
+def test_u85_applies_a_function_as_it_resizes(kind, dtype, function):
+    b = Builder(dtype)
+    resized = b.resize(kind, b.input((1, 4, 6, 19)), (8, 12))
+    result = b.unary(function, resized, quant=resized.quantisation if function == "RELU" else None)
+    assert len(kernels_of(compile_and_verify(b.build(result), "ethos-u85-256"))) == 1

@@ -33,6 +33,7 @@ class KernelLimits(NamedTuple):
     multiplies_matrices: bool = False  # of which both are computed
     finds_arg_max: bool = False
     transposes: bool = False  # columns and channels, as it stores them. It can also reverse the channels
+    pools_scale_channels: bool = False  # a pool of one element can give each channel a scale of its own
     preloads_sums: bool = False  # its accumulators can start from 32-bit data, which it then scales or rearranges
     has_wide_tables: bool = False  # from 16 bits to 32, without rounding
     wraps: bool = False  # it can store the low bits of a result, in place of clamping it

@@ -86,7 +86,7 @@ class Operation(Enum):
     MATMUL = "matmul"  # of one row: each pixel of the second input is the weights of an output channel
     MIN_POOL = "min_pool"
     ARG_MAX = "arg_max"  # the first column of the window that holds its greatest value
-    NO_POOL = "no_pool"  # its input is 32-bit sums. Of any weights, only the biases and scales count
+    NO_POOL = "no_pool"  # it only scales or moves, even 32-bit sums. Of any weights, only the biases and scales count
     RESIZE_NEAREST = "resize_nearest"
     RESIZE_BILINEAR = "resize_bilinear"
     TRANSPOSE = "transpose"  # a copy that swaps columns and channels
@@ -284,6 +284,11 @@ class Kernel:
     @property
     def views(self) -> tuple[View, ...]:
         return (*self.inputs, self.ofm)
+
+    @property
+    def is_scaling_pool(self) -> bool:
+        """Narrow data gets a scale for each channel from a pool of one element."""
+        return self.operation is Operation.NO_POOL and self.ifm.element_bytes < 4
 
     @property
     def lut(self) -> Lut | None:

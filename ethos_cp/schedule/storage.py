@@ -143,8 +143,8 @@ def _layouts(geometry: RowGeometry, may_brick: bool, options: Options) -> Layout
 
 def in_place_inputs(kernel: Kernel) -> list[View]:
     """The inputs whose every element lies where its result would, were the two buffers at one address."""
-    pools = (Operation.MAX_POOL, Operation.AVERAGE_POOL)
-    is_pointwise = kernel.operation.is_elementwise or (kernel.operation in pools and kernel.window == Window())
+    is_pool = kernel.operation in (Operation.MAX_POOL, Operation.AVERAGE_POOL) and kernel.window == Window()
+    is_pointwise = kernel.operation.is_elementwise or is_pool or kernel.is_scaling_pool
     if not (is_pointwise or kernel.links):
         return []
 

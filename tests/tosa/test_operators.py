@@ -55,6 +55,15 @@ def test_a_rescale_is_fused_through_moves_and_with_a_clamp_and_a_table():
     assert kernel.weights and kernel.lut
 
 
+@pytest.mark.parametrize("source", ["int8", "int16"])
+@pytest.mark.parametrize("result", ["int8", "int16", "int32"])
+def test_u85_scales_each_channel_in_one_kernel(source, result):
+    b = TosaBuilder(source)
+    scaled = b.rescale(b.input(IMAGE), result, np.linspace(0.003, 0.7, IMAGE[3]), scale32=True)
+    (kernel,) = kernels_of(b, scaled, npu="ethos-u85-256", conservative=True)
+    assert kernel.is_scaling_pool
+
+
 def test_a_causal_pad_is_folded_through_a_reshape():
     b = TosaBuilder()
     padded = b.op("PAD", b.input((1, 30, 8)), b.shape([0, 0, 4, 0, 0, 0]), b.constant([-128], "int8"))

@@ -66,7 +66,7 @@ def _links(uses: Uses, position: int, kernel: Kernel) -> list[tuple[int, Kernel]
 
 
 def _joined(head: Kernel, link: Kernel, limits: KernelLimits) -> Kernel | None:
-    if not (head.operation.is_elementwise or head.operation in _HEADS):
+    if not (head.operation.is_elementwise or head.operation in _HEADS or head.is_scaling_pool):
         return None
     if head.ofm.shape != link.ifm.shape and all(is_dense(view) for view in (head.ofm, *link.views)):
         if len({prod(view.shape) for view in (head.ofm, *link.views)}) > 1:

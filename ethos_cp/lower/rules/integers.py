@@ -13,7 +13,7 @@ from ethos_cp.lower.machinery.builder import Builder
 from ethos_cp.lower.machinery.channels import in_rows
 from ethos_cp.lower.machinery.kernels import as_32, channel_scales, combine, convolve, like, low_bits_in, shift_right
 from ethos_cp.lower.machinery.luts import SEGMENT_LENGTH, SEGMENTS, segment_lut, tabulate
-from ethos_cp.lower.machinery.rescaling import input_view, output_view, rescale_32, term_32
+from ethos_cp.lower.machinery.rescaling import clamp_of, input_view, output_view, rescale_32, term_32
 from ethos_cp.lower.machinery.rule import Limit, meaning, values_of
 
 
@@ -48,7 +48,11 @@ def lower_channel_scales(op: Op, build: Builder) -> None:
     weights = channel_scales(np.array(rescale.multipliers), np.array(rescale.shifts))
     whole_ifm = replace(input_view(op, build, op.operands[0]), dtype=source_type)
     for ifm, ofm in in_rows(build, whole_ifm, replace(output_view(op, build), dtype=result_type)):
-        if "int32" not in (ifm.dtype, ofm.dtype):
+        is_wide = ofm.dtype == "int32"
+        if build.limits.pools_scale_channels and ifm.dtype in ("int8", "int16") and not (is_wide and ofm.zero_point):
+            clamp = clamp_of(rescale, ofm.dtype)
+            build.add(Operation.NO_POOL, ifm, ofm, weights=weights, rounding=rescale.rounding, clamp=clamp)
+        elif ifm.dtype != "int32" and not is_wide:
             convolve(build, Operation.DEPTHWISE, ifm, ofm, weights, rounding=rescale.rounding, clamp=rescale.clamp)
         else:
             rescale_32(build, term_32(build, ifm, Term()), rescale, ofm)

@@ -14,7 +14,7 @@ from ethos_cp.npu.backend import Backend
 from ethos_cp.npu.memo import ByContents, ByIdentity
 from ethos_cp.npu.pairs import Reblocker
 from ethos_cp.npu.u85 import blocks
-from ethos_cp.npu.u85.accumulators import encode_scales, is_preloaded
+from ethos_cp.npu.u85.accumulators import encode_scales
 from ethos_cp.npu.u85.blocks import U85Config, as_u85_config
 from ethos_cp.npu.u85.capabilities import capabilities_of
 from ethos_cp.npu.u85.costs import Layer, Tilings, U85KernelCosts, least_cycles, ordering_of
@@ -52,7 +52,7 @@ class _CostModel:
         layouts = tuple((view.shape, view.stride_x, view.stride_c, view.element_bytes) for view in kernel.views)
         key = shape, layouts, weights, () if shape.orientation.is_plain else (kernel.ifm.stride_y, kernel.ofm.stride_y)
         if key not in self._known:
-            layer = self._layer_of(weights.values) if weights and not shape.preloaded else None
+            layer = self._layer_of(weights.values) if weights and kernel.operation is not Operation.NO_POOL else None
             self._known[key] = U85KernelCosts(kernel, self.target, self._options, self._tilings(shape), layer)
         return self._known[key]
 
@@ -81,7 +81,8 @@ class _Encoder:
         own, part = as_u85_config(config), slice(channels.start, channels.stop)
         assert kernel.weights
         values, ordering = kernel.weights.values[part], ordering_of(blocks.shape_of(kernel, self._npu), own)
-        streams = () if is_preloaded(kernel) else self._encode(values, ordering, self._npu, own.is_fast)
+        only_scales = kernel.operation is Operation.NO_POOL
+        streams = () if only_scales else self._encode(values, ordering, self._npu, own.is_fast)
         return WeightStreams(streams, (encode_scales(kernel, part, own.micro_block.depth),))
 
     def as_commanded(self, launch: KernelLaunch) -> KernelLaunch:

@@ -37,6 +37,7 @@ def capabilities_of(npu: U85Npu) -> Capabilities:
         multiplies_matrices=True,
         finds_arg_max=True,
         transposes=True,
+        pools_scale_channels=True,
         preloads_sums=True,
         has_wide_tables=True,
         wraps=True,

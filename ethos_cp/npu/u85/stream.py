@@ -234,7 +234,7 @@ def _pool_mode(kernel: Kernel) -> str | None:
     count = window.height * window.width
     if is_preloaded(kernel):
         return "NO_POOL"
-    if operation.moves_channels or (operation is Operation.MAX_POOL and window == Window()):
+    if operation.moves_channels or kernel.is_scaling_pool or (operation is Operation.MAX_POOL and window == Window()):
         return "SUM"
     if operation is not Operation.AVERAGE_POOL:
         return operation.name if operation.name in registers.POOL_MODES else None

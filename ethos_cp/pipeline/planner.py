@@ -24,6 +24,8 @@ from ethos_cp.schedule.problems import ProblemBuilder
 from ethos_cp.schedule.sequenced import BuiltProblem
 from ethos_cp.schedule.windows import has_freedom
 
+MOST_DESCENDED_STEPS = 32  # in a lone subgraph; with more, each try for fewer bytes takes too long
+
 
 class Solved(NamedTuple):
     builder: ProblemBuilder
@@ -96,12 +98,14 @@ class Planner:
     def smallest(self) -> Draft:
         draft = self._draft(self._smallest, None)
         assert draft
-        if len(draft) == 1 or self.use_cache:
+        (first, *others), proof = draft.values(), self.proof(draft)
+        is_long = not others and len(first.built.problem.steps) > MOST_DESCENDED_STEPS
+        if is_long or self.use_cache or proof.stopped_by == "interrupt":
             return draft
-        bound_bytes = self.proof(draft).bound_bytes
+        bound_bytes = proof.bound_bytes
         best = self._descended(draft, bound_bytes)
         # Only some subgraphs set the peak, and the others can use the rest of it.
-        roomier = best is draft and self.fastest(self.height_bytes(draft))
+        roomier = best is draft and bool(others) and self.fastest(self.height_bytes(draft))
         best = roomier if roomier and _cycles(roomier) < _cycles(draft) else best
         if best is draft:
             return draft
@@ -109,7 +113,7 @@ class Planner:
         return {number: _with_proof(each, bound_bytes=bound_bytes) for number, each in best.items()}
 
     def _descended(self, draft: Draft, bound_bytes: int) -> Draft:
-        """The size that a refusal names must be the least that `fastest` meets, and that may pack a caller better."""
+        """The size that a refusal names must be the least that `fastest` meets, and its problems may pack better."""
         unit = step_bytes = self.alignment_bytes
         while (spare_bytes := self.height_bytes(draft) - bound_bytes) > 0:
             if smaller := self.fastest(self.height_bytes(draft) - min(step_bytes, spare_bytes)):

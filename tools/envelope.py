@@ -22,7 +22,7 @@ from devkit.fuzz.generate import generate
 from devkit.simulation import find_hazards, traits_of
 from devkit.targets import U55_NPUS, U85_NPUS
 from devkit.tosa.blocks import BLOCKS, U85_BLOCKS, planes
-from devkit.tosa.models import one_block, wide_moves
+from devkit.tosa.models import narrowed_tables, one_block, wide_moves
 from devkit.tosa.writer import write
 from devkit.vela_builds import VelaRequest, compile_with_vela
 from ethos_cp.errors import InputError
@@ -63,7 +63,7 @@ def vela_files(family: str, corpus: Path, seeds: int) -> Iterator[bytes]:
 def vela_files_from_tosa(family: str, corpus: Path, seeds: int) -> Iterator[bytes]:
     sources = [path.read_bytes() for path in sorted((corpus / "tosa").glob("*.tosa"))]
     sources += [write(one_block(block, seed)) for block in (*BLOCKS, *U85_BLOCKS, planes) for seed in range(seeds)]
-    sources += map(write, wide_moves())
+    sources += map(write, (*wide_moves(), *narrowed_tables()))
     for source, npu in zip(tqdm(sources, disable=None), itertools.cycle(FAMILIES[family]), strict=False):
         with suppress(subprocess.CalledProcessError, InputError):
             if verify(source, compiled := compile_with_vela(source, VelaRequest(npu)), runs=3).ok:

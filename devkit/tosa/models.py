@@ -3,7 +3,7 @@
 from itertools import permutations
 
 from devkit.cases import number, pick
-from devkit.tosa.blocks import BLOCKS, DEPTHS, types_of
+from devkit.tosa.blocks import BLOCKS, DEPTHS, table, types_of
 from devkit.tosa.builder import TosaBuilder
 from ethos_cp.simplify.driver import without_dead_ops
 
@@ -51,3 +51,12 @@ def _part_of_large_map(b, shape):
     margins = pick(b, (0, 90, 100, 0), (1, 0, 150, 8), (0, 300, 0, 0))
     whole = b.input([side + margin for side, margin in zip(shape, margins, strict=True)])
     return b.slice(whole, [number(b, 0, margin) for margin in margins], shape)
+
+
+def narrowed_table(source, result):
+    b = TosaBuilder(result)
+    return b.graph(table(b, b.rescale(b.input((1, 5, 6, 16), source), result, 0.004, scale32=True)))
+
+
+def narrowed_tables():
+    return [narrowed_table("int32", "int8"), narrowed_table("int32", "int16"), narrowed_table("int16", "int8")]

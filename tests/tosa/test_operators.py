@@ -9,7 +9,7 @@ import ethos_cp
 from devkit.targets import NPUS
 from devkit.tosa import blocks
 from devkit.tosa.builder import TosaBuilder
-from devkit.tosa.models import one_block
+from devkit.tosa.models import narrowed_table, one_block
 from devkit.tosa.writer import write
 from ethos_cp import InputError, UnmetRequestError
 from ethos_cp.verify import run_reference
@@ -62,6 +62,14 @@ def test_u85_scales_each_channel_in_one_kernel(source, result):
     scaled = b.rescale(b.input(IMAGE), result, np.linspace(0.003, 0.7, IMAGE[3]), scale32=True)
     (kernel,) = kernels_of(b, scaled, npu="ethos-u85-256", conservative=True)
     assert kernel.is_scaling_pool
+
+
+@pytest.mark.parametrize("npu", ["ethos-u55-32", "ethos-u85-256"])
+@pytest.mark.parametrize("source", ["int16", "int32"])
+def test_a_rescale_that_narrows_takes_its_table(source, npu):
+    compilation = compile_and_verify(write(narrowed_table(source, "int8")), npu, conservative=True)
+    (kernel,) = compilation.program.kernels
+    assert kernel.lut
 
 
 def test_a_causal_pad_is_folded_through_a_reshape():

@@ -96,19 +96,26 @@ def _followed_by(writer: Item, function: Kernel, may_retype: bool) -> Kernel | N
         return None
     if writer.operation is Operation.GATHER:
         return None
-    keeps_width = writer.ifm.element_bytes == writer.ofm.element_bytes  # a table needs that, as far as is known
     if writer.ofm.element_bytes == 1:
         low, high = type_range(writer.ofm.dtype)
         results = np.arange(low, high + 1)
         table = _byte_lut(function)[_stored(writer, results)]
         plain = _without_lut(writer, results, table, may_retype)
-        return plain or (replace(writer, activation=Lut(table.tobytes())) if keeps_width else None)
+        return plain or (replace(writer, activation=Lut(table.tobytes())) if _may_look_up(writer) else None)
     if writer.activation is not None or writer.ofm.dtype != function.ifm.dtype or not _only_clamps(function):
         return None
-    if function.activation is not None and not (function.lut and keeps_width):
+    if function.activation is not None and not (function.lut and _may_look_up(writer)):
         return None
     low, high = np.clip(_clamp(writer), *_clamp(function)).tolist()
     return replace(writer, clamp=(low, high), activation=function.activation)
+
+
+def _may_look_up(writer: Kernel) -> bool:
+    """Of the kernels that change the width, Vela's have a table only if they narrow and have no window."""
+    is_rescale = writer.operation is Operation.AVERAGE_POOL and writer.window == Window()
+    if writer.operation.is_elementwise or is_rescale:
+        return writer.ifm.element_bytes >= writer.ofm.element_bytes
+    return writer.ifm.element_bytes == writer.ofm.element_bytes
 
 
 def _without_lut(writer: Kernel, results: Array, table: Array, may_retype: bool) -> Kernel | None:

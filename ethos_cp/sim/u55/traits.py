@@ -84,5 +84,7 @@ def _activation(command: U55Command) -> Iterator[str]:
     limits = np.iinfo(command.clamp_type)
     yield f"{_family(command)} with a table"
     yield f"a table from {command.clamp_type} to {command.ofm.dtype}"
+    if command.ifm.element_bytes > command.ofm.element_bytes:
+        yield f"{_family(command)} that narrows its input, with a table"
     if command.clamp[0] > limits.min or command.clamp[1] < limits.max:
         yield "a narrowed clamp before a table"

@@ -109,6 +109,8 @@ def _activation(command: U85Command) -> Iterator[str]:
     limits = np.iinfo(command.lut_types[0])
     yield f"{_use(command)} with {f'the built-in {command.built_in.name.lower()}' if command.built_in else 'a table'}"
     yield f"a table from {command.lut_types[0]} to {command.lut_types[1]}"
+    if command.ifm.element_bytes > command.ofm.element_bytes:
+        yield f"{_use(command)} that narrows its input, with a table"
     if command.clamp != (limits.min, limits.max):
         yield "a narrowed clamp before a table"
 

@@ -19,11 +19,11 @@ from ethos_cp.pipeline.curve import DEFAULT_POINTS, curve, knee_of
 from ethos_cp.pipeline.limits import (
     ORDER_WORK,
     budget_count,
-    budgets_above,
     is_hopeless,
     keeps_flash,
     misses,
     near_misses,
+    plans_above,
     plans_below,
     while_cheap,
 )
@@ -238,7 +238,7 @@ class _Goal:
         if self.options.max_flash is not None:
             start = plan_within(limit_bytes) or top
             yield start
-        yield from self._allowed(map(plan_within, budgets_above(start, limit_bytes)), top)
+        yield from self._allowed(plans_above(start, limit_bytes, plan_within), top)
         count = budget_count(start, planner.problem_count(smallest, start.sram_bytes))
         below = plans_below(start, planner.least_bytes, planner.alignment_bytes, count, plan_within)
         yield from while_cheap(below, lambda: self.compiler.commands_built + ORDER_WORK * planner.orders_solved)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from ethos_cp.hw.npu import ALIGNMENT_BYTES
 from ethos_cp.hw.target import Target, milliseconds
 from ethos_cp.options import Options
 from ethos_cp.pipeline.build import Build
@@ -21,6 +22,7 @@ ORDER_WORK = 100  # building so many commands takes about as long as one search 
 MOST_TUNED = 6
 TUNABLE = 1.05  # times each limit
 ROOMIER = (1, 1.1, 1.4, 2)  # times what a plan takes. Just that much can give another plan too
+MOST_BETWEEN = 4  # more budgets, between those
 NEAR_MISS = 0.001  # closer than this to the limits is no more promising
 WANDER = 1.1  # a plan this much slower than the best is beyond the planner's error, and so are those with less SRAM
 WANDER_CYCLES = 5000  # on top of that, since the planner's charges for commands are much of a short run
@@ -92,10 +94,27 @@ def _promise(gap: tuple[_Tried, _Tried]) -> float:
     return (above.low_bytes - below.high_bytes) / min(below.miss, above.miss)
 
 
-def budgets_above(top: Build, limit_bytes: int | None) -> list[int | None]:
-    """A few that `top` would fit as well. Unused room steers the search to a plan, even room beyond the limit."""
-    budgets = [round(top.sram_bytes * factor) for factor in ROOMIER]
-    return [*budgets] if limit_bytes is None else [*budgets, None]
+def plans_above(
+    top: Build, limit_bytes: int | None, plan_within: Callable[[int | None], Build | None]
+) -> Iterator[Build | None]:
+    """For budgets that `top` would fit as well. Unused room steers the search to a plan, even room beyond the limit."""
+    sizes: dict[int, int | None] = {}  # of the plan that each budget gave
+
+    def planned(budget_bytes: int) -> Build | None:
+        plan = plan_within(budget_bytes)
+        sizes[budget_bytes] = plan.sram_bytes if plan else None
+        return plan
+
+    yield from (planned(round(top.sram_bytes * factor)) for factor in ROOMIER)
+    if limit_bytes is not None:
+        yield plan_within(None)
+    # A third plan may lie between two budgets whose plans differ.
+    for _ in range(MOST_BETWEEN):
+        gaps = [(high - low, low) for low, high in pairwise(sorted(sizes)) if sizes[low] != sizes[high]]
+        width, low = max(gaps, default=(0, 0))
+        if width <= ALIGNMENT_BYTES:
+            return
+        yield planned(low + width // 2)
 
 
 def budget_count(top: Build, problem_count: int) -> int:

@@ -191,6 +191,11 @@ class Weights:
     multipliers: Array
     shifts: Array
 
+    @property
+    def most_bytes(self) -> int:
+        """More than enough for them and their scales, however they are encoded."""
+        return 2 * self.values.size + 32 * len(self.values) + 256
+
 
 class Scaled(Enum):
     BOTH = auto()  # each by a whole factor

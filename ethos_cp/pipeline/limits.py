@@ -4,6 +4,7 @@ Those limits hold for the finished file, whose figures wander by a little around
 most memory need not be the fastest or the smallest, and any nearly as good may keep a limit that it misses.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -40,7 +41,13 @@ def _is_far_slower(plan: Build, cycles: int) -> bool:
 
 
 def _fixed_bytes(plan: Build) -> int:
-    return plan.file_bytes - sum(len(call.payload) for call in plan.image.calls)
+    """What any plan's file would hold. Kernels that share weights may each have had them encoded in their own way."""
+    kernels, forms = list(plan.program.kernels), defaultdict(set)
+    for each in (each for turn in plan.schedule.turns for each in turn.kernels):
+        if weights := kernels[each.kernel].weights:
+            forms[id(weights.values), weights.most_bytes].add((each.config, each.slice_depth))
+    repeated_bytes = sum((len(found) - 1) * size_bytes for (_, size_bytes), found in forms.items())
+    return plan.file_bytes - repeated_bytes - sum(len(call.payload) for call in plan.image.calls)
 
 
 def keeps_flash(options: Options, file_bytes: float) -> bool:

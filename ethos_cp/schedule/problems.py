@@ -274,7 +274,7 @@ def _rival_work(is_quick: bool) -> int:
 
 def _roomiest_bytes(variant: Variant) -> int:
     weights = {kernel.weights for kernel in variant.program.kernels if kernel.weights}
-    weight_bytes = sum(2 * each.values.size + 32 * len(each.values) + 256 for each in weights)  # more than enough
+    weight_bytes = sum(each.most_bytes for each in weights)
     return 2 * variant.orders[0].liveness.whole_peak_bytes + weight_bytes
 
 

@@ -18,7 +18,7 @@ from ethos_cp.errors import InputError
 from ethos_cp.formats.files import damaged, require_small
 from ethos_cp.formats.format import Allowance, CompiledFile, Source, no_cpu
 from ethos_cp.formats.limits import MAX_TENSOR_BYTES
-from ethos_cp.formats.raw.writer import PROVENANCE_KEY
+from ethos_cp.formats.raw.writer import INITIAL_VALUES_KEY, PROVENANCE_KEY
 from ethos_cp.hw.target import ARENA, INPUTS, OUTPUTS
 from ethos_cp.ir.graph import Array, Quantisation, Tensor
 from ethos_cp.ir.image import Image, NpuCall
@@ -93,6 +93,9 @@ def _tensors(archive: Mapping[str, Array], role: str) -> Iterator[tuple[Tensor, 
             record = archive[f"{role}_quantization"][number]
             if record["quant_type"] == "per_tensor":
                 quantisation = Quantisation((float(record["scale"][0]),), (int(record["zero_point"][0]),))
+        if role == "variable" and INITIAL_VALUES_KEY in archive:
+            # Every byte is read as int8, and an int8 variable starts at its zero point.
+            quantisation = Quantisation((1.0,), (int(archive[INITIAL_VALUES_KEY][number]),))
         tensor = Tensor(f"{role} {number}", shape, _DTYPES[element_bytes], quantisation, is_variable=role == "variable")
         yield tensor, (int(region), int(offset))
 

@@ -11,8 +11,10 @@ from ethos_cp.errors import UnmetRequestError
 from ethos_cp.hw.target import ARENA, CACHE, CONSTANTS
 from ethos_cp.ir.graph import Array, Tensor
 from ethos_cp.ir.image import Image
+from ethos_cp.ir.runtime import initial_state
 
 PROVENANCE_KEY = "ethos_cp"
+INITIAL_VALUES_KEY = "variable_initial_value"  # Vela's keys give no types, on which the value depends
 _RANK = 6
 
 
@@ -27,6 +29,7 @@ def raw_archive(image: Image, provenance: Mapping[str, Any]) -> bytes:
         )
     (call,) = image.calls
     cache_bytes = call.cache_bytes or 0
+    variables = [tensor for tensor in call.inputs if tensor.is_variable]
     arrays: dict[str, Any] = {
         "cmd_data": np.array(call.payload),
         "weight_data": np.array(call.constants or bytes(16)),
@@ -35,9 +38,11 @@ def raw_archive(image: Image, provenance: Mapping[str, Any]) -> bytes:
         **_memory("scratch_fast", CACHE if cache_bytes else 0, cache_bytes),
         **_tensors("input", image.inputs, image),
         **_tensors("output", image.outputs, image),
-        **_tensors("variable", [tensor for tensor in call.inputs if tensor.is_variable], image),
+        **_tensors("variable", variables, image),
         PROVENANCE_KEY: np.array(json.dumps(provenance, separators=(",", ":")).encode()),
     }
+    if variables:
+        arrays[INITIAL_VALUES_KEY] = np.array([initial_state(tensor).flat[0] for tensor in variables], np.int64)
     archive = io.BytesIO()
     np.savez(archive, **arrays)
     return archive.getvalue()

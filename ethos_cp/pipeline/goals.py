@@ -124,8 +124,7 @@ class _Goal:
         return replace(build, budget=knee.budget._replace(origin="knee"))
 
     def _no_worse_than_greedy(self, best: Build) -> Build:
-        """An order is chosen by an estimate, so CP-SAT's may lose to the heuristics' once both are planned."""
-        if not self.planner.is_reordered or best.proof.stopped_by == "interrupt":
+        if not self.planner.may_lose_to_greedy or best.proof.stopped_by == "interrupt":
             return best
 
         try:
@@ -205,7 +204,7 @@ class _Goal:
         if self._is_hopeless(top):
             return
         yield from self._plans_by_default(top)
-        if self.planner.is_reordered:  # a lesser request may then get the greedy solver's plan
+        if self.planner.may_lose_to_greedy:  # a lesser request may then get the greedy solver's plan
             yield from _Goal(self.compiler, self.planner.without_solver(), self.options)._plans_by_default(top)
         smallest = self.planner.smallest()
         if self._allows(self.planner.height_bytes(smallest)):

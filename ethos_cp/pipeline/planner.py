@@ -64,8 +64,11 @@ class Planner:
         return twin
 
     @property
-    def is_reordered(self) -> bool:
-        return any(builder.is_reordered for builder in self._builders.values())
+    def may_lose_to_greedy(self) -> bool:
+        """An order is chosen by an estimate, and a subgraph is planned without regard to the one that runs it."""
+        has_callees = any(lowered.callees for lowered in self._subgraphs.entries)
+        is_reordered = any(builder.is_reordered for builder in self._builders.values())
+        return is_reordered or (has_callees and self._options.solver != "greedy")
 
     @property
     def orders_solved(self) -> int:

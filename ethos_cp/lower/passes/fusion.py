@@ -28,6 +28,8 @@ def fuse(items: list[Item], ports: Set[Buffer], choices: Choices, may_retype: bo
         kernel = uses.items[position]
         if isinstance(kernel, Kernel) and _maps_values(kernel):
             changed = {} if _changes_nothing(kernel) else _into_writers(uses, position, may_retype)
+            if changed is None:
+                changed = _into_resize(uses, position, may_retype)
             if changed is None and may_retype:
                 changed = _into_readers(uses, position)
             if changed is None:
@@ -129,6 +131,28 @@ def _without_lut(writer: Kernel, results: Array, table: Array, may_retype: bool)
             ofm = replace(writer.ofm, dtype=dtype, zero_point=zero_point + shift)
             return replace(writer, ofm=ofm, clamp=(low, high), activation=None)
     return None
+
+
+def _into_resize(uses: Uses, position: int, may_retype: bool) -> dict[int, Kernel] | None:
+    """A nearest resize only repeats values, so the function can as well come after it."""
+    function = uses.kernel_at(position)
+    buffer = function.ofm.buffer
+    if not uses.is_private(buffer) or uses.writers[buffer] != {position}:
+        return None
+    changed = {}
+    for other in uses.readers[buffer]:
+        reader = uses.items[other]
+        if not isinstance(reader, Kernel) or not _only_repeats(reader) or reader.ifm.dtype != function.ifm.dtype:
+            return None
+        if not (fused := _followed_by(reader, function, may_retype)):
+            return None
+        changed[other] = fused
+    return changed
+
+
+def _only_repeats(kernel: Kernel) -> bool:
+    keeps_values = _only_clamps(kernel) and kernel.activation is None and _clamp(kernel) == type_range(kernel.ofm.dtype)
+    return kernel.operation is Operation.RESIZE_NEAREST and keeps_values
 
 
 def _into_readers(uses: Uses, position: int) -> dict[int, Kernel] | None:

@@ -71,3 +71,12 @@ def test_u85_applies_a_function_as_it_resizes(kind, dtype, function):
     resized = b.resize(kind, b.input((1, 4, 6, 19)), (8, 12))
     result = b.unary(function, resized, quant=resized.quantisation if function == "RELU" else None)
     assert len(kernels_of(compile_and_verify(b.build(result), "ethos-u85-256"))) == 1
+
+
+@pytest.mark.parametrize(("kind", "kernels"), [(BILINEAR, 2), (NEAREST, 1)])
+@pytest.mark.parametrize(("dtype", "function"), [("int8", "RELU"), ("int8", "TANH"), ("int16", "RELU")])
+def test_u85_applies_an_earlier_function_only_if_the_resize_blends_nothing(kind, kernels, dtype, function):
+    b = Builder(dtype)
+    x = b.input((1, 4, 6, 19))
+    resized = b.resize(kind, b.unary(function, x, quant=x.quantisation if function == "RELU" else None), (8, 12))
+    assert len(kernels_of(compile_and_verify(b.build(resized), "ethos-u85-256"))) == kernels

@@ -337,7 +337,8 @@ class Choice(NamedTuple):
 # Each kind, and whether the search for speed starts with it. The others are for memory, or seldom pay.
 CHOICES = {
     **dict.fromkeys(("gathered", "two-pass"), True),
-    **dict.fromkeys(("copied", "apart", "summed", "upright", "repacked", "unchained", "staged", "spread"), False),
+    **dict.fromkeys(("copied", "apart", "summed", "upright", "repacked", "unchained"), False),
+    **dict.fromkeys(("staged", "spread", "indexed"), False),
 }
 
 

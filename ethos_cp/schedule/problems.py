@@ -210,14 +210,15 @@ class ProblemBuilder:
         """Those that may be the fastest. A view can cost more than its copy, by its layout or its memory."""
         fastest = self._fastest.taken
         copies = [choice for choice in self._plain.choices if choice.kind == "copied"]
-        copied, unchained, staged, spread = (
+        copied, unchained, staged, spread, indexed = (
             frozenset(Choice(kind) for choice in self._plain.choices if choice.kind == kind)
-            for kind in ("copied", "unchained", "staged", "spread")
+            for kind in ("copied", "unchained", "staged", "spread", "indexed")
         )
         changes: list[Taken] = [
             frozenset(),
             staged,
             spread,
+            indexed,
             copied,
             fastest,
             unchained,

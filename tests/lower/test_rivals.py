@@ -1,5 +1,7 @@
 """Operators on which generated models once showed more commands, or more memory, than Vela needs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -76,6 +78,27 @@ def test_rows_that_are_scattered_in_reverse_are_one_copy():
     indices = b.constant(np.arange(12)[::-1, None])
     b.op("SCATTER_ND", [indices, b.input((12, 4, 8)), b.constant((12, 4, 8))], (12, 4, 8))
     assert len(kernels_of(b.build(), U85)) == 1
+
+
+@pytest.mark.parametrize(("depth", "variant"), [(4, "indexed"), (4096, "plain")])
+def test_short_scattered_rows_are_gathered_and_long_ones_copied(depth, variant):
+    b = TosaBuilder()
+    indices = b.constant([[8, 3, 29, 9, 17, 1, 22, 12]], "int32")
+    model = b.build(b.op("SCATTER", b.input((1, 32, depth)), indices, b.input((1, 8, depth))))
+    assert compile_and_verify(model, U85, arena_cache_size=1 << 20).schedule.variant == variant
+
+
+@pytest.mark.parametrize("npu", [U55, U85])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_computed_bias_needs_no_more_sram_than_on_the_cpu(npu, dtype):
+    b = Grower(dtype, 0, 0)
+    x = b.input((63, 24))
+    result, op = b.fully_connected(x, 17), b.ops.pop()
+    b.inputs.append(bias := b.twin(op.inputs[2]))
+    b.ops.append(replace(op, inputs=(*op.inputs[:2], bias)))
+    compilation = compile_and_verify(b.build(result), npu)
+    assert not compilation.cpu_ops
+    assert compilation.sram_bytes <= x.size_bytes + bias.size_bytes + result.size_bytes
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -76,10 +76,7 @@ def lower_scatter(op: Op, build: Builder) -> None:
     old, indices, new = op.operands
     (batches, count, depth), updates = old.shape, indices.shape[1]
     if indices.data is not None and _are_distinct_rows(indices.data, count):
-        before, after = (build.region(tensor, (batches * count, depth)) for tensor in (old, op.outputs[0]))
-        places = (indices.data + count * np.arange(batches)[:, None]).ravel()
-        for gap in _scatter_rows(build, build.region(new, (len(places), depth)), after, places):
-            build.move(before.along(0, gap), after.along(0, gap))
+        _scatter_by_constants(op, build, (indices.data + count * np.arange(batches)[:, None]).ravel())
         return
     both = build.scratch("rows", old.dtype, (batches, count + updates, depth))
     build.move(build.view(old), crop(both, x=slice(count)))
@@ -92,6 +89,23 @@ def lower_scatter(op: Op, build: Builder) -> None:
         last = build.add(Operation.MAX_POOL, sources, like(build, rows), window=Window(1, updates))
         numbers = combine(build, Operation.MAX, last, rows)
         _gather_rows(build, crop(both, batch), numbers, crop(build.view(op.outputs[0]), batch))
+
+
+def _scatter_by_constants(op: Op, build: Builder, places: Array) -> None:
+    """The places count the rows of all batches. One gather takes fewer commands, but moves each row twice."""
+    (old, _, new), result = op.operands, op.outputs[0]
+    count, depth = prod(old.shape[:2]), old.shape[2]
+    sources = np.arange(count)
+    sources[places] = count + np.arange(len(places))
+    if _is_scattered(sources, (count + len(places), depth), 0) and build.takes("indexed"):
+        both = build.scratch("rows", old.dtype, (1, count + len(places), depth))
+        build.move(build.view(old, (1, count, depth)), crop(both, x=slice(count)))
+        build.move(build.view(new, (1, len(places), depth)), crop(both, x=slice(count, None)))
+        _gather_rows(build, both, build.constant(sources, "int32"), build.view(result, (1, count, depth)))
+        return
+    before, after = (build.region(tensor, (count, depth)) for tensor in (old, result))
+    for gap in _scatter_rows(build, build.region(new, (len(places), depth)), after, places):
+        build.move(before.along(0, gap), after.along(0, gap))
 
 
 def _are_distinct_rows(indices: Array, count: int) -> bool:

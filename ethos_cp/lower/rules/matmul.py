@@ -47,14 +47,22 @@ def _lower_fully_connected(op: Op, build: Builder) -> None:
     source, weights, bias = operand(op, 0), operand(op, 1), optional_operand(op, 2)
     units, depth = weights.shape[0], weights.size // weights.shape[0]
     rows = source.size // depth
-    if has_computed_weights(op):
+    if _is_computed(weights):
         ifm, ofm = input_view(op, build, source, (1, rows, depth)), output_view(op, build, (1, rows, units))
         _multiply(op, build, ifm, weights_view(op, build, (1, units, depth)), ofm, bias)
         return
     height, width = _pixels(source, rows, depth)
-    filters = layer_filters(op, source, centred(op).reshape(units, 1, 1, depth), bias)
+    if _is_computed(bias) and height == 1:  # the 32-bit sums can only be a ring of rows
+        height, width = rows, 1
     ifm, ofm = input_view(op, build, source, (height, width, depth)), output_view(op, build, (height, width, units))
-    _apply(build, ifm, ofm, filters)
+    values = centred(op).reshape(units, 1, 1, depth)
+    if bias and _is_computed(bias):
+        require_headroom_for_terms(op, depth)
+        sums = build.scratch("sums", "int32", ofm.shape)
+        _apply(build, ifm, sums, unscaled_filters(values))
+        _finish(op, build, sums, bias, ofm)
+    else:
+        _apply(build, ifm, ofm, layer_filters(op, source, values, bias))
 
 
 def _apply(build: Builder, ifm: View, ofm: View, filters: Filters) -> None:
@@ -148,9 +156,13 @@ def _multiply(op: Op, build: Builder, left: View, right: View, ofm: View, bias: 
         return
     sums = build.scratch("sums", "int32", ofm.shape)
     sum_products(build, left, right, sums, scale=Scale())
+    _finish(op, build, sums, bias, ofm)
+
+
+def _finish(op: Op, build: Builder, sums: View, bias: Tensor, ofm: View) -> None:
     offsets = bias_view(build, bias)
     biased = build.add(Operation.ADD, sums, build.scratch("biased", "int32", ofm.shape), ifm2=offsets, scale=Scale())
-    rescale_32(build, biased, rescale, ofm)
+    rescale_32(build, biased, meaning(op, Weighted).rescale, ofm)
 
 
 def weights_view(op: Op, build: Builder, shape: Shape) -> View:

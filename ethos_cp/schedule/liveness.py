@@ -13,7 +13,7 @@ from ethos_cp.ir.program import Buffer, CpuOp, Kernel, Operation, Program, View
 from ethos_cp.plan.problem import StorageChoice, Value
 from ethos_cp.schedule.orders import Order
 from ethos_cp.schedule.storage import StorageSpace, in_place_inputs
-from ethos_cp.schedule.stripes import Rows, may_stripe, rows_of
+from ethos_cp.schedule.stripes import Rows, has_blind_rows, may_stripe, rows_of
 
 FAR_STEPS = 64  # more than any cascade has
 
@@ -194,6 +194,7 @@ class Liveness:
             and second.operation in (Operation.DEPTHWISE, Operation.MAX_POOL, Operation.AVERAGE_POOL)
             and not (first.links or second.links)
             and first.window.zoom == second.window.zoom == 1
+            and not has_blind_rows(first)
             and between.depth >= 2 * BRICK_CHANNELS
             and between.height > 1
             and between == View.dense(between.buffer, between.dtype, between.shape, between.zero_point)

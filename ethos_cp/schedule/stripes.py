@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ethos_cp.integers import ceil_div, round_up
 from ethos_cp.ir.graph import Array
 from ethos_cp.ir.program import Buffer, Kernel, Upscale, View
 from ethos_cp.schedule.geometry import RowGeometry, first_byte, row_bytes
@@ -30,6 +31,7 @@ class Rows(NamedTuple):
     reads: tuple[Reach, ...]
     write: Reach
     next_cut: Array | None  # for each number of rows, the next at which a stripe may end; None if any may
+    is_upscaled: bool = False
 
     @property
     def finest_edges(self) -> Array:
@@ -49,13 +51,22 @@ class Stripe(NamedTuple):
 
 def may_stripe(kernel: Kernel) -> bool:
     """Each stripe must read at least one real row, and move through its buffers in one direction."""
+    if any(view.buffer.is_state or (view.stride_y <= 0 and view.height > 1) for view in kernel.views):
+        return False
+    return not has_blind_rows(kernel) or (kernel.window.zoom == 1 and len(_seeing_rows(kernel)) > 1)
+
+
+def has_blind_rows(kernel: Kernel) -> bool:
+    """Whether the window of some output row holds nothing but padding."""
+    return not kernel.operation.is_elementwise and len(_seeing_rows(kernel)) < kernel.ofm.height
+
+
+def _seeing_rows(kernel: Kernel) -> range:
+    """The output rows whose windows meet the input."""
     window = kernel.window
-    last_start = (kernel.ofm.height - 1) * window.stride_y - window.pad_top
-    return (
-        not any(view.buffer.is_state or (view.stride_y <= 0 and view.height > 1) for view in kernel.views)
-        and window.pad_top < window.span_y
-        and (kernel.operation.is_elementwise or last_start < kernel.ifm.height * window.zoom)
-    )
+    first = max(0, (window.pad_top - window.span_y) // window.stride_y + 1)
+    end = ceil_div(kernel.ifm.height * window.zoom + window.pad_top, window.stride_y)
+    return range(first, min(end, kernel.ofm.height))
 
 
 def rows_of(kernel: Kernel, geometries: Mapping[Buffer, RowGeometry], bottom_up: bool) -> Rows:
@@ -74,13 +85,21 @@ def rows_of(kernel: Kernel, geometries: Mapping[Buffer, RowGeometry], bottom_up:
     own = kernel.inputs[: 1 + bool(kernel.ifm2)]
     reads = [reach(view, tops // window.zoom, (tops + window.span_y - 1) // window.zoom) for view in own]
     reads += [reach(view, rows, rows) for view in kernel.link_inputs]
-    next_cut = None
-    if window.upscale is not Upscale.NONE:
-        # A stripe cannot start halfway through an upscaled row.
-        legal = np.append((tops <= 0) | (tops % window.zoom == 0), True)
-        cuts = np.flatnonzero(legal[::-1] if bottom_up else legal)
-        next_cut = cuts[np.searchsorted(cuts, np.arange(count + 1))]
-    return Rows(count, tuple(r for r in reads if r.buffer.data is None), reach(kernel.ofm, rows, rows), next_cut)
+    is_upscaled, next_cut = window.upscale is not Upscale.NONE, None
+    if is_upscaled:  # a stripe cannot start halfway through an upscaled row
+        next_cut = _next_cuts((tops <= 0) | (tops % window.zoom == 0), bottom_up)
+    elif has_blind_rows(kernel):  # they go with the nearest row that meets the input
+        seeing = _seeing_rows(kernel)
+        next_cut = _next_cuts((rows == 0) | ((rows > seeing.start) & (rows < seeing.stop)), bottom_up)
+    computed = tuple(each for each in reads if each.buffer.data is None)
+    return Rows(count, computed, reach(kernel.ofm, rows, rows), next_cut, is_upscaled)
+
+
+def _next_cuts(may_start: Array, bottom_up: bool) -> Array:
+    """`Rows.next_cut`, from the rows that may be the top of a stripe."""
+    legal = np.append(may_start, True)
+    cuts = np.flatnonzero(legal[::-1] if bottom_up else legal)
+    return cuts[np.searchsorted(cuts, np.arange(len(legal)))]
 
 
 def through(producer: Rows, consumer: Rows) -> Rows:
@@ -185,9 +204,9 @@ class Timeline:
     def _cut(self, rows: Rows, needed: Array, before: Array) -> tuple[Array, Array]:
         """Where the stripes end, and the rank before which each goes. Rows that nothing needs come last."""
         needed, before = np.concatenate((needed, (rows.height,))), np.concatenate((before, (len(self._ranks),)))
-        height = self.stripe_rows
+        height = round_up(self.stripe_rows, 2) if rows.is_upscaled else self.stripe_rows
         if rows.next_cut is not None:
-            needed, height = rows.next_cut[needed], height + height % 2
+            needed = rows.next_cut[needed]
         gains = needed.copy()
         gains[1:] -= needed[:-1]
         counts = (gains + (height - 1)) // height

@@ -62,6 +62,17 @@ def test_a_ring_holds_exactly_the_rows_that_its_reader_needs():
     assert [(b.kind, b.size_bytes) for b in compilation.buffers if b.kind == "ring"] == [("ring", 3 * 16 * 32)]
 
 
+@pytest.mark.parametrize("npu", ["ethos-u55-128", "ethos-u85-256"])
+@pytest.mark.parametrize(("margins", "stride"), [((4, 0), 1), ((0, 4), 1), ((5, 6), 2)])
+def test_a_layer_with_rows_that_read_only_padding_is_striped(npu, margins, stride):
+    b = Builder(seed=3)
+    padded = b.pad(b.input((1, 40, 8, 4)), [(0, 0), margins, (0, 0), (0, 0)])
+    wide = b.conv(padded, 64, 2, stride)
+    compilation = least(b.build(b.conv(wide, 2)), npu=npu)
+    assert compilation.sram_bytes < wide.size_bytes / 2
+    assert len(list(compilation.program.kernels)) == 2  # the PAD is still folded
+
+
 def test_a_cascade_spans_a_residual_block():
     model = inverted_residual()
     assert len({layer.turn for layer in least(model).layers}) == 1

@@ -29,8 +29,10 @@ WIDE_CACHE_KERNELS = 64  # of several rows, in a model; with more, all cascades 
 VARIANT_WORK = 3000  # kernels, of all the variants that are tried for a lower peak
 MOST_VARIANTS = 12
 OTHER_STARTS = 2  # more variants, for a small model
+DISTANT_TRIES = 2  # and again
 CROWDED_SHARE = 0.8  # of the peak
 FEW_KERNELS = 16
+PASSED_OVER_KERNELS = 32  # in a model; with more, the variants that were not the smallest get no second look
 RIVALS_SOLVED = 3  # for a model of few kernels, where one table load can mislead an estimate
 QUICK_RIVAL_WORK = 64  # kernels, of all the variants that are tried for fewer cycles
 NAMED_RIVAL_WORK = 160
@@ -59,6 +61,7 @@ class ProblemBuilder:
         self._original: ProblemBuilder | None = None
         self.alignment_bytes = max(options.allocation_alignment, options.cpu_tensor_alignment)
         self._shrunk: list[Variant] = []  # as far as `_shrink` has come
+        self._tried: list[Taken] = []  # by `_shrink`
         self._shrinker = self._shrink()
         self._plain = self.program(frozenset())
         self._kernel_count = sum(1 for _ in self._plain.kernels)
@@ -88,7 +91,7 @@ class ProblemBuilder:
         twin = copy(self)
         for name in ("_fastest", "_shrinking"):
             vars(twin).pop(name, None)
-        twin._variants, twin._shrunk, twin._shrinker = {}, [], twin._shrink()
+        twin._variants, twin._shrunk, twin._tried, twin._shrinker = {}, [], [], twin._shrink()
         return twin
 
     @property
@@ -134,6 +137,7 @@ class ProblemBuilder:
         orders = [order for each in self._rivals(is_quick) if (order := each.within(cap_bytes))] + in_bricks
         orders += [order for order in spare if order not in orders and order.path_within(cap_bytes)]
         orders = orders or self._smaller_orders(cap_bytes)
+        orders += [order for order in self._passed_over(cap_bytes) if order not in orders]
         return self._likeliest([self._quickly_posed(order, cap_bytes) for order in orders], cap_bytes)
 
     def _thorough(self, cap_bytes: int, rivals: list[Variant]) -> list[BuiltProblem]:
@@ -180,6 +184,13 @@ class ProblemBuilder:
                 others = (order for order in self._spare_orders(variant) if order.path_within(cap_bytes))
                 return list(dict.fromkeys([first, *others]))
         return []
+
+    def _passed_over(self, cap_bytes: int) -> list[Sequenced]:
+        """Of the variants tried for a lower peak. One that missed the least may still fit, and be the fastest."""
+        is_short = self._kernel_count <= PASSED_OVER_KERNELS
+        if not is_short or self._fastest.fits_unstriped(cap_bytes) or len(self._shrinking) == 1:
+            return []
+        return [order for taken in self._tried if (order := self._variant(taken).within(cap_bytes))]
 
     def _quickly_posed(self, order: Sequenced, cap_bytes: int) -> BuiltProblem:
         """A few kernels need no shortlist of cascades. It is still narrow, since not every order is solved."""
@@ -242,13 +253,14 @@ class ProblemBuilder:
             yield variant
 
     def _shrink(self) -> Iterator[Variant]:
-        best, tried = self._fastest, {self._fastest.taken}
+        best, tried = self._fastest, self._tried
+        tried.append(best.taken)
         most_tries = max(2, min(MOST_VARIANTS, VARIANT_WORK // max(self._kernel_count, 1)))
 
         def lower_than(size_bytes: int, candidates: Iterable[Taken]) -> Variant | None:
             for taken in candidates:
                 if taken not in tried and len(tried) <= most_tries:
-                    tried.add(taken)
+                    tried.append(taken)
                     self._shared.report(f"trying the variant {len(tried)}")
                     if self._variant(taken).is_under(size_bytes):
                         return self._variant(taken)
@@ -260,6 +272,11 @@ class ProblemBuilder:
         # The first change that helped may have led away from a better one.
         if best is not self._fastest and self._kernel_count <= QUICK_RIVAL_WORK:
             others = [taken for taken in dict.fromkeys(_changes(self._fastest)) if taken not in tried][:OTHER_STARTS]
+            most_tries += len(others)
+            while smaller := lower_than(best.smallest.least.size_bytes, others):
+                yield (best := smaller)
+        if self._kernel_count <= QUICK_RIVAL_WORK:
+            others = [taken for taken in dict.fromkeys(_distant_changes(best)) if taken not in tried][:DISTANT_TRIES]
             most_tries += len(others)
             while smaller := lower_than(best.smallest.least.size_bytes, others):
                 yield (best := smaller)
@@ -306,6 +323,17 @@ def _changes(variant: Variant) -> Iterator[Taken]:
     # A map may be whole at the peak only because a result that must be whole is later written over it.
     if later := bearing_on(_with_overwriters(variant.program, crowded(1))):
         yield taken.symmetric_difference(later)
+
+
+def _distant_changes(variant: Variant) -> Iterator[Taken]:
+    """Other choices that could save memory anywhere, those on the largest maps first.
+
+    A cascade may end at the peak only because a map further on would have to be whole.
+    """
+    taken, choices = variant.taken, variant.program.choices
+    saving = [choice for choice, buffers in choices.items() if buffers and choice.is_in(taken) == CHOICES[choice.kind]]
+    for choice in sorted(saving, key=lambda choice: -max(buffer.size_bytes for buffer in choices[choice])):
+        yield taken ^ {choice}
 
 
 def _with_overwriters(program: Program, buffers: set[Buffer]) -> set[Buffer]:

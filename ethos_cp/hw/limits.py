@@ -35,6 +35,7 @@ class KernelLimits(NamedTuple):
     transposes: bool = False  # columns and channels, as it stores them. It can also reverse the channels
     pools_scale_channels: bool = False  # a pool of one element can give each channel a scale of its own
     preloads_sums: bool = False  # its accumulators can start from 32-bit data, which it then scales or rearranges
+    scales_wide_sums: bool = False  # a sum of 32-bit operands can have a multiplier, if it is stored in 8 bits
     has_wide_tables: bool = False  # from 16 bits to 32, without rounding
     wraps: bool = False  # it can store the low bits of a result, in place of clamping it
     holds_variables: bool = False  # Vela plans resource variables for it, so a runtime is known to allow that

@@ -13,6 +13,7 @@ from ethos_cp.lower.passes.copies import make_copies
 from ethos_cp.lower.passes.fusion import fuse
 from ethos_cp.lower.passes.lanes import fill_lanes
 from ethos_cp.lower.passes.lasting import keep_alive
+from ethos_cp.lower.passes.lines import as_subtraction
 from ethos_cp.lower.passes.operands import with_scaled_operands
 from ethos_cp.lower.passes.padding import fold_padding
 from ethos_cp.lower.passes.partition import partition
@@ -96,7 +97,7 @@ def _kernels(items: list[Item], ports: Set[Buffer], translator: Translator, choi
     rewrites = capabilities.rewrites + capabilities.conservative_rewrites * options.conservative
     kernels = list(rewritten(copies(items), rewrites, buffers, capabilities.limits))
     if capabilities.limits.scales_each_operand and not options.conservative:
-        kernels = with_scaled_operands(kernels, ports, choices)
+        kernels = with_scaled_operands(list(map(as_subtraction, kernels)), ports, choices)
     if capabilities.limits.chain_members > 1 and options.allows("chains"):
         kernels = chained(kernels, ports, capabilities.limits, choices)
     return (fill_lanes(kernel, capabilities.limits) for kernel in kernels)

@@ -1,6 +1,7 @@
 """Lookup tables: how they are laid out, and how the reference samples a float function for one."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,13 @@ Grid = tuple[float, int]  # a scale and a zero point
 SEGMENTS = 512  # of a 16-bit table
 SEGMENT_LENGTH = 128
 _SLOPE_BITS = 22  # under 32, so that a line is rounded only once
+
+
+class Line(NamedTuple):
+    input_zero_point: int
+    output_zero_point: int
+    scale: Scale
+    clamp: tuple[int, int]
 
 
 def stored_values(dtype: str) -> Array:
@@ -57,18 +65,25 @@ def tabulate(build: Builder, ifm: View, ofm: View, entries: Array) -> View:
     inputs, bounds = stored_values(ifm.dtype), (int(entries.min()), int(entries.max()))
     if np.array_equal(entries, np.clip(inputs, *bounds)):
         return clamp(build, ifm, ofm, *bounds)
+    if not (line := fitted_line(inputs, entries)):
+        return build.look_up(ifm, ofm, byte_lut(entries))
+    ifm, ofm = with_zero_point(ifm, line.input_zero_point), with_zero_point(ofm, line.output_zero_point)
+    return build.map_values(ifm, ofm, line.scale, line.clamp)
+
+
+def fitted_line(inputs: Array, entries: Array) -> Line | None:
+    """A rising line that takes each of these ascending inputs to its entry exactly, if one is found."""
+    bounds = int(entries.min()), int(entries.max())
     rising = np.diff(entries[(entries > bounds[0]) & (entries < bounds[1])])
     if rising.size and np.ptp(rising) > 1:  # a rounded line rises evenly
-        return build.look_up(ifm, ofm, byte_lut(entries))
+        return None
     # Each row takes another point of the table as the line's origin.
     runs, rises = inputs - inputs[:, None], entries - entries[:, None]
     least, most = slope_range(runs, rises, bounds[0] - entries[:, None], bounds[1] - entries[:, None])
     origin = np.argmax(most - least)
     scale = Scale(max(round((least[origin] + most[origin]) / 2 * 2**_SLOPE_BITS), 0), _SLOPE_BITS)
-    if not np.array_equal(np.clip(apply_scale(runs[origin], scale) + entries[origin], *bounds), entries):
-        return build.look_up(ifm, ofm, byte_lut(entries))
-    ifm, ofm = with_zero_point(ifm, int(inputs[origin])), with_zero_point(ofm, int(entries[origin]))
-    return build.map_values(ifm, ofm, scale, bounds)
+    is_exact = np.array_equal(np.clip(apply_scale(runs[origin], scale) + entries[origin], *bounds), entries)
+    return Line(int(inputs[origin]), int(entries[origin]), scale, bounds) if is_exact else None
 
 
 def slope_range(runs: Array, rises: Array, low: Array | int, high: Array | int) -> tuple[Array, Array]:

@@ -26,7 +26,7 @@ def fuse(items: list[Item], ports: Set[Buffer], choices: Choices, may_retype: bo
     uses = Uses(items, ports, choices)
     for position in uses.positions():
         kernel = uses.items[position]
-        if isinstance(kernel, Kernel) and _maps_values(kernel):
+        if isinstance(kernel, Kernel) and maps_values(kernel):
             changed = {} if _changes_nothing(kernel) else _into_writers(uses, position, may_retype)
             if changed is None:
                 changed = _into_resize(uses, position, may_retype)
@@ -42,7 +42,7 @@ def fuse(items: list[Item], ports: Set[Buffer], choices: Choices, may_retype: bo
     return uses.in_order()
 
 
-def _maps_values(kernel: Kernel) -> bool:
+def maps_values(kernel: Kernel) -> bool:
     return (
         kernel.operation is Operation.AVERAGE_POOL
         and kernel.window == Window()
@@ -66,11 +66,11 @@ def _clamp(kernel: Kernel) -> tuple[int, int]:
 
 def _changes_nothing(kernel: Kernel) -> bool:
     if kernel.ifm.element_bytes == 1:
-        return np.array_equal(_byte_lut(kernel), _BYTES)
+        return np.array_equal(byte_results(kernel), _BYTES)
     return _only_clamps(kernel) and kernel.activation is None and _clamp(kernel) == type_range(kernel.ofm.dtype)
 
 
-def _byte_lut(kernel: Kernel) -> Array:
+def byte_results(kernel: Kernel) -> Array:
     """The byte that an 8-bit kernel stores for each byte that it reads."""
     values = _BYTES.view(kernel.ifm.dtype).astype(np.int64) - kernel.ifm.zero_point
     return _stored(kernel, apply_scale(values, kernel.scale or Scale()) + kernel.ofm.zero_point)
@@ -101,7 +101,7 @@ def _followed_by(writer: Item, function: Kernel, may_retype: bool) -> Kernel | N
     if writer.ofm.element_bytes == 1:
         low, high = type_range(writer.ofm.dtype)
         results = np.arange(low, high + 1)
-        table = _byte_lut(function)[_stored(writer, results)]
+        table = byte_results(function)[_stored(writer, results)]
         plain = _without_lut(writer, results, table, may_retype)
         return plain or (replace(writer, activation=Lut(table.tobytes())) if _may_look_up(writer) else None)
     if writer.activation is not None or writer.ofm.dtype != function.ifm.dtype or not _only_clamps(function):
@@ -159,7 +159,7 @@ def _into_readers(uses: Uses, position: int) -> dict[int, Kernel] | None:
     """A change between int8 and uint8 is only another zero point to the convolutions that read it."""
     function = uses.kernel_at(position)
     buffer = function.ofm.buffer
-    if function.ifm.element_bytes != 1 or not np.array_equal(_byte_lut(function), _BYTES ^ 128):
+    if function.ifm.element_bytes != 1 or not np.array_equal(byte_results(function), _BYTES ^ 128):
         return None
     if not uses.is_private(buffer) or uses.writers[buffer] != {position}:
         return None

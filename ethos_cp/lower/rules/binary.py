@@ -93,13 +93,16 @@ def _with_constant_terms_scaled(op: Op) -> Op:
 
 
 def _sum_in_32_bits(op: Op, build: Builder) -> None:
-    typed = meaning(op, Sum)
+    typed, operation = meaning(op, Sum), Operation[op.kind]
+    rescale = typed.rescale
     for a, b, ofm in operand_views(op, build):
         terms = term_32(build, a, typed.terms[0]), term_32(build, b, typed.terms[1])
-        if ofm.dtype == "int32" and typed.rescale.scales_nothing:
-            combine(build, Operation[op.kind], *terms, ofm)
+        if ofm.dtype == "int32" and rescale.scales_nothing:
+            combine(build, operation, *terms, ofm)
+        elif ofm.dtype == "int8" and build.limits.scales_wide_sums:
+            combine(build, operation, *terms, ofm, scale=rescale.scale, rounding=rescale.rounding, clamp=rescale.clamp)
         else:
-            rescale_32(build, combine(build, Operation[op.kind], *terms), typed.rescale, ofm)
+            rescale_32(build, combine(build, operation, *terms), rescale, ofm)
 
 
 def _lower_product(op: Op, build: Builder) -> None:

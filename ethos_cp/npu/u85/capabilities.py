@@ -39,6 +39,7 @@ def capabilities_of(npu: U85Npu) -> Capabilities:
         transposes=True,
         pools_scale_channels=True,
         preloads_sums=True,
+        scales_wide_sums=True,
         has_wide_tables=True,
         wraps=True,
         holds_variables=True,

@@ -92,6 +92,15 @@ def test_scaling_by_a_number_needs_no_table():
     assert kernel.lut is None
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(("width", "has_table"), [(16, False), (256, True)])
+def test_on_u85_a_falling_line_needs_no_table_on_a_small_map(dtype, width, has_table):
+    b = Builder(dtype)
+    model = b.build(b.mul(b.input((1, 2, width, 16)), b.quantised(-0.4), quant=(0.03, 70)))
+    (kernel,) = kernels_of(compile_and_verify(model, "ethos-u85-256"))
+    assert (kernel.lut is not None) == has_table
+
+
 @given(builders(), st.sampled_from([(16,), (1, 1, 16), (5, 3, 16), (5, 1, 1), (1,)]), st.booleans(), npus)
 def test_prelu_is_exact(b, slope_shape, computed, npu):
     low, high = np.sort(b.rng.uniform(-1, 2, 2))

@@ -14,6 +14,8 @@ from ethos_cp.analysis.figures import file_figures
 from ethos_cp.analysis.vela import build_with_vela
 from ethos_cp.formats.registry import read_compiled
 from ethos_cp.integers import round_up
+from ethos_cp.ir.control import callees
+from ethos_cp.ir.image import Image
 from ethos_cp.verify import judge, run_reference
 
 RUNS = 8
@@ -39,9 +41,24 @@ class Figures(NamedTuple):
         # It does the same with a computed bias.
         left_out = {t for op in image.cpu_ops for t in op.operands if t in image.inputs and t not in image.offsets}
         sram_bytes += 0 if case.target.has_cache else sum(round_up(t.size_bytes or 0, 16) for t in left_out)
+        sram_bytes = max(sram_bytes, 0 if case.target.has_cache else _call_bytes(image))
         kinds = [op.kind for op in image.cpu_ops]
         # We copy a subgraph that two operators share, so counts differ there.
         return Figures(sram_bytes, figures["cycles"], Counter(kinds if len(case.subgraphs) == 1 else set(kinds)))
+
+
+def _call_bytes(image: Image) -> int:
+    """The least that any WHILE or IF needs, if a file leaves inputs of its subgraphs for the runtime to place.
+
+    The runtime keeps those apart from each other, and from the operator's own tensors.
+    """
+    sizes = [0]
+    for op in image.cpu_ops:
+        own = {image.offsets.get(t, t): t for t in (*op.operands, *op.outputs) if t.data is None}
+        for subgraph in filter(None, map(image.later.get, callees(op))):
+            if left_out := [tensor for tensor in subgraph.inputs if tensor not in image.offsets]:
+                sizes.append(sum(round_up(tensor.size_bytes or 0, 16) for tensor in (*own.values(), *left_out)))
+    return max(sizes)
 
 
 class Rival(NamedTuple):

@@ -46,6 +46,14 @@ def test_a_loss_to_vela_stays_fixed(path):
     assert (loss, excuse) == (None, None)
 
 
+def test_only_the_loop_inputs_that_a_file_leaves_out_add_to_its_sram():
+    case = Case.load(LOSSES[0].with_name("loop_inputs_left_to_the_runtime.json"))
+    ours, map_bytes = case.compile(), case.graph.inputs[0].size_bytes
+    assert rival.Figures.of(ours.model, case).sram_bytes == ours.sram_bytes
+    # The loop has three maps and its condition two, and each has a counter.
+    assert {each.figures.sram_bytes for each in rival.rivals_of(case)} == {5 * map_bytes + 2 * 16}
+
+
 def test_damaged_files_are_read_or_refused():
     def is_read(seed):
         with suppress(InputError, UnmetRequestError):

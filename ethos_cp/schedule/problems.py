@@ -28,8 +28,7 @@ WIDE_KERNELS = 256  # in a model; with more, not even that is counted
 WIDE_CACHE_KERNELS = 64  # of several rows, in a model; with more, all cascades for a cache are tens of thousands
 VARIANT_WORK = 3000  # kernels, of all the variants that are tried for a lower peak
 MOST_VARIANTS = 12
-OTHER_STARTS = 2  # more variants, for a small model
-DISTANT_TRIES = 2  # and again
+MORE_TRIES = 2  # for a small model: of other first changes, and again of changes away from the peak
 CROWDED_SHARE = 0.8  # of the peak
 FEW_KERNELS = 16
 PASSED_OVER_KERNELS = 32  # in a model; with more, the variants that were not the smallest get no second look
@@ -266,20 +265,20 @@ class ProblemBuilder:
                         return self._variant(taken)
             return None
 
+        def with_more_tries(candidates: Iterable[Taken]) -> Iterator[Variant]:
+            nonlocal best, most_tries
+            others = [taken for taken in dict.fromkeys(candidates) if taken not in tried][:MORE_TRIES]
+            most_tries += len(others)
+            while smaller := lower_than(best.smallest.least.size_bytes, others):
+                yield (best := smaller)
+
         yield best
         while smaller := lower_than(best.smallest.least.size_bytes, _changes(best)):
             yield (best := smaller)
-        # The first change that helped may have led away from a better one.
-        if best is not self._fastest and self._kernel_count <= QUICK_RIVAL_WORK:
-            others = [taken for taken in dict.fromkeys(_changes(self._fastest)) if taken not in tried][:OTHER_STARTS]
-            most_tries += len(others)
-            while smaller := lower_than(best.smallest.least.size_bytes, others):
-                yield (best := smaller)
         if self._kernel_count <= QUICK_RIVAL_WORK:
-            others = [taken for taken in dict.fromkeys(_distant_changes(best)) if taken not in tried][:DISTANT_TRIES]
-            most_tries += len(others)
-            while smaller := lower_than(best.smallest.least.size_bytes, others):
-                yield (best := smaller)
+            if best is not self._fastest:  # the first change that helped may have led away from a better one
+                yield from with_more_tries(_changes(self._fastest))
+            yield from with_more_tries(_distant_changes(best))
         # Changes were made in groups, and some in a group may not be needed.
         for choice in sorted(best.taken ^ self._fastest.taken, key=str):
             if faster := lower_than(best.smallest.least.size_bytes + 1, [best.taken ^ {choice}]):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property
@@ -128,27 +128,38 @@ class ProblemBuilder:
         is_hurried = is_quick or self._kernel_count > WIDE_KERNELS
         if fastest.fits_unstriped(cap_bytes) and (is_hurried or fastest.smallest.wide_work > NAMED_WORK):
             return self._likeliest([each.by_cycles(cap_bytes).roomy(cap_bytes) for each in rivals], cap_bytes)
-        return self._narrow(cap_bytes, is_quick) if is_hurried else self._thorough(cap_bytes, rivals)
+        if is_hurried:
+            return self._narrow(self._fitting_orders(cap_bytes, is_quick), cap_bytes)
+        return self._thorough(cap_bytes, rivals)
 
-    def _narrow(self, cap_bytes: int, is_quick: bool) -> list[BuiltProblem]:
-        # The order with the least peak need not be the fastest within a cap.
+    def _narrow(self, orders: list[Sequenced], cap_bytes: int) -> list[BuiltProblem]:
+        return self._likeliest([self._quickly_posed(order, cap_bytes) for order in orders], cap_bytes)
+
+    def _fitting_orders(self, cap_bytes: int, is_quick: bool) -> list[Sequenced]:
+        """For a cap that needs stripes. The order with the least peak need not be the fastest within it."""
         spare, in_bricks = self._spare_orders(self._fastest), self._in_bricks(cap_bytes, is_quick)
         orders = [order for each in self._rivals(is_quick) if (order := each.within(cap_bytes))] + in_bricks
         orders += [order for order in spare if order not in orders and order.path_within(cap_bytes)]
         orders = orders or self._smaller_orders(cap_bytes)
-        orders += [order for order in self._passed_over(cap_bytes) if order not in orders]
-        return self._likeliest([self._quickly_posed(order, cap_bytes) for order in orders], cap_bytes)
+        return orders + [order for order in self._passed_over(cap_bytes) if order not in orders]
 
     def _thorough(self, cap_bytes: int, rivals: list[Variant]) -> list[BuiltProblem]:
-        """Wide problems for every order that fits, unless they are too much work."""
+        """Wide problems for every order that fits, unless they are too much work.
+
+        What a quick search would try is tried too, or the bound could be above the plan that it finds.
+        """
         spare, in_bricks = self._spare_orders(self._fastest), self._in_bricks(cap_bytes, is_quick=False)
         spare = [*spare, *self._spare_orders(self._shrinking[-1])]
         variants = dict.fromkeys([*self._shrinking, self._variant(frozenset()), *rivals])
         orders = [each.by_cycles(cap_bytes) if each.fits_unstriped(cap_bytes) else each.smallest for each in variants]
         orders = [order for order in dict.fromkeys([*orders, *spare]) if order.is_under(cap_bytes + 1)]
-        if sum(order.wide_work for order in orders) <= NAMED_WORK:
-            return _by_estimate([order.wide for order in orders + in_bricks], cap_bytes)
-        return _by_estimate([order.tight(cap_bytes) for order in orders[:3] + in_bricks], cap_bytes)[:1]
+        quick = [] if self._fastest.fits_unstriped(cap_bytes) else self._fitting_orders(cap_bytes, is_quick=True)
+        if sum(order.wide_work for order in orders) > NAMED_WORK:
+            orders = list(dict.fromkeys([*orders[:3], *in_bricks, *quick]))
+            return _by_estimate([order.tight(cap_bytes) for order in orders], cap_bytes)[:1]
+        orders += in_bricks
+        narrow = self._narrow([order for order in quick if order not in orders], cap_bytes)
+        return narrow + _by_estimate([order.wide for order in orders], cap_bytes)
 
     def hurried(self, cap_bytes: int | None) -> BuiltProblem:
         """The least work that gives a plan within a cap, or the smallest one."""
@@ -186,8 +197,7 @@ class ProblemBuilder:
 
     def _passed_over(self, cap_bytes: int) -> list[Sequenced]:
         """Of the variants tried for a lower peak. One that missed the least may still fit, and be the fastest."""
-        is_short = self._kernel_count <= PASSED_OVER_KERNELS
-        if not is_short or self._fastest.fits_unstriped(cap_bytes) or len(self._shrinking) == 1:
+        if self._kernel_count > PASSED_OVER_KERNELS or len(self._shrinking) == 1:
             return []
         return [order for taken in self._tried if (order := self._variant(taken).within(cap_bytes))]
 
@@ -297,18 +307,14 @@ def _roomiest_bytes(variant: Variant) -> int:
 
 def _changes(variant: Variant) -> Iterator[Taken]:
     """Other choices that could save memory at its peak: all of one kind, all together, and then one by one."""
-    order, taken = variant.smallest, variant.taken
+    order, taken, saving = variant.smallest, variant.taken, _saving_choices(variant)
 
     def crowded(share: float) -> set[Buffer]:
         legs = (leg for leg in order.least.legs if leg.size_bytes >= share * order.least.size_bytes)
         return set(order.liveness.live_buffers(step for leg in legs for step in range(leg.first, leg.last + 1)))
 
     def bearing_on(live: set[Buffer]) -> list[Choice]:
-        return [
-            choice
-            for choice, buffers in variant.program.choices.items()
-            if choice.is_in(taken) == CHOICES[choice.kind] and not live.isdisjoint(buffers)
-        ]
+        return [choice for choice, buffers in saving.items() if not live.isdisjoint(buffers)]
 
     useful, needed = bearing_on(crowded(CROWDED_SHARE)), bearing_on(crowded(1))
     groups = [[choice for choice in useful if choice.kind == kind] for kind in CHOICES]
@@ -329,10 +335,18 @@ def _distant_changes(variant: Variant) -> Iterator[Taken]:
 
     A cascade may end at the peak only because a map further on would have to be whole.
     """
-    taken, choices = variant.taken, variant.program.choices
-    saving = [choice for choice, buffers in choices.items() if buffers and choice.is_in(taken) == CHOICES[choice.kind]]
-    for choice in sorted(saving, key=lambda choice: -max(buffer.size_bytes for buffer in choices[choice])):
-        yield taken ^ {choice}
+    saving = _saving_choices(variant)
+    for choice in sorted(saving, key=lambda choice: -max(buffer.size_bytes for buffer in saving[choice])):
+        yield variant.taken ^ {choice}
+
+
+def _saving_choices(variant: Variant) -> dict[Choice, Collection[Buffer]]:
+    """Those whose change could save memory, with the buffers that each bears on."""
+    return {
+        choice: buffers
+        for choice, buffers in variant.program.choices.items()
+        if buffers and choice.is_in(variant.taken) == CHOICES[choice.kind]
+    }
 
 
 def _with_overwriters(program: Program, buffers: set[Buffer]) -> set[Buffer]:

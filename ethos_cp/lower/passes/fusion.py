@@ -3,7 +3,7 @@
 The folded kernel becomes a move, which `sharing` then removes.
 """
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import replace
 
 import numpy as np
@@ -67,6 +67,10 @@ def _clamp(kernel: Kernel) -> tuple[int, int]:
 def _changes_nothing(kernel: Kernel) -> bool:
     if kernel.ifm.element_bytes == 1:
         return np.array_equal(byte_results(kernel), _BYTES)
+    return _keeps_values(kernel)
+
+
+def _keeps_values(kernel: Kernel) -> bool:
     return _only_clamps(kernel) and kernel.activation is None and _clamp(kernel) == type_range(kernel.ofm.dtype)
 
 
@@ -136,38 +140,42 @@ def _without_lut(writer: Kernel, results: Array, table: Array, may_retype: bool)
 def _into_resize(uses: Uses, position: int, may_retype: bool) -> dict[int, Kernel] | None:
     """A nearest resize only repeats values, so the function can as well come after it."""
     function = uses.kernel_at(position)
-    buffer = function.ofm.buffer
-    if not uses.is_private(buffer) or uses.writers[buffer] != {position}:
-        return None
-    changed = {}
-    for other in uses.readers[buffer]:
-        reader = uses.items[other]
-        if not isinstance(reader, Kernel) or not _only_repeats(reader) or reader.ifm.dtype != function.ifm.dtype:
-            return None
-        if not (fused := _followed_by(reader, function, may_retype)):
-            return None
-        changed[other] = fused
-    return changed
 
+    def fused(reader: Kernel) -> Kernel | None:
+        only_repeats = reader.operation is Operation.RESIZE_NEAREST and _keeps_values(reader)
+        if not only_repeats or reader.ifm.dtype != function.ifm.dtype:
+            return None
+        return _followed_by(reader, function, may_retype)
 
-def _only_repeats(kernel: Kernel) -> bool:
-    keeps_values = _only_clamps(kernel) and kernel.activation is None and _clamp(kernel) == type_range(kernel.ofm.dtype)
-    return kernel.operation is Operation.RESIZE_NEAREST and keeps_values
+    return _with_every_reader(uses, position, fused)
 
 
 def _into_readers(uses: Uses, position: int) -> dict[int, Kernel] | None:
     """A change between int8 and uint8 is only another zero point to the convolutions that read it."""
     function = uses.kernel_at(position)
-    buffer = function.ofm.buffer
     if function.ifm.element_bytes != 1 or not np.array_equal(byte_results(function), _BYTES ^ 128):
         return None
+
+    def retyped(reader: Kernel) -> Kernel | None:
+        if reader.weights is None or reader.ifm.element_bytes != 1:
+            return None
+        dtype, shift = ("uint8", 128) if reader.ifm.dtype == "int8" else ("int8", -128)
+        return replace(reader, ifm=replace(reader.ifm, dtype=dtype, zero_point=reader.ifm.zero_point + shift))
+
+    return _with_every_reader(uses, position, retyped)
+
+
+def _with_every_reader(
+    uses: Uses, position: int, change: Callable[[Kernel], Kernel | None]
+) -> dict[int, Kernel] | None:
+    """None unless every reader of this kernel's output can be changed."""
+    buffer = uses.kernel_at(position).ofm.buffer
     if not uses.is_private(buffer) or uses.writers[buffer] != {position}:
         return None
     changed = {}
     for other in uses.readers[buffer]:
         reader = uses.items[other]
-        if not isinstance(reader, Kernel) or reader.weights is None or reader.ifm.element_bytes != 1:
+        if not isinstance(reader, Kernel) or not (kernel := change(reader)):
             return None
-        dtype, shift = ("uint8", 128) if reader.ifm.dtype == "int8" else ("int8", -128)
-        changed[other] = replace(reader, ifm=replace(reader.ifm, dtype=dtype, zero_point=reader.ifm.zero_point + shift))
+        changed[other] = kernel
     return changed

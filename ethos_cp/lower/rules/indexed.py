@@ -73,14 +73,12 @@ def _gather_rows(build: Builder, source: View, numbers: View, target: View) -> N
 
 def lower_scatter(op: Op, build: Builder) -> None:
     """TOSA's. A byte is written only once, so for computed indices it works out each row's source, and gathers."""
-    old, indices, new = op.operands
-    (batches, count, depth), updates = old.shape, indices.shape[1]
+    old, indices, _ = op.operands
+    (batches, count, _), updates = old.shape, indices.shape[1]
     if indices.data is not None and _are_distinct_rows(indices.data, count):
         _scatter_by_constants(op, build, (indices.data + count * np.arange(batches)[:, None]).ravel())
         return
-    both = build.scratch("rows", old.dtype, (batches, count + updates, depth))
-    build.move(build.view(old), crop(both, x=slice(count)))
-    build.move(build.view(new), crop(both, x=slice(count, None)))
+    both = _old_and_new_rows(op, build, batches)
     rows = build.constant(np.arange(count), "int32")
     for batch in spans(batches, 1):
         wanted = crop(build.view(indices, (batches, updates, 1)), batch)
@@ -98,14 +96,22 @@ def _scatter_by_constants(op: Op, build: Builder, places: Array) -> None:
     sources = np.arange(count)
     sources[places] = count + np.arange(len(places))
     if _is_scattered(sources, (count + len(places), depth), 0) and build.takes("indexed"):
-        both = build.scratch("rows", old.dtype, (1, count + len(places), depth))
-        build.move(build.view(old, (1, count, depth)), crop(both, x=slice(count)))
-        build.move(build.view(new, (1, len(places), depth)), crop(both, x=slice(count, None)))
+        both = _old_and_new_rows(op, build, batches=1)
         _gather_rows(build, both, build.constant(sources, "int32"), build.view(result, (1, count, depth)))
         return
     before, after = (build.region(tensor, (count, depth)) for tensor in (old, result))
     for gap in _scatter_rows(build, build.region(new, (len(places), depth)), after, places):
         build.move(before.along(0, gap), after.along(0, gap))
+
+
+def _old_and_new_rows(op: Op, build: Builder, batches: int) -> View:
+    """One map with a scatter's old rows and then its new ones, for each of so many batches."""
+    old, _, new = op.operands
+    (count, updates), depth = (prod(each.shape[:2]) // batches for each in (old, new)), old.shape[2]
+    both = build.scratch("rows", old.dtype, (batches, count + updates, depth))
+    build.move(build.view(old, (batches, count, depth)), crop(both, x=slice(count)))
+    build.move(build.view(new, (batches, updates, depth)), crop(both, x=slice(count, None)))
+    return both
 
 
 def _are_distinct_rows(indices: Array, count: int) -> bool:

@@ -38,12 +38,16 @@ class Form(NamedTuple):
 
 
 def forms_of(kernel: Kernel, model: CostModel, limits: KernelLimits) -> tuple[Form, ...]:
-    """The few that a quick estimate likes best."""
-    most_cycles = WORTHWHILE_SHARE * model.busy_cycles(kernel)
+    """The few that a quick estimate likes best. It leaves out the bus, so a form that helps there need only tie."""
+    own_cycles = model.busy_cycles(kernel)
+
+    def most_cycles(outline: Kernel) -> float:
+        return own_cycles if _mends_bursts(kernel, outline) else WORTHWHILE_SHARE * own_cycles
+
     ranked = sorted(
         (cycles, number, name)
         for number, (name, outline) in enumerate(_outlines(kernel, limits))
-        if (cycles := model.busy_cycles(outline)) <= most_cycles
+        if (cycles := model.busy_cycles(outline)) <= most_cycles(outline)
     )
     found = []
     for _, _, name in ranked[:MOST_FORMS]:
@@ -51,6 +55,12 @@ def forms_of(kernel: Kernel, model: CostModel, limits: KernelLimits) -> tuple[Fo
         changed = tuple(ours != theirs for ours, theirs in zip(kernel.views, other.views, strict=True))
         found.append(Form(name, other, name.startswith("regrouped"), changed))
     return tuple(found)
+
+
+def _mends_bursts(kernel: Kernel, other: Kernel) -> bool:
+    """A pixel of several bricks is moved a brick at a time. With a part brick at its end, those straddle bursts."""
+    is_ragged = kernel.ofm.depth > BRICK_CHANNELS and kernel.ofm.depth % BRICK_CHANNELS > 0
+    return is_ragged and not kernel.weights and other.ofm.depth <= BRICK_CHANNELS
 
 
 def form_names(kernel: Kernel, limits: KernelLimits) -> list[str]:
